@@ -71,7 +71,7 @@ def test_a_prompt_file_works_however_it_was_saved(cli, refund, model, tmp_path, 
     (tmp_path / "prompt.txt").write_bytes(saved)
     done = cli("replay", refund, "--fork-at", 3, "--prompt-file", tmp_path / "prompt.txt")
     assert model.requests[0]["messages"][0]["content"] == "Café.\nPOLICY: none."
-    assert ("read as Windows-1252" in done.err) == saved.startswith(b"Caf\xe9")
+    assert ("is not UTF-8" in done.err) == ("é".encode() not in saved)
 
 
 def test_the_report_does_not_pass_off_served_steps_as_results(cli, refund, model):

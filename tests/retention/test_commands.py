@@ -9,7 +9,7 @@ from spanreplay.retention import removal
 from spanreplay.service import Service
 from spanreplay.service.jobs import running, sweep_interval, upkeep
 from spanreplay.store import open_store
-from spanreplay.store.units import format_duration, format_size, parse_duration, parse_until
+from spanreplay.text.units import format_duration, format_size, parse_duration, parse_until
 from tests.support.exports import hex_id
 from tests.support.retention import Archive
 from tests.support.service import serve, wait_until

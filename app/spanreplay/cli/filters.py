@@ -49,7 +49,7 @@ def trace_filter(
     reruns: bool | None = None,
 ) -> TraceFilter:
     from spanreplay.store.interface import TraceFilter
-    from spanreplay.store.units import parse_since
+    from spanreplay.text.units import parse_since
 
     return TraceFilter(
         agent=agent,

@@ -13,8 +13,8 @@ import typer
 
 from spanreplay.cli.help import lay_out
 from spanreplay.cli.options import Status
-from spanreplay.cli.output import tell
 from spanreplay.errors import NotReplayableError, SpanreplayError, UsageError
+from spanreplay.text.inert import tell
 
 # The modules of `commands`, in the order that the help lists them: as a run passes through them, and then upkeep.
 MODULES = (

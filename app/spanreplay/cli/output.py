@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import json
-import sys
 from functools import cache
 from typing import TYPE_CHECKING
-
-from spanreplay.wording.inert import inert
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,8 +22,3 @@ def print_json(value: object) -> None:
     import msgspec
 
     print(json.dumps(msgspec.to_builtins(value), indent=2))
-
-
-def tell(message: str) -> None:
-    """Say something on standard error, where it cannot spoil a result."""
-    print(inert(message), file=sys.stderr, flush=True)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from spanreplay.cli.output import tell
-from spanreplay.cli.text_files import read_text
 from spanreplay.cli.verdicts import IgnoreOption
 from spanreplay.errors import UsageError
+from spanreplay.text.files import read_text
+from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
     from spanreplay.replay import Fork, Replay

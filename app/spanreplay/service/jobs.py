@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.otlp.signals import counted
 from spanreplay.retention import Progress, Retention, SweepRunningError
 from spanreplay.store.sql import SqlStore
-from spanreplay.store.units import format_size, parse_duration
+from spanreplay.text.counting import counted
+from spanreplay.text.units import format_size, parse_duration
 
 log = logging.getLogger("spanreplay.service")
 

@@ -6,15 +6,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from spanreplay.messages.jsontext import as_text, dump_json
-from spanreplay.otlp.signals import counted
 from spanreplay.recording.gap_text import EFFECTS
 from spanreplay.recording.report import duration_ns
-from spanreplay.store.units import format_size
+from spanreplay.text.counting import counted
+from spanreplay.text.inert import inert
+from spanreplay.text.units import format_size
 from spanreplay.web.views.fork_form import as_edited
 from spanreplay.web.views.json_tree import json_tree
 from spanreplay.wording import figures, steps
 from spanreplay.wording.facts import step_facts
-from spanreplay.wording.inert import inert
 from spanreplay.wording.traces import status
 
 

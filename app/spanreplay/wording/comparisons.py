@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spanreplay.otlp.signals import counted
 from spanreplay.recording import GuardrailStep, Recording
 from spanreplay.replay.comparison import Comparison, Pair, headline
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.words import Words
+from spanreplay.text.counting import counted
 from spanreplay.wording.phrases import Said, Tone
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spanreplay.otlp.signals import counted
 from spanreplay.recording import Recording
 from spanreplay.recording.report import duration_ns, recording_cost, usage_known, usage_of
 from spanreplay.replay.comparison import Comparison
+from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars, dollars_apart, elapsed, tokens
 from spanreplay.wording.phrases import Said
 

@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from spanreplay.exporter.endpoint import Endpoint
-from spanreplay.store.remote.trust import is_loopback, trusting
+from spanreplay.store.remote.trust import trusting
+from spanreplay.text.http import is_loopback
 
 
 def tls_context(endpoint: Endpoint) -> ssl.SSLContext:

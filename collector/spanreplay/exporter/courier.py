@@ -12,7 +12,7 @@ from spanreplay.exporter.frames import Record, read_frames, request_of
 from spanreplay.exporter.losses import Losses
 from spanreplay.exporter.spool import SEGMENT_BYTES, Segment, Spool
 from spanreplay.exporter.transport import Accepted, Later, Refused, transport_to
-from spanreplay.otlp.signals import counted
+from spanreplay.text.counting import counted
 
 log = logging.getLogger("spanreplay.exporter")
 

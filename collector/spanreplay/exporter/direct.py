@@ -11,9 +11,10 @@ from pathlib import Path
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.exporter.losses import Losses
-from spanreplay.otlp.signals import Batch, counted
+from spanreplay.otlp.signals import Batch
 from spanreplay.receiver.ingest import ingest
 from spanreplay.store import Store, StoreUnavailableError, open_store
+from spanreplay.text.counting import counted
 
 BACKLOG_BYTES = 64 * 2**20
 PAUSE_SECONDS = 10.0

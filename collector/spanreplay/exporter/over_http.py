@@ -5,7 +5,6 @@ from __future__ import annotations
 import ssl
 import time
 from contextlib import closing, suppress
-from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 import httpx2
@@ -28,6 +27,7 @@ from spanreplay.exporter.transport import (
     quoted,
 )
 from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.text.http import parse_retry_after
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _REFUSALS = (400, 413, 422)  # any other status says nothing against the records themselves
@@ -100,7 +100,7 @@ class HttpTransport:
         elif code < 400:
             target = quoted(self._endpoint, response.headers.get("location", "").partition("?")[0])
             reason = f"it redirects to {target}, which is not followed since the token would go along."
-        return Later(reason, _seconds(response.headers.get("retry-after", "")))
+        return Later(reason, parse_retry_after(response.headers.get("retry-after", "")) or 0.0)
 
 
 def _parsed(response: httpx2.Response, body: bytes, message: Reply) -> Reply | None:
@@ -114,11 +114,3 @@ def _parsed(response: httpx2.Response, body: bytes, message: Reply) -> Reply | N
     except (DecodeError, json_format.ParseError, ValueError):
         pass
     return None
-
-
-def _seconds(retry_after: str) -> float:
-    with suppress(ValueError):
-        return max(0.0, float(retry_after))
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return 0.0

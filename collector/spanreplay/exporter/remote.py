@@ -15,7 +15,8 @@ from spanreplay.exporter.endpoint import Endpoint
 from spanreplay.exporter.losses import Losses
 from spanreplay.exporter.spool_settings import spool_for
 from spanreplay.exporter.transport import Later
-from spanreplay.otlp.signals import Batch, counted
+from spanreplay.otlp.signals import Batch
+from spanreplay.text.counting import counted
 
 POLL_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0

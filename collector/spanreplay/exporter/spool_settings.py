@@ -13,7 +13,7 @@ from spanreplay.errors import UsageError
 from spanreplay.exporter.endpoint import Endpoint
 from spanreplay.exporter.spool import Spool
 from spanreplay.exporter.variables import absolute, setting
-from spanreplay.store.units import parse_size
+from spanreplay.text.units import parse_size
 
 FORMAT = 1
 DEFAULT_LIMIT = 2**30

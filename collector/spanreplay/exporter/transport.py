@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias
 
 from spanreplay.exporter.endpoint import Endpoint
 from spanreplay.otlp.signals import Response
+from spanreplay.text.inert import one_line
 
 REPLY_BYTES = 4 * 2**20
 USER_AGENT = "spanreplay-exporter"
@@ -79,4 +80,4 @@ def quoted(endpoint: Endpoint, text: object) -> str:
     words = str(text)
     for secret in (*(value.rpartition(" ")[2] for value in endpoint.headers.values()), endpoint.address.query):
         words = words.replace(secret, "[hidden]") if len(secret) >= 8 else words
-    return "".join(each if each.isprintable() else " " for each in words[:500]).strip().rstrip(".")
+    return one_line(words[:500]).strip().rstrip(".")

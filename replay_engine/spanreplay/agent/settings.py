@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Annotated, Any
 
 import msgspec
@@ -10,6 +9,7 @@ import msgspec
 from spanreplay.errors import UsageError
 from spanreplay.messages import Parameters
 from spanreplay.messages.jsontext import parse_or_text
+from spanreplay.text.suggestions import did_you_mean
 
 _SPELLINGS = {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens", "stop_sequences": "stop"}
 _PYTHON_WORDS = {"None": None, "True": True, "False": False}
@@ -39,9 +39,7 @@ def checked_parameters(given: Mapping[str, object]) -> dict[str, object]:
         if name in ("model", "provider"):
             raise UsageError(f"The {name} is not a parameter. Change it with --{name}.")
         if name not in Parameters.__struct_fields__:
-            near = "".join(
-                f" Did you mean {match}?" for match in get_close_matches(name, Parameters.__struct_fields__, 1)
-            )
+            near = did_you_mean(name, Parameters.__struct_fields__)
             raise UsageError(f"There is no parameter {name}.{near} Known: {', '.join(Parameters.__struct_fields__)}.")
         checked[name] = None if value is None else _checked(name, value)
     return checked

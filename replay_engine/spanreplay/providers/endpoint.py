@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import base64
-import ipaddress
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from spanreplay.errors import UsageError
+from spanreplay.text.http import is_loopback
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _VERSION = "api-version"  # the one field of a query that is known to be no secret
@@ -22,7 +22,7 @@ class Endpoint:
         except ValueError:
             raise UsageError(f"{source} is not an address such as https://host/v1 or http://localhost:8000.") from None
         self.source = source
-        self.is_loopback = _is_loopback(name)
+        self.is_loopback = is_loopback(name)
         self.host = f"[{name}]" if ":" in name else name.rstrip(".")
         if port not in (None, _DEFAULT_PORTS[parts.scheme]):
             self.host += f":{port}"
@@ -47,10 +47,3 @@ class Endpoint:
 
     def url(self, path: str) -> str:
         return f"{self}{path}?{self._query}" if self._query else f"{self}{path}"
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"

@@ -6,7 +6,6 @@ import asyncio
 import math
 import random
 import re
-import time
 from asyncio import sleep
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,6 +18,8 @@ from spanreplay.messages.shapes import wire
 from spanreplay.providers.endpoint import Endpoint
 from spanreplay.providers.secrets import HIDDEN, REAL_KEY_LENGTH, scrub, scrubbed_log
 from spanreplay.providers.service import Credentials, setting
+from spanreplay.text.http import parse_retry_after
+from spanreplay.text.inert import one_line
 
 if TYPE_CHECKING:
     import ssl
@@ -76,18 +77,10 @@ def _tls() -> ssl.SSLContext:
 
 
 def _retry_after(answer: httpx2.Response) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz
-
     if (milliseconds := wire.number(answer.headers.get("retry-after-ms"))) is not None:
         return max(milliseconds / 1000, 0)
     in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', answer.text)  # Gemini's way
-    given = answer.headers.get("retry-after") or (in_body[1] if in_body else "")
-    if (seconds := wire.number(given)) is not None:
-        return max(seconds, 0)
-    try:
-        return max(mktime_tz(date) - time.time(), 0) if (date := parsedate_tz(given)) else None
-    except (ValueError, OverflowError):
-        return None
+    return parse_retry_after(answer.headers.get("retry-after") or (in_body[1] if in_body else ""))
 
 
 def _words(body: object) -> str:
@@ -116,7 +109,7 @@ class Transport:
         return [*self._endpoint.secrets, *self._credentials.secrets]
 
     def error(self, what: str, words: str = "", status: int | None = None, advice: str = "") -> ProviderError:
-        words = "".join(c if c.isprintable() else " " for c in scrub(words, self._secrets)[:_LONGEST_QUOTE]).strip()
+        words = one_line(scrub(words, self._secrets)[:_LONGEST_QUOTE]).strip()
         message = f"{self._endpoint} {what}: {words}" if words else f"{self._endpoint} {what}"
         return ProviderError(f"{message.rstrip('.')}. {advice}" if advice else message, status, words)
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.regression.outcomes import Outcome, SuiteResult
-
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+from spanreplay.text.inert import inert
 
 
 def write_junit(result: SuiteResult, name: str, path: Path) -> None:
@@ -23,7 +21,7 @@ def write_junit(result: SuiteResult, name: str, path: Path) -> None:
 def _xml(result: SuiteResult, name: str) -> str:
     """An unchecked case is skipped. A suite that tested nothing gets a failure of its own, or it would show green."""
     root = Element("testsuites")
-    suite = SubElement(root, "testsuite", name=_legal(name), time=f"{result.seconds:.3f}")
+    suite = SubElement(root, "testsuite", name=inert(name), time=f"{result.seconds:.3f}")
     for outcome in result.outcomes:
         _add_case(suite, outcome)
     if reason := result.tested_nothing:
@@ -38,16 +36,12 @@ def _xml(result: SuiteResult, name: str) -> str:
 def _add_case(suite: Element, outcome: Outcome) -> None:
     path = outcome.path
     names = {"classname": path.parent.as_posix(), "name": path.name, "file": path.as_posix()}
-    case = SubElement(suite, "testcase", {key: _legal(text) for key, text in names.items()})
+    case = SubElement(suite, "testcase", {key: inert(text) for key, text in names.items()})
     case.set("time", f"{outcome.seconds:.3f}")
     if outcome.status != "passed":
         tag = "skipped" if outcome.status == "unchecked" else "failure" if outcome.cause == "differs" else "error"
-        text = _legal(outcome.explanation)
+        text = inert(outcome.explanation)
         SubElement(case, tag, message=text.partition("\n")[0]).text = text
     said = [f"The answer changed to: {outcome.result.output}"] if outcome.result and outcome.answer_changed else []
     if said := [*said, *outcome.notices]:
-        SubElement(case, "system-out").text = _legal("\n".join(said))
-
-
-def _legal(text: str) -> str:
-    return _NOT_IN_XML.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+        SubElement(case, "system-out").text = inert("\n".join(said))

@@ -28,6 +28,7 @@ from spanreplay.replay.cases.finding import checked_case
 from spanreplay.replay.changes import OptionKeywords
 from spanreplay.replay.plan import tool_names
 from spanreplay.replay.tool_modules import load_tools
+from spanreplay.text.inert import inert
 
 _LONGEST_ANSWER = 200
 
@@ -61,7 +62,7 @@ class CaseTests:
                     command_timeout=self._given.spanreplay_command_timeout if command else None,
                 )
             except SpanreplayError as error:
-                raise pytest.fail.Exception(_printable(str(error)), pytrace=False) from None
+                raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
             result = suite.run(trial, budget=self._budget)
         if result.interrupted:
             raise KeyboardInterrupt
@@ -82,7 +83,7 @@ class CaseTests:
             options["ignore"] = merged(options.get("ignore", ()), case.ignore)
             result = rerun_callable(fork, function, budget=self._budget, ask_anew=asks_a_model, **options)
         except SpanreplayError as error:
-            raise pytest.fail.Exception(_printable(str(error)), pytrace=False) from None
+            raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
         return judged(path, case, fork, result, strict=strict or self._trial.strict)
 
     def _options(self, tools: set[str], **own: Unpack[OptionKeywords]) -> OptionKeywords:
@@ -92,14 +93,14 @@ class CaseTests:
 
 
 def failure_text(outcome: Outcome) -> str:
-    return _printable("\n".join([outcome.explanation, *outcome.notices]))
+    return inert("\n".join([outcome.explanation, *outcome.notices]))
 
 
 def changed_answer(outcome: Outcome) -> str | None:
     """On one line, for the session's summary."""
     if outcome.result is None or not outcome.answer_changed:
         return None
-    return _printable(shorten(outcome.result.output or "", _LONGEST_ANSWER, placeholder=" …"))
+    return inert(shorten(outcome.result.output or "", _LONGEST_ANSWER, placeholder=" …"))
 
 
 def _words(command: str) -> list[str]:
@@ -107,7 +108,3 @@ def _words(command: str) -> list[str]:
         return shlex.split(command, posix=os.name != "nt")
     except ValueError as error:
         raise UsageError(f"The command {command} cannot be split into words: {error}.") from None
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

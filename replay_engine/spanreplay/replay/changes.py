@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, TypedDict
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from spanreplay.agent import Tool
 from spanreplay.messages import Message, Request, Text
 from spanreplay.recording import Mode
+from spanreplay.text.inert import one_line, tell
 
 OnMiss: TypeAlias = Literal["stop", "error", "live"]
 
@@ -74,7 +74,7 @@ class Changes:
 
 
 def _to_standard_error(sentence: str) -> None:
-    print(ascii(sentence)[1:-1] if not sentence.isprintable() else sentence, file=sys.stderr, flush=True)
+    tell(one_line(sentence))
 
 
 @dataclass(frozen=True, kw_only=True)

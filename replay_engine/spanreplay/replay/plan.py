@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import get_args
 
 from spanreplay.agent import Tool
@@ -17,6 +16,7 @@ from spanreplay.replay.changes import Changes, OnMiss, Options, ResultEdit
 from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.definitions import redefined
 from spanreplay.replay.fork_point import ForkPoint
+from spanreplay.text.suggestions import did_you_mean
 
 
 class GapError(NotReplayableError):
@@ -212,7 +212,7 @@ def _require_tools(names: Iterable[str], known: set[str], owner: str) -> None:
         if not isinstance(name, str):
             raise UsageError(f"Give a tool's name as text, not {name!r}.")
         if name not in known:
-            near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, 1))
+            near = did_you_mean(name, known)
             raise UsageError(
                 f"There is no tool {name} in {owner}.{near} Its tools: {', '.join(sorted(known)) or 'none'}."
             )

@@ -1,6 +1,7 @@
 """A recording as plain lines of text."""
 
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
+from spanreplay.text.inert import one_line
 
 _WIDTH = 100
 
@@ -33,5 +34,4 @@ def _gist(step: Step) -> str:
 
 
 def _line(text: str) -> str:
-    shown = "".join(char if char.isprintable() else " " for char in text[:_WIDTH])
-    return shown + "…" * (len(text) > _WIDTH)
+    return one_line(text[:_WIDTH]) + ("…" if len(text) > _WIDTH else "")

@@ -12,6 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from spanreplay.text.counting import counted
+
 Request: TypeAlias = ExportTraceServiceRequest | ExportLogsServiceRequest
 Response: TypeAlias = ExportTraceServiceResponse | ExportLogsServiceResponse
 
@@ -87,7 +89,3 @@ class Batch:
             return ""
         more = "; ..." if self.rejected > len(self.reasons) == _REASONS_KEPT else ""
         return f"rejected {counted(self.rejected, self.signal.noun)}: {'; '.join(self.reasons)}{more}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

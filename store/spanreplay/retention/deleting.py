@@ -8,12 +8,12 @@ from functools import partial
 from sqlalchemy import Connection
 
 from spanreplay.errors import UsageError
-from spanreplay.otlp.signals import counted
 from spanreplay.retention import guards, removal
 from spanreplay.retention.facts import Catalogue, Facts
 from spanreplay.retention.values import Deleted
 from spanreplay.store import pins, reader
 from spanreplay.store.database import Database, StoreBusyError, StoreFullError
+from spanreplay.text.counting import counted
 
 _ATTEMPTS = 20
 

@@ -17,7 +17,7 @@ from spanreplay.store import pins, reader
 from spanreplay.store.columns import from_microseconds, to_microseconds
 from spanreplay.store.database import Database
 from spanreplay.store.interface import Digester, Pin
-from spanreplay.store.units import format_size
+from spanreplay.text.units import format_size
 
 
 def explain(database: Database, digester: Digester, trace_id: bytes) -> Explanation:

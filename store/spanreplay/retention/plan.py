@@ -18,7 +18,7 @@ from spanreplay.retention.values import Policy, Progress, Protected
 from spanreplay.store.database import Database
 from spanreplay.store.interface import Digester
 from spanreplay.store.tables import traces
-from spanreplay.store.units import format_size
+from spanreplay.text.units import format_size
 
 
 class Doomed(Struct, frozen=True, gc=False):

@@ -13,7 +13,7 @@ from spanreplay.retention.values import FOREVER, Policy
 from spanreplay.store.columns import MAX_BIGINT, as_label
 from spanreplay.store.database import Database
 from spanreplay.store.tables import policies
-from spanreplay.store.units import parse_duration, parse_size
+from spanreplay.text.units import parse_duration, parse_size
 
 _NAME = re.compile(r"\w[\w .:/-]{0,99}(?<! )")
 _ALL = select(policies)

@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.otlp.signals import counted
 from spanreplay.store.interface import Pin
-from spanreplay.store.units import LONGEST, format_duration, format_size
+from spanreplay.text.counting import counted
+from spanreplay.text.units import LONGEST, format_duration, format_size
 
 FOREVER = LONGEST.total_seconds()
 

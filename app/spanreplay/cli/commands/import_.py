@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanreplay.cli.options import JsonOption, Status, StoreOption
-from spanreplay.cli.output import console, print_json, tell
+from spanreplay.cli.output import console, print_json
 from spanreplay.errors import UsageError
+from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
     from spanreplay.receiver.files.importer import ImportReport, InputFile
@@ -68,7 +69,7 @@ def _progress(files: list[InputFile]) -> Iterator[Callable[[int], None]]:
 
 
 def _print_summary(report: ImportReport) -> None:
-    from spanreplay.otlp.signals import counted
+    from spanreplay.text.counting import counted
 
     logs = f" and {counted(report.logs, 'log record')}" if report.logs else ""
     known = f" ({report.duplicates:,} already stored)" if report.duplicates else ""

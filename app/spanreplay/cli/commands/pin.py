@@ -21,7 +21,7 @@ def pin(
     """Keep a trace, and any that it is a rerun of, from every sweep. This replaces an earlier pin."""
     from spanreplay.cli.views.retention import print_pinned
     from spanreplay.store import open_store
-    from spanreplay.store.units import parse_until
+    from spanreplay.text.units import parse_until
 
     end = None if until is None else parse_until(until)
     with open_store(where) as store:

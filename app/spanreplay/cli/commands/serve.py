@@ -12,7 +12,7 @@ import typer
 from spanreplay.cli.options import DatabaseOption
 from spanreplay.cli.output import print_json
 from spanreplay.errors import UsageError
-from spanreplay.wording.inert import inert
+from spanreplay.text.inert import inert
 
 if TYPE_CHECKING:
     from spanreplay.service import Limits, Service
@@ -105,7 +105,7 @@ def _announce(service: "Service", live_reruns: str, *, as_json: bool) -> None:
 
 def _limits(request_size: str, trace_spans: int, trace_size: str, slow_client: str) -> "Limits":
     from spanreplay.service import Limits
-    from spanreplay.store.units import parse_duration, parse_size
+    from spanreplay.text.units import parse_duration, parse_size
 
     request_bytes = _quantity("--max-request-size", request_size, parse_size, "B")
     if request_bytes >= 2**31:

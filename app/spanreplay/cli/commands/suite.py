@@ -12,11 +12,12 @@ import typer
 
 from spanreplay.cli import filters
 from spanreplay.cli.options import JsonOption, Status, StoreOption
-from spanreplay.cli.output import print_json, tell
+from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
-from spanreplay.cli.text_files import read_text
 from spanreplay.cli.verdicts import IgnoreOption
 from spanreplay.errors import UsageError
+from spanreplay.text.files import read_text
+from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanreplay.cli.options import DatabaseOption, JsonOption
-from spanreplay.cli.output import print_json, tell
+from spanreplay.cli.output import print_json
 from spanreplay.errors import UsageError
-from spanreplay.wording.inert import inert
+from spanreplay.text.inert import inert, tell
 
 if TYPE_CHECKING:
     from spanreplay.store.database import Database
@@ -36,7 +36,7 @@ def create(
 ) -> None:
     """Make a token and print it. From the first one on, the service asks every caller for a token."""
     from spanreplay.store.tokens import create_token
-    from spanreplay.store.units import parse_duration
+    from spanreplay.text.units import parse_duration
 
     lifetime = None if expires is None else parse_duration(expires)
     if lifetime is not None and not lifetime:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from spanreplay.cli.output import console
 from spanreplay.cli.views import layout
-from spanreplay.otlp.signals import counted
-from spanreplay.store.units import format_size
+from spanreplay.text.counting import counted
+from spanreplay.text.inert import inert
+from spanreplay.text.units import format_size
 from spanreplay.wording.figures import local_time
-from spanreplay.wording.inert import inert
 
 if TYPE_CHECKING:
     from spanreplay.store.care.copying import Copied

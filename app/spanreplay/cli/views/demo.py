@@ -13,8 +13,8 @@ from spanreplay.cli.views.recording import print_recording
 from spanreplay.demo.shop import FIXED_PROMPT
 from spanreplay.demo.tour import CountedRerun, Tour
 from spanreplay.messages.jsontext import JsonObject
-from spanreplay.otlp.signals import counted
 from spanreplay.service import Service
+from spanreplay.text.counting import counted
 
 _SCRIPTED = "The model in this demo is a script on {}. No key is used and nothing leaves this machine."
 

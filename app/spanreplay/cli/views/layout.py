@@ -10,7 +10,7 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from spanreplay.cli.output import console
-from spanreplay.wording.inert import inert
+from spanreplay.text.inert import inert
 from spanreplay.wording.phrases import Said
 
 WIDEST = 200

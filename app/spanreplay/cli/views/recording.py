@@ -24,12 +24,12 @@ from spanreplay.cli.views.layout import (
 from spanreplay.cli.views.retention import pin_words
 from spanreplay.cli.views.steps import branches, kind, source
 from spanreplay.otlp import Span, Trace
-from spanreplay.otlp.signals import counted
 from spanreplay.recording import AgentStep, Gap, GuardrailStep, Lineage, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.gap_text import describe_gaps
 from spanreplay.recording.report import duration_ns, recording_cost
 from spanreplay.store.interface import Pin, TraceSummary
+from spanreplay.text.counting import counted
 from spanreplay.wording import steps as words
 from spanreplay.wording.figures import dollars, dollars_aligned, elapsed, local_time, tokens
 from spanreplay.wording.traces import reading_order, title

@@ -12,10 +12,10 @@ from spanreplay.cli.output import console
 from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.cli.views.layout import Column, block, emit, heading, indented, line, page_width, table
 from spanreplay.cli.views.recording import gap_lines
-from spanreplay.otlp.signals import counted
 from spanreplay.replay import Repeated, RerunResult
 from spanreplay.replay.comparison import headline
 from spanreplay.replay.rates import Rate
+from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars
 
 _SIGNIFICANT = 0.05

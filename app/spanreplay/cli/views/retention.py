@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from spanreplay.cli.views.layout import Column, block, emit, indented, joined, line, page_width, table
-from spanreplay.store.units import format_size
+from spanreplay.text.inert import inert
+from spanreplay.text.suggestions import nearest
+from spanreplay.text.units import format_size
 from spanreplay.wording.figures import ago, local_time
-from spanreplay.wording.inert import inert
 
 if TYPE_CHECKING:
     from spanreplay.retention import Explanation, Policy, Usage
@@ -38,10 +38,10 @@ def print_set(policy: Policy, earlier: Sequence[Policy]) -> None:
 def unknown_names(policy: Policy, usage: Usage) -> Iterator[str]:
     """A misspelt name would leave the traces that it was meant to keep to a shorter default."""
     for kind, name, shares in (("agent", policy.agent, usage.by_agent), ("service", policy.service, usage.by_service)):
-        known = {share.label.casefold(): share.label for share in shares if share.label}
-        if name and known and all(share.label != name for share in shares):
-            nearest = get_close_matches(name.casefold(), known, 1)
-            hint = f"Did you mean {known[nearest[0]]!r}?" if nearest else "Names must match exactly."
+        known = [share.label for share in shares if share.label]
+        if name and known and name not in known:
+            meant = nearest(name, known)
+            hint = f"Did you mean {meant!r}?" if meant else "Names must match exactly."
             yield f"The store knows no {kind} {name!r} so far. {hint}"
 
 

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from rich.text import Text
 
-from spanreplay.cli.output import console, tell
+from spanreplay.cli.output import console
 from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.cli.views.layout import block, emit, heading, indented, joined, line, page_width
 from spanreplay.cli.views.marks import marked
 from spanreplay.cli.views.reruns import progress
-from spanreplay.otlp.signals import counted
 from spanreplay.regression.adding import Added
 from spanreplay.regression.outcomes import Outcome, SuiteResult
+from spanreplay.text.counting import counted
+from spanreplay.text.inert import inert, tell
 from spanreplay.wording.figures import dollars, elapsed
-from spanreplay.wording.inert import inert
 
 _FAILED = ("FAILED  ", "bold red")
 _MOST_NAMED = 10

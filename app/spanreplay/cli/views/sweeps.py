@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from spanreplay.cli.output import console, tell
+from spanreplay.cli.output import console
 from spanreplay.cli.views.layout import Column, block, emit, indented, line, page_width, table
 from spanreplay.cli.views.retention import NO_POLICY
-from spanreplay.otlp.signals import counted
 from spanreplay.retention import Deleted, Progress, Sweep
-from spanreplay.store.units import format_size
+from spanreplay.text.counting import counted
+from spanreplay.text.inert import tell
+from spanreplay.text.units import format_size
 from spanreplay.wording.figures import elapsed, local_time
 
 _SECONDS_BETWEEN_LINES = 5

@@ -15,7 +15,7 @@ from spanreplay.store import Pin, Store, TraceSummary
 from spanreplay.store.interface import TraceFilter
 from spanreplay.store.remote import contract
 from spanreplay.store.remote.contract import Links, ListQuery, Page, PinRequest, PinState, SpansQuery
-from spanreplay.store.units import parse_since
+from spanreplay.text.units import parse_since
 
 
 def list_traces(store: Store, query: ListQuery) -> Page:

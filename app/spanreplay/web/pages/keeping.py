@@ -11,7 +11,7 @@ from spanreplay.recording.cases.secrets import secret_warnings
 from spanreplay.replay.cases import as_file, stored_case
 from spanreplay.replay.cases.making import why_incomplete
 from spanreplay.store import Pin
-from spanreplay.store.units import parse_until
+from spanreplay.text.units import parse_until
 from spanreplay.web.library import Run
 from spanreplay.web.visit import Visit
 

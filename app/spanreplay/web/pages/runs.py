@@ -14,7 +14,7 @@ from spanreplay.replay.digests import DIGESTER
 from spanreplay.store import TraceSummary
 from spanreplay.store.interface import TraceFilter
 from spanreplay.store.listing import Found, find_within
-from spanreplay.store.units import parse_since
+from spanreplay.text.units import parse_since
 from spanreplay.web.views.groups import grouped
 from spanreplay.web.visit import Visit, redirect
 from spanreplay.wording.figures import dollars_aligned

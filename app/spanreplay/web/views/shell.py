@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable
 
-from spanreplay.wording.inert import inert
+from spanreplay.text.inert import inert
 
 
 def command_line(lines: Iterable[Iterable[str]]) -> str:

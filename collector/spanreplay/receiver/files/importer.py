@@ -11,13 +11,14 @@ from typing import cast
 from msgspec import Struct
 
 from spanreplay.errors import UsageError
-from spanreplay.otlp.signals import TRACES, Batch, counted
+from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.receiver.files.binary import read_length_prefixed, read_protobuf
 from spanreplay.receiver.files.findings import Finding, Flaw, Piece
 from spanreplay.receiver.files.source import Source
 from spanreplay.receiver.files.text import read_text
 from spanreplay.receiver.ingest import ingest, reject_invalid_spans
 from spanreplay.store import Store
+from spanreplay.text.counting import counted
 
 STANDARD_INPUT = Path("-")
 _COMMIT_BYTES = 4 * 2**20

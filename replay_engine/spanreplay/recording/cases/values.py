@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 
 from spanreplay.recording.cases.yaml_text import FlawError, Place
+from spanreplay.text.suggestions import did_you_mean
 
 _KINDS = {
     "str": "text",
@@ -47,7 +47,7 @@ def mapping(data: object, place: Place) -> dict[str, Any]:
 def require_known(keys: Iterable[str], known: Collection[str], place: Place) -> None:
     for key in keys:
         if key not in known:
-            near = "".join(f" Did you mean {match}?" for match in get_close_matches(key, known, 1))
+            near = did_you_mean(key, known)
             raise FlawError((*place, key), f"There is no such key.{near} The keys here: {', '.join(known)}.")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from msgspec import UNSET
 
@@ -18,6 +17,7 @@ from spanreplay.recording.cases.case import LISTS
 from spanreplay.recording.cases.yaml_text import FlawError
 from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.plan import tool_names
+from spanreplay.text.suggestions import nearest
 
 _LIKE_A_SLIP = 0.8
 _LONGEST_QUOTE = 80
@@ -40,8 +40,8 @@ def require_checkable(case: Case) -> None:
         if name in expect.called:
             raise FlawError(("expect", "not_called", position), f"{name} is also under `called`. Remove one.")
         if name not in known:
-            near = get_close_matches(name.lower(), known, 1, _LIKE_A_SLIP)
-            for meant in near or sorted(known.intersection(name.replace(",", " ").split())):
+            listed_together = sorted(known.intersection(name.replace(",", " ").split()))
+            if meant := nearest(name, known, _LIKE_A_SLIP) or next(iter(listed_together), None):
                 message = f"The run has no tool {name}, so this could never fail. Did you mean {meant}?"
                 raise FlawError(("expect", "not_called", position), message)
     try:

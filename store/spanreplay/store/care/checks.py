@@ -15,7 +15,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from sqlalchemy import Connection, Table, func, select
 
 from spanreplay.otlp.lineage import rerun_parent
-from spanreplay.otlp.signals import counted
 from spanreplay.store import citus, digests, remains, tables
 from spanreplay.store.care.walking import Range, rows_of
 from spanreplay.store.chunks import Chunk, Signal
@@ -24,6 +23,7 @@ from spanreplay.store.database import in_slices
 from spanreplay.store.interface import DamagedTraceError
 from spanreplay.store.tables import reruns, traces
 from spanreplay.store.writer import TraceRow
+from spanreplay.text.counting import counted
 
 _SpanFacts = tuple[bytes, str, int, int]  # id, name, start and end
 

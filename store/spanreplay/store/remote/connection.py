@@ -16,7 +16,8 @@ import msgspec
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.store.interface import DamagedTraceError, StoreUnavailableError, UnknownTraceError
 from spanreplay.store.remote.contract import API, Problem
-from spanreplay.store.remote.trust import is_loopback, trusting
+from spanreplay.store.remote.trust import trusting
+from spanreplay.text.http import is_loopback
 
 T = TypeVar("T")
 

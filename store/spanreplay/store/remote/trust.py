@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import ssl
 from pathlib import Path
 
@@ -24,11 +23,3 @@ def trusting(ca_file: str | None) -> ssl.SSLContext:
         cause = getattr(error, "strerror", "") if unreadable else "it holds no certificate"
         raise OSError(f"{ca_file[:200]} cannot be used: {cause}") from None
     return context
-
-
-def is_loopback(host: str) -> bool:
-    """Such a host is never reached through a proxy, whose loopback is not ours."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spanreplay.errors import UsageError
-from spanreplay.store.units import parse_duration, parse_since, parse_size
+from spanreplay.text.units import parse_duration, parse_since, parse_size
 
 NOW = datetime(2026, 3, 10, 20, 0, tzinfo=UTC)
 

@@ -136,7 +136,7 @@ def format_duration(duration: timedelta) -> str:
     for unit, length in (("day", _DAY), ("hour", 3600), ("minute", 60), ("second", 1)):
         count, rest = divmod(duration, timedelta(seconds=length))
         if count and not rest:
-            return f"{count} {unit}{'' if count == 1 else 's'}"
+            return f"{count} {unit}{'' if count == 1 else 's'}"  # not `counted`, whose commas would not be read back
     return f"{duration.total_seconds():f}".rstrip("0").rstrip(".") + " seconds"
 
 

@@ -1,0 +1,1 @@
+"""The lowest layer: reading what people write, and writing what they read."""
