@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from spanreplay.exporter.encoding import encode_spans
 from spanreplay.otlp import Trace
-from spanreplay.recording.assembly.findings import KINDS
+from spanreplay.recording.assembly.gap_kinds import KINDS
 from spanreplay.recording.read import read_trace
 from tests.support.corpus import corpus_trace
 from tests.support.foreign import TRACE_ID, Spans, asks, call, flattened, gaps, result, says, user

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from spanreplay.messages.jsontext import as_text, dump_json
-from spanreplay.recording.gap_text import EFFECTS
+from spanreplay.recording.gaps import EFFECTS
 from spanreplay.recording.report import duration_ns
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import inert

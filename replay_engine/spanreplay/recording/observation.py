@@ -11,8 +11,8 @@ from msgspec.structs import asdict, replace
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, Response, ToolDefinition, Usage
 from spanreplay.recording.blueprint import GuardrailSpec, Stage
 
-Kind: TypeAlias = Literal["agent", "model", "tool", "guardrail", "other"]
-Cause: TypeAlias = Literal["absent", "content_off", "redacted", "cut_short", "dropped", "elsewhere", "unreadable"]
+SpanKind: TypeAlias = Literal["agent", "model", "tool", "guardrail", "other"]
+LossCause: TypeAlias = Literal["absent", "content_off", "redacted", "cut_short", "dropped", "elsewhere", "unreadable"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Payload:
 class Observation:
     """None means that the span does not say."""
 
-    kind: Kind | None = None
+    kind: SpanKind | None = None
     convention: str | None = None
     name: str | None = None
     agent_name: str | None = None  # the agent that this span says it belongs to
@@ -71,9 +71,9 @@ class Observation:
     stage: Stage | None = None
     passed: bool | None = None
 
-    stand_ins: dict[str, Cause] | None = None  # by field: another convention's key holds only a preview of it
+    previews: dict[str, LossCause] | None = None  # by field: another convention's key holds only a preview of it
     limit: int | None = None  # the length at which the trace's attribute values were cut
-    losses: dict[str, Cause] = field(default_factory=dict)  # by field: why it is missing, or only partly there
+    losses: dict[str, LossCause] = field(default_factory=dict)  # by field: why it is missing, or only partly there
 
     def holds(self, fact: str) -> bool:
         """Whether the fact is there and whole."""

@@ -6,9 +6,9 @@ import logging
 
 from spanreplay.otlp import Trace
 from spanreplay.recording.assembly import assemble
-from spanreplay.recording.assembly.findings import unreadable_trace
-from spanreplay.recording.dialects import observe
+from spanreplay.recording.assembly.gap_kinds import unreadable_trace
 from spanreplay.recording.native import read_lineage, read_native
+from spanreplay.recording.observing import observe
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.transitions import with_transitions
 

@@ -31,8 +31,8 @@ def with_transitions(steps: Sequence[Step]) -> tuple[Step, ...]:
     marked: list[Step] = []
     for step in steps:
         if isinstance(step, AgentStep):
-            giver = steps[step.handoff_from].parent if step.handoff_from is not None else None
-            built[step.index] = step.blueprint.request(built[giver].messages if giver in built else step.messages)
+            sender = steps[step.handoff_from].parent if step.handoff_from is not None else None
+            built[step.index] = step.blueprint.request(built[sender].messages if sender in built else step.messages)
         elif isinstance(step, ModelStep) and step.parent in built:
             step = replace(step, transition=_transition(built[step.parent], step))
             sent = as_recorded(built[step.parent], step)
@@ -100,12 +100,12 @@ def _unequal_ranges(old: Sequence[Message], new: Sequence[Message]) -> Iterator[
     if max(len(old), len(new)) > _LONGEST_ALIGNED:
         yield 0, len(old), 0, len(new)
         return
-    aligner = SequenceMatcher(None, [*map(_likeness, old)], [*map(_likeness, new)], autojunk=False)
+    aligner = SequenceMatcher(None, [*map(_fingerprint, old)], [*map(_fingerprint, new)], autojunk=False)
     for tag, start, end, new_start, new_end in aligner.get_opcodes():
         if tag != "equal" or not all(map(same_message, old[start:end], new[new_start:new_end])):
             yield start, end, new_start, new_end
 
 
-def _likeness(message: Message) -> tuple[str, ...]:
+def _fingerprint(message: Message) -> tuple[str, ...]:
     calls, results = message.tool_calls, message.tool_results
     return message.role, message.text, *(call.name for call in calls), *(result.content for result in results)

@@ -10,7 +10,7 @@ from typing import get_args
 from spanreplay.agent import Tool
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.recording import AgentStep, Gap, Lineage, Mode, ModelStep, Recording, Step, ToolStep
-from spanreplay.recording.gap_text import describe_gaps
+from spanreplay.recording.gaps import describe_gaps
 from spanreplay.replay import fork_point
 from spanreplay.replay.changes import Changes, OnMiss, Options, ResultEdit
 from spanreplay.replay.comparison import Ignore

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from spanreplay.cli.views.layout import Column, block, emit, facts, heading, indented, line, page_width, table
 from spanreplay.cli.views.recording import gap_lines
-from spanreplay.recording.gap_text import describe_gaps
+from spanreplay.recording.gaps import describe_gaps
 from spanreplay.replay.readiness import AgentReadiness, Readiness, Survey
 from spanreplay.text.counting import counted
 

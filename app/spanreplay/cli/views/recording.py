@@ -26,7 +26,7 @@ from spanreplay.cli.views.steps import branches, kind, source
 from spanreplay.otlp import Span, Trace
 from spanreplay.recording import AgentStep, Gap, GuardrailStep, Lineage, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.cost import cost_of
-from spanreplay.recording.gap_text import describe_gaps
+from spanreplay.recording.gaps import describe_gaps
 from spanreplay.recording.report import duration_ns, recording_cost
 from spanreplay.store.interface import Pin, TraceSummary
 from spanreplay.text.counting import counted

@@ -7,14 +7,14 @@ from typing import TypedDict
 
 from spanreplay.messages import Message, Response
 from spanreplay.messages.jsontext import parse_or_text
-from spanreplay.recording.assembly.forest import Site
-from spanreplay.recording.assembly.runs import Call, Finding, Run, Use
+from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
+from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.blueprint import Blueprint, GuardrailSpec
 from spanreplay.recording.observation import Observation
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
 from spanreplay.recording.tree import Node, numbered, walk
 
-Located = tuple[Finding, int, Sequence[Site]]  # with its step, and the spans that fell short
+LocatedGap = tuple[PendingGap, int, Sequence[SpanNode]]  # with its step, and the spans that fell short
 
 
 class _Timing(TypedDict, total=False):
@@ -23,24 +23,26 @@ class _Timing(TypedDict, total=False):
     end_ns: int
 
 
-def build_steps(outermost: Sequence[Run]) -> tuple[tuple[Step, ...], list[Located]]:
+def build_steps(outermost: Sequence[RunDraft]) -> tuple[tuple[Step, ...], list[LocatedGap]]:
     builder = _Builder()
     roots = builder.build(outermost)
     located = [
-        (finding, index, sites)
-        for index, (node, _) in enumerate(walk(roots))
-        for finding, sites in builder.findings.get(node, ())
+        (pending, index, nodes)
+        for index, (step_node, _) in enumerate(walk(roots))
+        for pending, nodes in builder.pending.get(step_node, ())
     ]
     return numbered(roots), located
 
 
 class _Builder:
     def __init__(self) -> None:
-        self.findings: dict[Node, list[tuple[Finding, Sequence[Site]]]] = {}
-        self._waiting: list[tuple[Sequence[Run], list[Node]]] = []  # no recursion, since sub-agents nest without end
-        self._handoffs: dict[Run | None, Node] = {}
+        self.pending: dict[Node, list[tuple[PendingGap, Sequence[SpanNode]]]] = {}
+        self._waiting: list[
+            tuple[Sequence[RunDraft], list[Node]]
+        ] = []  # no recursion, since sub-agents nest without end
+        self._handoffs: dict[RunDraft | None, Node] = {}
 
-    def build(self, outermost: Sequence[Run]) -> list[Node]:
+    def build(self, outermost: Sequence[RunDraft]) -> list[Node]:
         roots: list[Node] = []
         self._waiting.append((outermost, roots))
         while self._waiting:
@@ -48,45 +50,45 @@ class _Builder:
             siblings += map(self._agent, runs)
         return roots
 
-    def _node(self, step: Step, findings: list[Finding], sites: Sequence[Site]) -> Node:
-        node = Node(step)
-        if findings:
-            self.findings[node] = [(finding, sites) for finding in dict.fromkeys(findings)]
-        return node
+    def _step_node(self, step: Step, gaps: list[PendingGap], nodes: Sequence[SpanNode]) -> Node:
+        step_node = Node(step)
+        if gaps:
+            self.pending[step_node] = [(pending, nodes) for pending in dict.fromkeys(gaps)]
+        return step_node
 
-    def _agent(self, run: Run) -> Node:
-        node = self._node(_agent_step(run), run.findings, [run.site])
-        node.handoff_from = self._handoffs.get(run.giver)
-        node.children += _checks(check for check in run.checks if check.seen.stage == "input")
-        node.children += self._tools(run, run.opening, None)
+    def _agent(self, run: RunDraft) -> Node:
+        step_node = self._step_node(_agent_step(run), run.gaps, [run.node])
+        step_node.handoff_from = self._handoffs.get(run.handoff_from)
+        step_node.children += _checks(check for check in run.checks if check.seen.stage == "input")
+        step_node.children += self._tools(run, run.opening, None)
         for call in run.calls:
-            node.children.append(self._node(_model_step(call), call.findings, call.sites))
-            node.children += self._tools(run, call.uses, call)
-        node.children += _checks(check for check in run.checks if check.seen.stage != "input")
-        return node
+            step_node.children.append(self._step_node(_model_step(call), call.gaps, call.nodes))
+            step_node.children += self._tools(run, call.uses, call)
+        step_node.children += _checks(check for check in run.checks if check.seen.stage != "input")
+        return step_node
 
-    def _tools(self, run: Run, uses: Sequence[Use], call: Call | None) -> Iterator[Node]:
+    def _tools(self, run: RunDraft, uses: Sequence[ToolDraft], call: ModelDraft | None) -> Iterator[Node]:
         for use in uses:
-            node = self._node(_tool_step(use, call), use.findings, call.sites if call else [run.site])
+            step_node = self._step_node(_tool_step(use, call), use.gaps, call.nodes if call else [run.node])
             if use.subagents:
-                self._waiting.append((use.subagents, node.children))
+                self._waiting.append((use.subagents, step_node.children))
             if use.handoff:
-                self._handoffs[run] = node
+                self._handoffs[run] = step_node
             yield from _checks(check for check in use.checks if check.seen.stage == "tool_call")
-            yield node
+            yield step_node
             yield from _checks(check for check in use.checks if check.seen.stage != "tool_call")
 
 
-def _timing(site: Site) -> _Timing:
-    return {"span_id": site.span.span_id, "start_ns": site.span.start_ns, "end_ns": site.span.end_ns}
+def _timing(node: SpanNode) -> _Timing:
+    return {"span_id": node.span.span_id, "start_ns": node.span.start_ns, "end_ns": node.span.end_ns}
 
 
-def _agent_step(run: Run) -> AgentStep:
+def _agent_step(run: RunDraft) -> AgentStep:
     name = _agent_name(run)
     own = run.agent if not run.shares_agent else None
-    if own is None and run.site.top and run.site.top.model_calls == len(run.calls):
-        own = run.site.top
-    ends = [use.site.span.end_ns for call in run.calls[-1:] for use in call.uses if use.site]
+    if own is None and run.node.top and run.node.top.model_calls == len(run.calls):
+        own = run.node.top
+    ends = [use.node.span.end_ns for call in run.calls[-1:] for use in call.uses if use.node]
     timing = _timing(own) if own else _Timing(start_ns=run.start_ns, end_ns=max([run.end_ns, *ends]))
     given = run.agent.payload.given if run.agent and not (run.calls and run.calls[0].messages) else ()
     return AgentStep(
@@ -101,13 +103,13 @@ def _agent_step(run: Run) -> AgentStep:
     )
 
 
-def _agent_name(run: Run) -> str:
+def _agent_name(run: RunDraft) -> str:
     """Its own name; failing that the name of what ran it, or of the service."""
-    agent, top = run.agent, run.site.top
-    service = run.site.span.resource.get("service.name")
+    agent, top = run.agent, run.node.top
+    service = run.node.span.resource.get("service.name")
     names = (
         agent and agent.seen.name,
-        run.calls and (agent or not run.site.agent) and run.calls[0].seen.agent_name,
+        run.calls and (agent or not run.node.agent) and run.calls[0].seen.agent_name,
         agent and agent.span.name,
         run.host and run.host.call.name,
         run.aside and "helper",
@@ -118,10 +120,10 @@ def _agent_name(run: Run) -> str:
     return next((name for name in names if name and isinstance(name, str)), "agent")
 
 
-def _blueprint(run: Run, name: str) -> Blueprint:
+def _blueprint(run: RunDraft, name: str) -> Blueprint:
     guardrails = _guardrails(run)
     if not run.calls:
-        told = run.site.seen
+        told = run.node.seen
         return Blueprint(name=name, model=told.model, system=told.system, tools=told.tools or (), guardrails=guardrails)
     first = run.calls[0]
     request = first.request
@@ -141,7 +143,7 @@ def _blueprint(run: Run, name: str) -> Blueprint:
     )
 
 
-def _guardrails(run: Run) -> tuple[GuardrailSpec, ...]:
+def _guardrails(run: RunDraft) -> tuple[GuardrailSpec, ...]:
     """Those that the agent declares, and as code any other that was seen to run."""
     specs = {(spec.name, spec.stage): spec for spec in (run.agent and run.agent.seen.guardrails) or ()}
     for check in (*run.checks, *(check for call in run.calls for use in call.uses for check in use.checks)):
@@ -152,7 +154,7 @@ def _guardrails(run: Run) -> tuple[GuardrailSpec, ...]:
     return tuple(specs.values())
 
 
-def _model_step(call: Call) -> ModelStep:
+def _model_step(call: ModelDraft) -> ModelStep:
     seen = call.seen
     response = Response(
         message=seen.reply or Message("assistant"),
@@ -168,12 +170,12 @@ def _model_step(call: Call) -> ModelStep:
         response=None if call.failed else response,
         error=seen.error,
         lacks=tuple(dict.fromkeys(call.lacks)),
-        **(_Timing(start_ns=call.start_ns, end_ns=call.end_ns) if call.lost else _timing(call.sites[0])),
+        **(_Timing(start_ns=call.start_ns, end_ns=call.end_ns) if call.lost else _timing(call.nodes[0])),
     )
 
 
-def _tool_step(use: Use, call: Call | None) -> ToolStep:
-    seen = use.site.seen if use.site else None
+def _tool_step(use: ToolDraft, call: ModelDraft | None) -> ToolStep:
+    seen = use.node.seen if use.node else None
     result = use.result.content if use.result else None
     # Without a span of its own, a tool ran somewhere between the reply and the next request.
     start_ns = call.end_ns if call else 0
@@ -190,7 +192,7 @@ def _tool_step(use: Use, call: Call | None) -> ToolStep:
         error_type=seen.error_type if seen and seen.error is not None else None,
         handoff=use.handoff,
         replay_class=seen.replay_class if seen else None,
-        **(_timing(use.site) if use.site else _Timing(start_ns=start_ns, end_ns=end_ns)),
+        **(_timing(use.node) if use.node else _Timing(start_ns=start_ns, end_ns=end_ns)),
     )
 
 
@@ -200,17 +202,17 @@ def _raw_result(seen: Observation, shown: str | None) -> str | None:
     return None if raw == shown or (raw.startswith('"') and parse_or_text(raw) == shown) else raw
 
 
-def _checks(sites: Iterable[Site]) -> list[Node]:
-    return [Node(_guardrail_step(site)) for site in sites]
+def _checks(nodes: Iterable[SpanNode]) -> list[Node]:
+    return [Node(_guardrail_step(node)) for node in nodes]
 
 
-def _guardrail_step(site: Site) -> GuardrailStep:
-    seen = site.seen
+def _guardrail_step(node: SpanNode) -> GuardrailStep:
+    seen = node.seen
     passed = seen.error is None if seen.passed is None else seen.passed
     return GuardrailStep(
-        name=seen.name or site.span.name,
-        stage=seen.stage or ("tool_result" if site.tool and not site.agent else "input"),
+        name=seen.name or node.span.name,
+        stage=seen.stage or ("tool_result" if node.tool and not node.agent else "input"),
         passed=passed,
         reason=None if passed else seen.error,
-        **_timing(site),
+        **_timing(node),
     )

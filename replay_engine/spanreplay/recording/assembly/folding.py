@@ -5,44 +5,44 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 
-from spanreplay.recording.assembly.forest import Site
-from spanreplay.recording.assembly.likeness import canonical, outline
-from spanreplay.recording.assembly.runs import Call
+from spanreplay.recording.assembly.drafts import ModelDraft
+from spanreplay.recording.assembly.fingerprints import canonical, outline
+from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.observation import Observation
 
 _CONCURRENT = 32  # how many spans back a twin is looked for
 _MOST_SPANS = 8  # that are kept for one call
 
 
-def fold_tool_spans(sites: Sequence[Site]) -> list[Site]:
+def fold_tool_spans(nodes: Sequence[SpanNode]) -> list[SpanNode]:
     """The tool spans that are not repeats, in the order they started."""
-    ran_a_model: set[Site | None] = set()
-    tools: list[Site] = []
-    for site in sites:
-        if site.seen.kind == "model":
-            ran_a_model.add(site.tool)
-        elif site.seen.kind == "tool":
-            outer = site.tool
-            if outer and outer not in ran_a_model and _same_tool_call(outer.seen, site.seen):
-                site.twin = outer.twin or outer
-                site.twin.seen.absorb(site.seen)
+    ran_a_model: set[SpanNode | None] = set()
+    tools: list[SpanNode] = []
+    for node in nodes:
+        if node.seen.kind == "model":
+            ran_a_model.add(node.tool)
+        elif node.seen.kind == "tool":
+            outer = node.tool
+            if outer and outer not in ran_a_model and _same_tool_call(outer.seen, node.seen):
+                node.twin = outer.twin or outer
+                node.twin.seen.absorb(node.seen)
             else:
-                tools.append(site)
+                tools.append(node)
 
-    recent: deque[Site] = deque(maxlen=_CONCURRENT)
-    for site in sorted(tools, key=lambda site: site.order):
-        twins = [other for other in recent if _twin_tools(other, site)]
+    recent: deque[SpanNode] = deque(maxlen=_CONCURRENT)
+    for node in sorted(tools, key=lambda node: node.order):
+        twins = [other for other in recent if _twin_tools(other, node)]
         if twins:
-            site.twin = min(twins, key=lambda other: _distance(other, site))
-            site.twin.seen.absorb(site.seen)
-            recent.remove(site.twin)
+            node.twin = min(twins, key=lambda other: _distance(other, node))
+            node.twin.seen.absorb(node.seen)
+            recent.remove(node.twin)
         else:
-            recent.append(site)
+            recent.append(node)
 
-    for site in sites:
-        while site.tool and site.tool.twin:
-            site.tool = site.tool.twin
-    return sorted((site for site in tools if site.twin is None), key=lambda site: site.order)
+    for node in nodes:
+        while node.tool and node.tool.twin:
+            node.tool = node.tool.twin
+    return sorted((node for node in tools if node.twin is None), key=lambda node: node.order)
 
 
 def _same_tool_call(one: Observation, other: Observation) -> bool:
@@ -51,69 +51,69 @@ def _same_tool_call(one: Observation, other: Observation) -> bool:
     return one.name == other.name and not (one.call_id and other.call_id and _differ(one, other, "arguments"))
 
 
-def _twin_tools(one: Site, other: Site) -> bool:
+def _twin_tools(one: SpanNode, other: SpanNode) -> bool:
     if one.span.scope == other.span.scope or other.tool is one or not _overlap(one, other):
         return False
     return _same_tool_call(one.seen, other.seen) and not _differ(one.seen, other.seen, "arguments")
 
 
-def fold_model_spans(sites: Sequence[Site]) -> list[Call]:
+def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
     """The model calls in the order they started. The span nearest to the wire has the first word on each fact."""
-    inside: defaultdict[Site | None, list[Call]] = defaultdict(list)
-    loops: set[Site | None] = set()  # model spans that turned out to enclose several calls
-    for site in reversed(sites):
-        if site.seen.kind != "model":
+    inside: defaultdict[SpanNode | None, list[ModelDraft]] = defaultdict(list)
+    loops: set[SpanNode | None] = set()  # model spans that turned out to enclose several calls
+    for node in reversed(nodes):
+        if node.seen.kind != "model":
             continue
-        _discount_later_error(site)
-        call = Call(site.seen, [site], site.order)
-        inner = _fold_twins(inside.pop(site, []))
+        _discount_later_error(node)
+        call = ModelDraft(node.seen, [node], node.order)
+        inner = _fold_twins(inside.pop(node, []))
         answered = [other for other in inner if not other.failed]
-        if site in loops or len(answered) > 1:
-            site.seen.kind = "other"
-            loops.add(site.wrapper)
-            _lend_settings(site.seen, inner)
+        if node in loops or len(answered) > 1:
+            node.seen.kind = "other"
+            loops.add(node.wrapper)
+            _lend_settings(node.seen, inner)
         elif inner and _wraps(call, core := (answered or inner)[-1]):
             inner.remove(core)
-            inside[site.wrapper].append(_merged(core, call))
+            inside[node.wrapper].append(_merged(core, call))
         else:
             call.order = inner[-1].order + 0.5 if inner else call.order
-            inside[site.wrapper].append(call)
+            inside[node.wrapper].append(call)
         inside[None] += inner
 
     calls = _fold_streams(_fold_twins(inside[None]))
     for call in calls:
-        call.site.model_calls += 1
+        call.node.model_calls += 1
         if call.failed:
             call.seen.reply = None
             # No model answered, so a name that the span holds is the one asked for.
             call.seen.model, call.seen.served_model = call.seen.model or call.seen.served_model, None
-    for site in reversed(sites):
-        if site.parent and site.seen.kind != "tool":
-            site.parent.model_calls += site.model_calls
+    for node in reversed(nodes):
+        if node.parent and node.seen.kind != "tool":
+            node.parent.model_calls += node.model_calls
     return calls
 
 
-def _lend_settings(loop: Observation, calls: Sequence[Call]) -> None:
+def _lend_settings(loop: Observation, calls: Sequence[ModelDraft]) -> None:
     """Calls that name no model were made with the model and the settings of the loop around them."""
     for seen in (call.seen for call in calls):
         if seen.model is None and seen.served_model is None:
             seen.absorb(Observation(provider=loop.provider, model=loop.model, parameters=loop.parameters))
 
 
-def _discount_later_error(site: Site) -> None:
+def _discount_later_error(node: SpanNode) -> None:
     """A span that outlives its call, around the tools or the parsing of the reply, takes on their errors."""
-    seen = site.seen
+    seen = node.seen
     if seen.reply and seen.reply.parts and seen.holds("reply") and seen.finish_reason not in (None, "error"):
         seen.error = None
 
 
-def _wraps(outer: Call, inner: Call) -> bool:
+def _wraps(outer: ModelDraft, inner: ModelDraft) -> bool:
     if inner.failed and not outer.failed and outer.seen.holds("reply"):
         return False  # an attempt that the wrapper got over
     return not (_differ(outer.seen, inner.seen, "reply") and _differ(outer.seen, inner.seen, "messages"))
 
 
-def _merged(inner: Call, outer: Call) -> Call:
+def _merged(inner: ModelDraft, outer: ModelDraft) -> ModelDraft:
     answered = not inner.failed and inner.seen.holds("reply")
     if inner.seen.holds("messages") and inner.seen.system is None and _differ(inner.seen, outer.seen, "messages"):
         outer.seen.system = None
@@ -122,12 +122,12 @@ def _merged(inner: Call, outer: Call) -> Call:
     inner.seen.absorb(outer.seen)
     if answered:
         inner.seen.error = None
-    inner.sites = inner.sites[: _MOST_SPANS - 1] + outer.sites[-_MOST_SPANS:]
+    inner.nodes = inner.nodes[: _MOST_SPANS - 1] + outer.nodes[-_MOST_SPANS:]
     return inner
 
 
-def _fold_twins(calls: list[Call]) -> list[Call]:
-    folded: list[Call] = []
+def _fold_twins(calls: list[ModelDraft]) -> list[ModelDraft]:
+    folded: list[ModelDraft] = []
     by_response: dict[str | None, int] = {}
     busy_until = 0
     for call in sorted(calls, key=lambda call: call.order):
@@ -136,7 +136,7 @@ def _fold_twins(calls: list[Call]) -> list[Call]:
         if call.seen.response_id in by_response:
             places.add(by_response[call.seen.response_id])
         twins = [place for place in places if _twin_calls(folded[place], call)]
-        place = min(twins, key=lambda place: _distance(folded[place].sites[0], call.sites[0]), default=len(folded))
+        place = min(twins, key=lambda place: _distance(folded[place].nodes[0], call.nodes[0]), default=len(folded))
         if twins:
             first = folded[place]
             inner, outer = sorted((call, first), key=lambda one: one.end_ns - one.start_ns)
@@ -149,30 +149,30 @@ def _fold_twins(calls: list[Call]) -> list[Call]:
     return folded
 
 
-def _fold_streams(calls: list[Call]) -> list[Call]:
+def _fold_streams(calls: list[ModelDraft]) -> list[ModelDraft]:
     """A span may end as its stream opens. The reply then comes in an instant of its own, with the request again."""
-    folded: list[Call] = []
-    opened: dict[Hashable, Call] = {}
+    folded: list[ModelDraft] = []
+    opened: dict[Hashable, ModelDraft] = {}
     for call in calls:
         seen = call.seen
         if not call.failed and (seen.reply is None or call.start_ns == call.end_ns):
-            key = call.sites[0].parent, len(seen.messages or ()), seen.messages and outline(seen.messages[-1])
+            key = call.nodes[0].parent, len(seen.messages or ()), seen.messages and outline(seen.messages[-1])
             if seen.reply is None:
                 opened[key] = call
             elif seen.holds("messages") and (opening := opened.pop(key, None)):
                 seen.absorb(opening.seen)
-                opening.seen, opening.sites = seen, opening.sites + call.sites
+                opening.seen, opening.nodes = seen, opening.nodes + call.nodes
                 continue
         folded.append(call)
     return folded
 
 
-def _twin_calls(one: Call, other: Call) -> bool:
-    if not _overlap(one.sites[0], other.sites[0]) or one.failed != other.failed:
+def _twin_calls(one: ModelDraft, other: ModelDraft) -> bool:
+    if not _overlap(one.nodes[0], other.nodes[0]) or one.failed != other.failed:
         return False
     first, second = one.seen, other.seen
     same_id = first.response_id is not None and first.response_id == second.response_id
-    if {site.span.scope for site in one.sites} & {site.span.scope for site in other.sites}:
+    if {node.span.scope for node in one.nodes} & {node.span.scope for node in other.nodes}:
         return same_id and not _differ(first, second, "messages") and not _differ(first, second, "reply")
     if same_id:
         return True
@@ -196,12 +196,12 @@ def _differ(one: Observation, other: Observation, fact: str) -> bool:
     return next(asked) != next(asked)
 
 
-def _overlap(one: Site, other: Site) -> bool:
+def _overlap(one: SpanNode, other: SpanNode) -> bool:
     """Whether they share most of the shorter one's time."""
     first, second = one.span, other.span
     shared = min(first.end_ns, second.end_ns) - max(first.start_ns, second.start_ns)
     return shared > 0 and 2 * shared > min(first.end_ns - first.start_ns, second.end_ns - second.start_ns)
 
 
-def _distance(one: Site, other: Site) -> int:
+def _distance(one: SpanNode, other: SpanNode) -> int:
     return abs(one.span.start_ns - other.span.start_ns) + abs(one.span.end_ns - other.span.end_ns)

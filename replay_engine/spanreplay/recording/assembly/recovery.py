@@ -5,47 +5,47 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spanreplay.messages import Message
-from spanreplay.recording.assembly.forest import Site
-from spanreplay.recording.assembly.likeness import outline, signature
-from spanreplay.recording.assembly.runs import LONGEST_REBUILT, Call, Finding, Run
-from spanreplay.recording.assembly.turns import where_reply_begins
-from spanreplay.recording.damage import damage_in_messages
+from spanreplay.recording.assembly.drafts import LONGEST_REBUILT, ModelDraft, PendingGap, RunDraft
+from spanreplay.recording.assembly.fingerprints import outline, signature
+from spanreplay.recording.assembly.pairing import where_reply_begins
+from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.damage import damage_in_messages
 
 
-def from_preparations(sites: Sequence[Site]) -> None:
+def from_preparations(nodes: Sequence[SpanNode]) -> None:
     """A span that got a request ready, such as a middleware's, may hold more of it than the model span after it."""
-    prepared: dict[Site | None, Observation] = {}
-    for site in sites:
-        seen = site.seen
+    prepared: dict[SpanNode | None, Observation] = {}
+    for node in nodes:
+        seen = node.seen
         if seen.prepares:
-            prepared[site.parent] = seen
-        elif seen.kind == "model" and (request := prepared.pop(site.parent, None)) and not seen.holds("messages"):
+            prepared[node.parent] = seen
+        elif seen.kind == "model" and (request := prepared.pop(node.parent, None)) and not seen.holds("messages"):
             seen.losses |= request.losses  # why it too lacks them says more
             seen.absorb(Observation(messages=request.messages, system=request.system, losses=request.losses))
 
 
-def from_wrappers(calls: Sequence[Call]) -> None:
+def from_wrappers(calls: Sequence[ModelDraft]) -> None:
     """A span around a single model call, such as a graph's node, may hold that call's input and reply."""
     for call in calls:
-        for site in call.site.ancestors():
-            if site.model_calls != 1 or (call.seen.holds("messages") and not _lacks_reply(call)):
+        for node in call.node.ancestors():
+            if node.model_calls != 1 or (call.seen.holds("messages") and not _lacks_reply(call)):
                 break
-            given, produced = site.payload.given, site.payload.produced
+            given, produced = node.payload.given, node.payload.produced
             if not call.seen.holds("messages") and _is_whole(given, call) and _agree(call.seen.messages, given):
                 _take_messages(call, given)
             if (reply := _only_reply(given, produced)) and _is_whole([reply], call):
-                if site.payload.response:
-                    call.seen.usage = call.seen.usage or site.payload.response.usage
+                if node.payload.response:
+                    call.seen.usage = call.seen.usage or node.payload.response.usage
                 if _lacks_reply(call):
                     _take_reply(call, reply)
 
 
-def _lacks_reply(call: Call) -> bool:
+def _lacks_reply(call: ModelDraft) -> bool:
     return not call.failed and not call.seen.holds("reply")
 
 
-def _is_whole(messages: Sequence[Message], call: Call) -> bool:
+def _is_whole(messages: Sequence[Message], call: ModelDraft) -> bool:
     return damage_in_messages(messages, call.seen.limit) is None
 
 
@@ -60,30 +60,30 @@ def _only_reply(given: Sequence[Message], produced: Sequence[Message]) -> Messag
     return replies[0] if len(replies) == 1 else None
 
 
-def _take_messages(call: Call, messages: tuple[Message, ...]) -> None:
+def _take_messages(call: ModelDraft, messages: tuple[Message, ...]) -> None:
     if call.seen.system is None and not call.seen.messages:
         call.seen.losses.setdefault("system", call.seen.losses.get("messages", "absent"))
     call.seen.messages = messages
     call.seen.losses.pop("messages", None)
 
 
-def _take_reply(call: Call, reply: Message) -> None:
-    call.findings.append(Finding("response_recovered", call.seen.losses.pop("reply", "absent")))
+def _take_reply(call: ModelDraft, reply: Message) -> None:
+    call.gaps.append(PendingGap("response_recovered", call.seen.losses.pop("reply", "absent")))
     call.seen.reply = reply
 
 
-def from_transcripts(runs: Sequence[Run]) -> None:
+def from_transcripts(runs: Sequence[RunDraft]) -> None:
     """Some frameworks put the whole conversation on the agent's span or on the root."""
     for run in runs:
         answered = [call for call in run.calls if not call.failed]
         if all(call.seen.holds("messages") and call.seen.holds("reply") for call in answered):
             continue
-        for site in run.site.ancestors():
-            if site.model_calls > len(run.calls) + 2:
+        for node in run.node.ancestors():
+            if node.model_calls > len(run.calls) + 2:
                 break
-            transcript = site.payload.produced
+            transcript = node.payload.produced
             if transcript and transcript[0].role == "assistant":
-                transcript = site.payload.given + transcript
+                transcript = node.payload.given + transcript
             usable = len(transcript) <= LONGEST_REBUILT and _is_whole(transcript, run.calls[0])
             if usable and (places := _align(answered, transcript)):
                 for call, place in zip(answered, places, strict=True):
@@ -94,7 +94,7 @@ def from_transcripts(runs: Sequence[Run]) -> None:
                 break
 
 
-def _align(calls: Sequence[Call], transcript: Sequence[Message]) -> list[int] | None:
+def _align(calls: Sequence[ModelDraft], transcript: Sequence[Message]) -> list[int] | None:
     """The place of each call's reply, if the transcript ends in exactly these calls."""
     asked_at = next((at for at in reversed(range(len(transcript))) if transcript[at].role == "user"), -1)
     places = [at for at in range(asked_at + 1, len(transcript)) if transcript[at].role == "assistant"]
@@ -106,10 +106,10 @@ def _align(calls: Sequence[Call], transcript: Sequence[Message]) -> list[int] | 
     return places if all(reply and outline(reply) == outline(turn) for reply, turn in known) else None
 
 
-def from_later_requests(runs: Sequence[Run]) -> None:
+def from_later_requests(runs: Sequence[RunDraft]) -> None:
     """A request repeats the replies before it, also those whose spans were lost."""
     for run in runs:
-        calls: list[Call] = []
+        calls: list[ModelDraft] = []
         for call in run.calls:
             calls.append(call)
             follower = next((later for later in call.followers if later.seen.holds("messages")), None)
@@ -127,7 +127,7 @@ def from_later_requests(runs: Sequence[Run]) -> None:
         run.calls = calls
 
 
-def _lost_calls(call: Call, follower: Call, reply_at: int) -> list[Call]:
+def _lost_calls(call: ModelDraft, follower: ModelDraft, reply_at: int) -> list[ModelDraft]:
     """Put back the calls between two that arrived, in their places in the conversation."""
     messages = follower.seen.messages or ()
     since = messages[reply_at + 1 :]
@@ -140,12 +140,12 @@ def _lost_calls(call: Call, follower: Call, reply_at: int) -> list[Call]:
         if messages[at - 1].role == "tool" == messages[at + 1].role
         and not all((tool.id or signature(tool)) in asked for tool in messages[at].tool_calls)
     ]
-    lost: list[Call] = []
+    lost: list[ModelDraft] = []
     last, followers = call, call.followers
     for number, at in enumerate(places, 1):
         seen = Observation(kind="model", messages=messages[:at], reply=messages[at], system=call.seen.system)
         order = call.order + (follower.order - call.order) * number / (len(places) + 1)
-        found = Call(seen, follower.sites, order, lost=True, previous=last, findings=[Finding("lost_model_span")])
+        found = ModelDraft(seen, follower.nodes, order, lost=True, previous=last, gaps=[PendingGap("lost_model_span")])
         last.followers, last = [found], found
         lost.append(found)
     last.followers = followers

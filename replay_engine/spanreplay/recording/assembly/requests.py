@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanreplay.messages import Parameters, Reasoning, Request
-from spanreplay.recording.assembly.definitions import Definitions
-from spanreplay.recording.assembly.likeness import is_revision
+from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
+from spanreplay.recording.assembly.fingerprints import is_revision
 from spanreplay.recording.assembly.routes import route_of
-from spanreplay.recording.assembly.runs import Call, Finding, Run
+from spanreplay.recording.assembly.tool_definitions import ToolDefinitions
 from spanreplay.recording.observation import Observation, with_unset_from
 from spanreplay.recording.steps import Fact
 
 _SETTINGS: tuple[Fact, ...] = ("system", "tools", "output_format", "parameters")
 
 
-def complete(run: Run) -> None:
+def complete(run: RunDraft) -> None:
     known = _known_to_the_run(run)
-    tools = Definitions(run)
+    tools = ToolDefinitions(run)
     for call in run.calls:
         seen = call.seen
         if run.agent:
@@ -40,7 +40,7 @@ def complete(run: Run) -> None:
     _share_apis(run.calls)
 
 
-def _known_to_the_run(run: Run) -> Observation:
+def _known_to_the_run(run: RunDraft) -> Observation:
     """The first whole value of each fact, which later calls bring up to date."""
     known = Observation()
     for call in reversed(run.calls):
@@ -48,13 +48,13 @@ def _known_to_the_run(run: Run) -> Observation:
     return known
 
 
-def _remember(call: Call, known: Observation) -> None:
+def _remember(call: ModelDraft, known: Observation) -> None:
     for fact in (*_SETTINGS, "system_role", "model", "provider", "host", "served_model"):
         if call.seen.holds(fact):
             setattr(known, fact, getattr(call.seen, fact))
 
 
-def _take_from_agent(call: Call, agent: Observation, known: Observation) -> None:
+def _take_from_agent(call: ModelDraft, agent: Observation, known: Observation) -> None:
     """Only what no model span of the run records: one that differs from its neighbours does so on purpose."""
     for fact in (*_SETTINGS, "model", "provider", "host"):
         if getattr(known, fact) is None and agent.holds(fact):
@@ -65,10 +65,10 @@ def _take_from_agent(call: Call, agent: Observation, known: Observation) -> None
             call.seen.losses.pop(fact, None)
 
 
-def _take_from_neighbours(call: Call, known: Observation) -> None:
+def _take_from_neighbours(call: ModelDraft, known: Observation) -> None:
     seen = call.seen
     # Silence means "not set" only on a span that was written and kept whole.
-    incomplete = call.lost or call.failed or any(site.span.dropped_attributes for site in call.sites)
+    incomplete = call.lost or call.failed or any(node.span.dropped_attributes for node in call.nodes)
     for fact in _SETTINGS:
         unknown = fact in seen.losses or incomplete or (fact == "system" and "messages" in call.lacks)
         if unknown and not seen.holds(fact) and getattr(known, fact) is not None:
@@ -86,7 +86,7 @@ def _take_from_neighbours(call: Call, known: Observation) -> None:
     seen.system_role = seen.system_role or known.system_role
 
 
-def _share_apis(calls: Sequence[Call]) -> None:
+def _share_apis(calls: Sequence[ModelDraft]) -> None:
     """Often only a response shows the API, so a call without one used that of the others to the same place."""
     apis = {(call.route.provider, call.route.host): call.route.api for call in calls if call.route.api}
     for call in calls:
@@ -94,34 +94,34 @@ def _share_apis(calls: Sequence[Call]) -> None:
             call.route = replace(call.route, api=apis.get((call.route.provider, call.route.host)))
 
 
-def _note_gaps(call: Call) -> None:
-    seen, note = call.seen, call.findings.append
+def _note_gaps(call: ModelDraft) -> None:
+    seen, note = call.seen, call.gaps.append
     if call.request.model is None:
-        note(Finding("model"))
+        note(PendingGap("model"))
     if "system" in seen.losses:
         call.lacks.append("system")
         if "messages" not in call.lacks:
-            note(Finding("system_prompt", seen.losses["system"]))
+            note(PendingGap("system_prompt", seen.losses["system"]))
     if "output_format" in seen.losses:
         call.lacks.append("output_format")
-        note(Finding("response_schema"))
-    if not call.lost and any(site.span.dropped_attributes or site.span.dropped_events for site in call.sites):
-        note(Finding("dropped_attributes", "dropped"))
+        note(PendingGap("response_schema"))
+    if not call.lost and any(node.span.dropped_attributes or node.span.dropped_events for node in call.nodes):
+        note(PendingGap("dropped_attributes", "dropped"))
     if not call.failed and not call.lost:
         _note_reply_gaps(call)
 
 
-def _note_reply_gaps(call: Call) -> None:
-    seen, note = call.seen, call.findings.append
+def _note_reply_gaps(call: ModelDraft) -> None:
+    seen, note = call.seen, call.gaps.append
     if not seen.holds("reply"):
-        note(Finding("response", seen.losses.get("reply") or seen.losses.get("messages") or "absent"))
+        note(PendingGap("response", seen.losses.get("reply") or seen.losses.get("messages") or "absent"))
     served = seen.served_model
     if served is not None and served == seen.model:
         served = seen.served_model = call.request.model
     if served is None or (served == call.request.model and not is_revision(served)):
-        note(Finding("response_model"))
+        note(PendingGap("response_model"))
     thoughts = [part for part in seen.reply.parts if isinstance(part, Reasoning)] if seen.reply and call.asks else []
     if call.route.api in ("anthropic_messages", "bedrock_converse") and any(
         not (thought.signature or thought.encrypted) for thought in thoughts
     ):
-        note(Finding("reasoning_signature"))
+        note(PendingGap("reasoning_signature"))

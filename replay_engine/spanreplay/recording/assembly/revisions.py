@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import takewhile
 
-from spanreplay.recording.assembly.forest import Site
-from spanreplay.recording.assembly.likeness import is_revision
-from spanreplay.recording.assembly.runs import Call
+from spanreplay.recording.assembly.drafts import ModelDraft
+from spanreplay.recording.assembly.fingerprints import is_revision
+from spanreplay.recording.assembly.span_tree import SpanNode
 
 # As JSON or printed. Only a completion has its time before its model: a setting that names one proves nothing.
 _IN_A_COMPLETION = re.compile(r"""created['"\\]*[:=] ?\d+, ?['"\\]*model['"\\]*[:=] ?['"\\]+([\w.:@/-]{1,200})""")
 
 
-def recover(calls: Sequence[Call], sites: Sequence[Site]) -> None:
+def recover(calls: Sequence[ModelDraft], nodes: Sequence[SpanNode]) -> None:
     """Each name is looked up only once."""
     revisions: dict[str, str | None] = {}
-    passed_on = cache(partial(_models_of_completions, sites))
+    passed_on = cache(partial(_models_of_completions, nodes))
     for call in calls:
         name = call.seen.model or call.seen.served_model
         if name is None or call.failed or call.seen.served_model not in (None, name) or is_revision(name):
@@ -29,15 +29,15 @@ def recover(calls: Sequence[Call], sites: Sequence[Site]) -> None:
             call.seen.model, call.seen.served_model = name, revisions[name]
 
 
-def _on_a_wrapper(call: Call, name: str) -> str | None:
-    around = (site.payload.response for site in takewhile(lambda site: site.model_calls == 1, call.site.ancestors()))
+def _on_a_wrapper(call: ModelDraft, name: str) -> str | None:
+    around = (node.payload.response for node in takewhile(lambda node: node.model_calls == 1, call.node.ancestors()))
     served = (response.model for response in around if response and response.model)
     return next((model for model in served if is_revision(model, of=name)), None)
 
 
-def _models_of_completions(sites: Sequence[Site]) -> set[str]:
+def _models_of_completions(nodes: Sequence[SpanNode]) -> set[str]:
     """A framework may hand the provider's whole response on to its next step, whose span records it."""
-    values = (value for site in sites if site.seen.kind == "other" for value in site.span.attributes.values())
+    values = (value for node in nodes if node.seen.kind == "other" for value in node.span.attributes.values())
     return {model for value in values if isinstance(value, str) for model in _IN_A_COMPLETION.findall(value)}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from spanreplay.messages import Api
-from spanreplay.recording.assembly.runs import Call
+from spanreplay.recording.assembly.drafts import ModelDraft
 from spanreplay.recording.blueprint import Route
 
 _PROVIDERS = {
@@ -48,7 +48,7 @@ _ONLY_API: dict[str | None, Api] = {
 }
 
 
-def route_of(call: Call) -> tuple[Route, str | None]:
+def route_of(call: ModelDraft) -> tuple[Route, str | None]:
     """The route, and the model's name as that provider knows it."""
     seen = call.seen
     host = seen.host or next((below.host for below in _http_requests(call) if below.host), None)
@@ -57,7 +57,7 @@ def route_of(call: Call) -> tuple[Route, str | None]:
     return Route(provider=provider, api=api, host=host), model
 
 
-def _api(call: Call, provider: str | None, host: str | None) -> Api | None:
+def _api(call: ModelDraft, provider: str | None, host: str | None) -> Api | None:
     """A framework may keep every model's messages in one provider's shape, so a shape alone proves little."""
     seen = call.seen
     by_id = next((api for prefix, api in _RESPONSE_IDS.items() if (seen.response_id or "").startswith(prefix)), None)
@@ -67,14 +67,14 @@ def _api(call: Call, provider: str | None, host: str | None) -> Api | None:
     return by_id if provider and provider not in _ONLY_API and told in ("gemini", "bedrock_converse") else told
 
 
-def _http_requests(call: Call) -> Iterator[Route]:
+def _http_requests(call: ModelDraft) -> Iterator[Route]:
     """Spans directly beneath the call that posted to a model API."""
-    for child in () if call.lost else call.sites[0].children:
+    for child in () if call.lost else call.nodes[0].children:
         if child.seen.kind is None and child.seen.api:
             yield Route(api=child.seen.api, host=child.seen.host)
 
 
-def _provider_and_model(call: Call, host: str | None) -> tuple[str | None, str | None]:
+def _provider_and_model(call: ModelDraft, host: str | None) -> tuple[str | None, str | None]:
     seen = call.seen
     named = (seen.provider or "").lower()
     unknown = named if named and not any(part in named for part in _FRAMEWORKS) else None

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import as_text, parse_or_text
-from spanreplay.recording.assembly.forest import Site
-from spanreplay.recording.assembly.likeness import canonical, is_handoff, signature
-from spanreplay.recording.assembly.runs import Call, Use
+from spanreplay.recording.assembly.drafts import ModelDraft, ToolDraft
+from spanreplay.recording.assembly.fingerprints import canonical, is_handoff, signature
+from spanreplay.recording.assembly.span_tree import SpanNode
 
-Key: TypeAlias = Callable[[ToolCall], Hashable]
+PairingKey: TypeAlias = Callable[[ToolCall], Hashable]
 
 
 def _by_values(call: ToolCall) -> Hashable:
@@ -22,19 +22,19 @@ def _by_values(call: ToolCall) -> Hashable:
     return call.name, tuple(sorted(canonical(as_text(item)) for item in values))
 
 
-_CERTAIN: tuple[Key, ...] = (
+_CERTAIN: tuple[PairingKey, ...] = (
     lambda call: call.id and (call.id, signature(call)),
     lambda call: call.id,
     signature,
     _by_values,
 )
-_BY_ORDER: tuple[Key, ...] = (lambda call: call.name, lambda call: is_handoff(call.name) or None)
+_BY_ORDER: tuple[PairingKey, ...] = (lambda call: call.name, lambda call: is_handoff(call.name) or None)
 
 
-def pair(calls: Sequence[Call], spans: Sequence[Site]) -> list[Site]:
+def pair(calls: Sequence[ModelDraft], spans: Sequence[SpanNode]) -> list[SpanNode]:
     """Give each tool call its span, and return the spans that no model asked for."""
     for call in calls:
-        call.uses = [Use(asked) for asked in call.asks]
+        call.uses = [ToolDraft(asked) for asked in call.asks]
     waiting = list(spans)
     for key in (*_CERTAIN, *_BY_ORDER):
         for same_place in (True, False):
@@ -42,42 +42,42 @@ def pair(calls: Sequence[Call], spans: Sequence[Site]) -> list[Site]:
     return waiting
 
 
-def _sweep(calls: Sequence[Call], spans: Sequence[Site], key: Key, same_place: bool) -> list[Site]:
+def _sweep(calls: Sequence[ModelDraft], spans: Sequence[SpanNode], key: PairingKey, same_place: bool) -> list[SpanNode]:
     """A span goes to the latest reply before it that asked for its key and has not been followed up yet."""
-    open_uses: defaultdict[Hashable, list[tuple[Use, Call, bool]]] = defaultdict(list)
-    unpaired: list[Site] = []
+    open_uses: defaultdict[Hashable, list[tuple[ToolDraft, ModelDraft, bool]]] = defaultdict(list)
+    unpaired: list[SpanNode] = []
     upcoming = list(reversed(calls))
-    for site in spans:
-        while upcoming and _begins_before(upcoming[-1], site):
+    for node in spans:
+        while upcoming and _begins_before(upcoming[-1], node):
             call = upcoming.pop()
-            place = (call.site.tool, call.site.agent) if same_place else None
+            place = (call.node.tool, call.node.agent) if same_place else None
             for fit, uses in _unpaired_by_key(call, key).items():
                 guess = key in _BY_ORDER and len({signature(use.call) for use in uses}) > 1
                 open_uses[place, fit] += ((use, call, guess) for use in reversed(uses))
-        told = ToolCall(site.seen.name or site.span.name, site.seen.arguments or "", site.seen.call_id)
-        fitting = open_uses.get(((site.tool, site.agent) if same_place else None, key(told)), [])
-        while fitting and _is_over(fitting[-1][1], site) and not (told.id and told.id == fitting[-1][0].call.id):
+        told = ToolCall(node.seen.name or node.span.name, node.seen.arguments or "", node.seen.call_id)
+        fitting = open_uses.get(((node.tool, node.agent) if same_place else None, key(told)), [])
+        while fitting and _is_over(fitting[-1][1], node) and not (told.id and told.id == fitting[-1][0].call.id):
             fitting.pop()
         if fitting:
             use, _, guess = fitting.pop()
-            use.site, use.site_guessed = site, guess
+            use.node, use.span_guessed = node, guess
         else:
-            unpaired.append(site)
+            unpaired.append(node)
     return unpaired
 
 
-def _begins_before(call: Call, site: Site) -> bool:
-    return (call.previous.order if call.lost and call.previous else call.order) < site.order
+def _begins_before(call: ModelDraft, node: SpanNode) -> bool:
+    return (call.previous.order if call.lost and call.previous else call.order) < node.order
 
 
-def _is_over(call: Call, site: Site) -> bool:
+def _is_over(call: ModelDraft, node: SpanNode) -> bool:
     follower = call.followers[0] if call.followers else None
-    return follower is not None and not follower.lost and follower.start_ns < site.span.start_ns
+    return follower is not None and not follower.lost and follower.start_ns < node.span.start_ns
 
 
-def _unpaired_by_key(call: Call, key: Key) -> dict[Hashable, list[Use]]:
-    grouped: defaultdict[Hashable, list[Use]] = defaultdict(list)
+def _unpaired_by_key(call: ModelDraft, key: PairingKey) -> dict[Hashable, list[ToolDraft]]:
+    grouped: defaultdict[Hashable, list[ToolDraft]] = defaultdict(list)
     for use in call.uses:
-        if use.site is None and (fit := key(use.call)):
+        if use.node is None and (fit := key(use.call)):
             grouped[fit].append(use)
     return grouped

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from spanreplay.messages.shapes import SHAPES, wire
-from spanreplay.recording.dialects.source import Source, as_text, json_object, parsed, text
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.attributes import SpanSource, as_text, json_object, parsed, text
 
 _PREFIX = "gcp.vertex.agent."
 _WITHHELD = "{}"
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     if "gcp" not in source.namespaces:
         return None
     fields = {key.removeprefix(_PREFIX): value for key, value in source.attributes.items() if key.startswith(_PREFIX)}

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from spanreplay.messages import Message, Reasoning, Text, ToolCall
 from spanreplay.messages.shapes import detect, normal, normalize, wire
 from spanreplay.recording.blueprint import GuardrailSpec, Stage
-from spanreplay.recording.dialects import freeform, loose
 from spanreplay.recording.dialects.http import host_of
-from spanreplay.recording.dialects.source import (
+from spanreplay.recording.observation import Observation, Payload
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import (
     Fields,
-    Source,
+    SpanSource,
     as_text,
     json_object,
     parsed,
@@ -22,13 +23,12 @@ from spanreplay.recording.dialects.source import (
     take_conversation,
     text,
 )
-from spanreplay.recording.observation import Observation, Payload
 
 _STAGES: dict[str | None, Stage] = {stage: stage for stage in get_args(Stage)}
 _MODEL_KEYS = ("gen_ai.request.messages", "gen_ai.response.content", "gen_ai.response.tool_calls")
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields, name = source.attributes, source.span.name
     seen = Observation(convention="fastaiagent")
     if "fastaiagent.guardrail.name" in fields:
@@ -41,7 +41,7 @@ def read(source: Source) -> Observation | None:
         _read_model_call(seen, source)
     elif (runner := text(fields, "fastaiagent.runner.type")) is not None:
         seen.kind, seen.name = "other", text(fields, f"{runner}.name")
-        seen.payload = freeform.payload(None, fields.get(f"{runner}.output"))
+        seen.payload = bodies.payload(None, fields.get(f"{runner}.output"))
     return seen if seen.kind else None
 
 
@@ -89,9 +89,9 @@ def _read_tool(seen: Observation, fields: Fields) -> None:
         seen.error = text(fields, "tool.error") or ("unknown tool" if status == "unknown" else "failed")
 
 
-def _read_model_call(seen: Observation, source: Source) -> None:
+def _read_model_call(seen: Observation, source: SpanSource) -> None:
     seen.kind, fields = "model", source.attributes
-    read_messages = source.memory.only_new(detect.read_messages)
+    read_messages = source.cache.only_new(detect.read_messages)
     take_conversation(seen, parsed(seen, "messages", read_messages, fields.get("gen_ai.request.messages")))
     seen.tools = parsed(seen, "tools", detect.read_tools, fields.get("gen_ai.request.tools"))
     seen.finish_reason = detect.finish_reason(fields.get("gen_ai.response.finish_reason"))
@@ -105,4 +105,4 @@ def _read_model_call(seen: Observation, source: Source) -> None:
 def _read_calls(value: object) -> list[ToolCall]:
     calls = (wire.mapping(call, "a tool call") for call in wire.sequence(value, "tool calls"))
     functions = ((wire.section(call.get("function")) or call, call.get("id")) for call in calls)
-    return [loose.call(function.get("name"), function.get("arguments"), call_id) for function, call_id in functions]
+    return [fragments.call(function.get("name"), function.get("arguments"), call_id) for function, call_id in functions]

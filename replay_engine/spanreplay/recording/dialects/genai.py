@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, ToolDefinition, Usage
 from spanreplay.messages.shapes import detect, genai, split_system, wire
-from spanreplay.recording.dialects import freeform, loose
-from spanreplay.recording.dialects.source import (
+from spanreplay.recording.observation import Observation, Payload, SpanKind
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import (
     Fields,
-    Memory,
-    Source,
+    ParseCache,
+    SpanSource,
     as_text,
     json_object,
     parsed,
@@ -22,11 +23,10 @@ from spanreplay.recording.dialects.source import (
     text,
     usage,
 )
-from spanreplay.recording.observation import Kind, Observation, Payload
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _MODEL_CALLS = ("chat", "generate_content", "text_completion", "completion", "chat.completions", "responses")
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     **dict.fromkeys((*_MODEL_CALLS, "chat.streaming_completions", "acompletion", "aresponses"), "model"),
     "execute_tool": "tool",
     "invoke_agent": "agent",
@@ -41,7 +41,7 @@ _CONTENT = {
 _REQUEST = "gen_ai.request."
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = _with_details(source)
     if fields is source.attributes and "gen_ai" not in source.namespaces:
         return None
@@ -52,17 +52,17 @@ def read(source: Source) -> Observation | None:
         _read_tool(seen, fields, source.span.name)
         return seen
     if kind != "other":
-        _read_request(seen, fields, source.memory)
+        _read_request(seen, fields, source.cache)
     if kind in ("agent", "other"):
         seen.name = seen.agent_name if kind == "agent" else text(fields, "gen_ai.workflow.name")
         given, produced = fields.get("gen_ai.input.messages"), fields.get("gen_ai.output.messages")
         seen.payload = partial(read_payload, given, produced) if given or produced else None
     else:
-        _read_exchange(seen, fields, source.memory)
+        _read_exchange(seen, fields, source.cache)
     return seen
 
 
-def _with_details(source: Source) -> Fields:
+def _with_details(source: SpanSource) -> Fields:
     details = [event.attributes for event in source.span.events if event.name == _DETAILS]
     details += (json_object(record.body) | record.attributes for record in source.logs if record.event_name == _DETAILS)
     if not details:
@@ -83,17 +83,17 @@ def _read_tool(seen: Observation, fields: Fields, span_name: str) -> None:
     if seen.name.startswith("(merged"):  # Google's agent kit sums up parallel calls in one more span
         seen.kind = "other"
         return
-    seen.call_id = loose.identifier(fields.get("gen_ai.tool.call.id"))
+    seen.call_id = fragments.identifier(fields.get("gen_ai.tool.call.id"))
     given, returned = fields.get("gen_ai.tool.call.arguments"), fields.get("gen_ai.tool.call.result")
-    freeform.take_tool_run(seen, given, returned)
-    if isinstance(blocks := wire.decoded(returned), list) and (result := quietly(loose.result, blocks)):
+    bodies.take_tool_run(seen, given, returned)
+    if isinstance(blocks := wire.decoded(returned), list) and (result := quietly(fragments.result, blocks)):
         seen.result = result.content if result.content != as_text(blocks) else seen.result
     description, schema = text(fields, "gen_ai.tool.description"), json_object(fields.get("gen_ai.tool.json_schema"))
     if description or schema:
         seen.definition = ToolDefinition(seen.name, description, schema or None)
 
 
-def _read_request(seen: Observation, fields: Fields, memory: Memory) -> None:
+def _read_request(seen: Observation, fields: Fields, cache: ParseCache) -> None:
     """What a model span and an agent span may both hold."""
     seen.provider = text(fields, "gen_ai.provider.name", "gen_ai.system")
     seen.model = text(fields, "gen_ai.request.model")
@@ -103,16 +103,16 @@ def _read_request(seen: Observation, fields: Fields, memory: Memory) -> None:
     else:
         seen.system = parsed(seen, "system", lambda value: genai.read_system(value) or "", instructions) or None
     definitions = wire.first(fields, "gen_ai.tool.definitions", "gen_ai.agent.tools")
-    seen.tools = parsed(seen, "tools", memory.unless_same(_read_tools), definitions)
+    seen.tools = parsed(seen, "tools", cache.unless_same(_read_tools), definitions)
     settings = {key.removeprefix(_REQUEST): value for key, value in fields.items() if key.startswith(_REQUEST)}
     settings["stop"] = wire.decoded(settings.get("stop_sequences"))
     settings["reasoning_effort"] = wire.first(settings, "reasoning.level", "reasoning_effort")
     settings.setdefault("seed", fields.get("gen_ai.openai.request.seed"))
     any_set = any(value is not None for name, value in settings.items() if name != "model")
-    parameters = quietly(memory.unless_same(detect.read_parameters), settings) if any_set else None
+    parameters = quietly(cache.unless_same(detect.read_parameters), settings) if any_set else None
     if parameters and (parameters.top_p, parameters.frequency_penalty, parameters.presence_penalty) == (1, 0, 0):
         # Some fill in a default for whatever was not sent, and 0 for the seed.
-        parameters = replace(loose.without_defaults(parameters), seed=parameters.seed or None)
+        parameters = replace(fragments.without_defaults(parameters), seed=parameters.seed or None)
     seen.parameters = parameters if parameters != Parameters() else None
 
 
@@ -127,10 +127,10 @@ def _read_tools(value: object) -> tuple[ToolDefinition, ...]:
     )
 
 
-def _read_exchange(seen: Observation, fields: Fields, memory: Memory) -> None:
+def _read_exchange(seen: Observation, fields: Fields, cache: ParseCache) -> None:
     instructions = seen.system
     given = fields.get("gen_ai.input.messages")
-    take_conversation(seen, parsed(seen, "messages", memory.only_new(read_messages), given))
+    take_conversation(seen, parsed(seen, "messages", cache.only_new(read_messages), given))
     if instructions and seen.system and instructions not in seen.system:
         seen.system = f"{instructions}\n\n{seen.system}"
     if choices := parsed(seen, "reply", wire.one_or_many, fields.get("gen_ai.output.messages")):
@@ -153,7 +153,7 @@ def _read_exchange(seen: Observation, fields: Fields, memory: Memory) -> None:
 
 
 def read_messages(value: object) -> tuple[Message, ...]:
-    return loose.joined(freeform.read_conversation([*map(_in_standard_form, wire.one_or_many(value))]))
+    return fragments.joined(bodies.read_conversation([*map(_in_standard_form, wire.one_or_many(value))]))
 
 
 def _in_standard_form(message: object) -> object:
@@ -177,17 +177,19 @@ def _is_wrapped_result(part: Any) -> bool:
 
 
 def _unwrapped(part: dict[str, Any]) -> dict[str, Any]:
-    result = loose.result(part["response"])
+    result = fragments.result(part["response"])
     return part | {"response": result.content, "is_error": result.is_error or part.get("is_error")}
 
 
 def _read_reply(choices: list[Any]) -> Message:
-    return loose.reply_of(read_messages([{"role": "assistant"} | wire.mapping(item, "a choice") for item in choices]))
+    return fragments.reply_of(
+        read_messages([{"role": "assistant"} | wire.mapping(item, "a choice") for item in choices])
+    )
 
 
 def read_payload(given: object, produced: object, output: object = None) -> Payload:
     asked, said = (split_system(quietly(read_messages, wire.decoded(value)) or ())[2] for value in (given, produced))
-    return Payload(asked, said, as_text(output) or freeform.last_words(said))
+    return Payload(asked, said, as_text(output) or bodies.last_words(said))
 
 
 def _read_output_format(seen: Observation, fields: Fields) -> None:

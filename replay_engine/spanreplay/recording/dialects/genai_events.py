@@ -8,12 +8,20 @@ from typing import Any, TypeAlias
 
 from spanreplay.messages import Message, ToolCall
 from spanreplay.messages.shapes import detect, split_system, wire
-from spanreplay.recording.damage import damage_in_text, is_broken_json
-from spanreplay.recording.dialects import freeform, loose
-from spanreplay.recording.dialects.source import Source, as_text, json_object, parsed, quietly, take_conversation, text
 from spanreplay.recording.observation import Observation, Payload
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import (
+    SpanSource,
+    as_text,
+    json_object,
+    parsed,
+    quietly,
+    take_conversation,
+    text,
+)
+from spanreplay.recording.parsing.damage import damage_in_text, is_broken_json
 
-Event: TypeAlias = tuple[str, dict[str, Any]]
+MessageEvent: TypeAlias = tuple[str, dict[str, Any]]
 
 _CHOICE = "gen_ai.choice"
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
@@ -21,7 +29,7 @@ _PROMPT, _COMPLETION = "gen_ai.content.prompt", "gen_ai.content.completion"
 _NAMES = {*_ROLES, _CHOICE, _PROMPT, _COMPLETION}
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     events = list(_events(source))
     if not events:
         return None
@@ -36,20 +44,20 @@ def read(source: Source) -> Observation | None:
         seen.payload = partial(_payload, turns, choices)
         return seen
 
-    take_conversation(seen, parsed(seen, "messages", source.memory.only_new(_read_turns), turns or None))
+    take_conversation(seen, parsed(seen, "messages", source.cache.only_new(_read_turns), turns or None))
     seen.omits_words = bool(turns) or None
     seen.reply = parsed(seen, "reply", _read_choices, choices or None)
     seen.finish_reason = detect.finish_reason(choices[-1].get("finish_reason")) if choices else None
     for name, body in events:
         if name == _PROMPT:
-            freeform.take_request(seen, body.get("gen_ai.prompt"))
+            bodies.take_request(seen, body.get("gen_ai.prompt"))
         elif name == _COMPLETION:
-            freeform.take_response(seen, body.get("gen_ai.completion"))
+            bodies.take_response(seen, body.get("gen_ai.completion"))
     _note_losses(seen, source, turns, choices)
     return seen
 
 
-def _events(source: Source) -> Iterator[Event]:
+def _events(source: SpanSource) -> Iterator[MessageEvent]:
     logged = [record for record in source.logs if record.event_name in _NAMES]
     for record in logged:
         yield record.event_name, record.attributes | json_object(record.body)
@@ -62,7 +70,7 @@ def _events(source: Source) -> Iterator[Event]:
             yield name or "", body
 
 
-def _read_turns(events: Sequence[Event]) -> tuple[Message, ...]:
+def _read_turns(events: Sequence[MessageEvent]) -> tuple[Message, ...]:
     messages: list[Message] = []
     answered: set[str | None] = set()
     for name, body in events:
@@ -71,20 +79,20 @@ def _read_turns(events: Sequence[Event]) -> tuple[Message, ...]:
             if not ids & answered:  # Bedrock's instrumentation logs a result alone, and again in its user turn
                 messages.append(message)
             answered = answered | ids if message.role == "tool" else set()
-    return loose.joined(messages)
+    return fragments.joined(messages)
 
 
 def _read_turn(role: str, body: dict[str, Any]) -> list[Message]:
     content = body.get("content")
     if role == "tool":
-        return loose.message(role, content, (), wire.first(body, "id", "tool_call_id"), text(body, "name"))
-    return loose.message(role, loose.blocks_or_text(content), _calls(body))
+        return fragments.message(role, content, (), wire.first(body, "id", "tool_call_id"), text(body, "name"))
+    return fragments.message(role, fragments.blocks_or_text(content), _calls(body))
 
 
 def _calls(body: dict[str, Any]) -> list[ToolCall]:
     calls = map(wire.section, wire.one_or_many(wire.decoded(body.get("tool_calls"))))
     functions = ((wire.section(call.get("function")) or call, call.get("id")) for call in calls)
-    return [loose.call(function.get("name"), function.get("arguments"), call_id) for function, call_id in functions]
+    return [fragments.call(function.get("name"), function.get("arguments"), call_id) for function, call_id in functions]
 
 
 def _read_choices(chunks: Sequence[dict[str, Any]]) -> Message:
@@ -95,10 +103,12 @@ def _read_choices(chunks: Sequence[dict[str, Any]]) -> Message:
             message = json_object(message)
         fields = message if isinstance(message, dict) else {"content": wire.first(body, "message", "content")}
         pieces += _read_turn("assistant", {"tool_calls": body.get("tool_calls")} | fields)
-    return loose.reply_of(pieces)
+    return fragments.reply_of(pieces)
 
 
-def _note_losses(seen: Observation, source: Source, turns: Sequence[Event], choices: Sequence[dict[str, Any]]) -> None:
+def _note_losses(
+    seen: Observation, source: SpanSource, turns: Sequence[MessageEvent], choices: Sequence[dict[str, Any]]
+) -> None:
     if turns or choices:
         seen.losses["tools"] = "absent"  # these events have no place for them
     if source.span.dropped_events:
@@ -110,15 +120,15 @@ def _note_losses(seen: Observation, source: Source, turns: Sequence[Event], choi
                 seen.losses[fact] = "cut_short"
 
 
-def _read_tool(turns: Sequence[Event], choices: Sequence[dict[str, Any]]) -> Observation:
+def _read_tool(turns: Sequence[MessageEvent], choices: Sequence[dict[str, Any]]) -> Observation:
     returned = choices[-1].get("message") if choices else None
-    result = quietly(loose.result, wire.decoded(returned))
+    result = quietly(fragments.result, wire.decoded(returned))
     return Observation(
         arguments=as_text(turns[0][1].get("content")) if turns else None, result=result.content if result else None
     )
 
 
-def _payload(turns: Sequence[Event], choices: Sequence[dict[str, Any]]) -> Payload:
+def _payload(turns: Sequence[MessageEvent], choices: Sequence[dict[str, Any]]) -> Payload:
     reply = quietly(_read_choices, choices or None)
     output = reply.text if reply and not damage_in_text(reply.text) else None
     return Payload(split_system(quietly(_read_turns, turns) or ())[2], (), output)

@@ -6,23 +6,24 @@ from typing import Any
 
 from spanreplay.messages import Message, Part, Text, ToolDefinition, ToolResult
 from spanreplay.messages.shapes import ShapeError, normal, normalize, wire
-from spanreplay.recording.dialects import freeform, loose, printed
-from spanreplay.recording.dialects.source import Source, json_object, quietly, take_conversation, text
+from spanreplay.recording.dialects import printed
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import SpanSource, json_object, quietly, take_conversation, text
 
 _MESSAGE = "ChatMessage(_role="
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     if fields.get("openinference.span.kind") != "LLM" or _MESSAGE not in (text(fields, "input.value") or "")[:100]:
         return None
     given, returned = json_object(fields["input.value"]), json_object(fields.get("output.value"))
     seen = Observation(kind="model")
-    take_conversation(seen, quietly(source.memory.only_new(_read_messages), given.get("messages")))
-    seen.tools = quietly(source.memory.unless_same(_read_tools), given.get("tools")) or None
+    take_conversation(seen, quietly(source.cache.only_new(_read_messages), given.get("messages")))
+    seen.tools = quietly(source.cache.unless_same(_read_tools), given.get("tools")) or None
     seen.reply = next(iter(quietly(_read_messages, returned.get("replies")) or ()), None)
-    freeform.take_settings(seen, wire.section(given.get("generation_kwargs")))
+    bodies.take_settings(seen, wire.section(given.get("generation_kwargs")))
     return seen
 
 
@@ -38,7 +39,7 @@ def _read_messages(value: object) -> list[Message]:
 
 def _read_part(part: dict[str, Any]) -> Part:
     if "tool_name" in part:
-        return loose.call(part["tool_name"], part.get("arguments"), part.get("id"))
+        return fragments.call(part["tool_name"], part.get("arguments"), part.get("id"))
     if asked := wire.section(part.get("origin")):
         content = wire.string(part.get("result"), "a tool's result")
         return ToolResult(content, text(asked, "id"), text(asked, "tool_name"), part.get("error") is True)

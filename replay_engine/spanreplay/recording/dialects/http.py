@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from spanreplay.messages import Api
 from spanreplay.messages.shapes import wire
-from spanreplay.recording.dialects.source import Source, text
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.attributes import SpanSource, text
 
 _PATHS: dict[str, Api] = {
     "/chat/completions": "openai_chat",
@@ -21,7 +21,7 @@ _PATHS: dict[str, Api] = {
 _DEFAULT_PORTS = (None, 80, 443)
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     url = text(fields, "url.full", "http.url", "gen_ai.openai.api_base", "openai.api_base")
     host = host_of(url)

@@ -6,15 +6,15 @@ from typing import Any
 
 from spanreplay.messages import Usage
 from spanreplay.messages.shapes import detect, wire
-from spanreplay.recording.dialects import freeform, loose
-from spanreplay.recording.dialects.source import Source, json_object, quietly, text
-from spanreplay.recording.observation import Kind, Observation
+from spanreplay.recording.observation import Observation, SpanKind
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import SpanSource, json_object, quietly, text
 
 _PREFIX = "langfuse.observation."
-_KINDS: dict[str | None, Kind] = {"generation": "model", "agent": "agent", "tool": "tool", "guardrail": "guardrail"}
+_KINDS: dict[str | None, SpanKind] = {"generation": "model", "agent": "agent", "tool": "tool", "guardrail": "guardrail"}
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     if "langfuse" not in source.namespaces:
         return None
     fields = {key.removeprefix(_PREFIX): value for key, value in source.attributes.items() if key.startswith(_PREFIX)}
@@ -24,19 +24,19 @@ def read(source: Source) -> Observation | None:
     given, returned = fields.get("input"), fields.get("output")
     if seen.kind == "model":
         settings = json_object(fields.get("model.parameters"))
-        freeform.take_settings(seen, settings | {"response_format": _response_format(fields, settings)})
+        bodies.take_settings(seen, settings | {"response_format": _response_format(fields, settings)})
         if seen.parameters and {"temperature", "top_p"} <= settings.keys():  # its OpenAI wrapper fills these in
-            seen.parameters, seen.whole_request = loose.without_defaults(seen.parameters), True
-        freeform.take_request(seen, given)
-        freeform.take_response(seen, returned)
+            seen.parameters, seen.whole_request = fragments.without_defaults(seen.parameters), True
+        bodies.take_request(seen, given)
+        bodies.take_response(seen, returned)
         seen.served_model = seen.served_model or text(fields, "model.name")
         seen.usage = _read_usage(json_object(fields.get("usage_details"))) or seen.usage
     elif seen.kind == "tool":
-        freeform.take_tool_run(seen, given, returned)
+        bodies.take_tool_run(seen, given, returned)
     else:
         if seen.kind == "agent" and fields.get("metadata.langgraph_node") == source.span.name:
             seen.kind = "other"  # a graph's node that merely has "agent" in its name
-        seen.payload = freeform.payload(given, returned)
+        seen.payload = bodies.payload(given, returned)
     if fields.get("level") == "ERROR":
         seen.error = text(fields, "status_message") or "failed"
     return seen

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from spanreplay.messages.shapes import wire
-from spanreplay.recording.dialects import freeform, langchain
-from spanreplay.recording.dialects.source import Source, json_object, text
-from spanreplay.recording.observation import Kind, Observation
+from spanreplay.recording.observation import Observation, SpanKind
+from spanreplay.recording.parsing import bodies, langchain
+from spanreplay.recording.parsing.attributes import SpanSource, json_object, text
 
 _METADATA = "langsmith.metadata."
-_KINDS: dict[str, Kind] = {"llm": "model", "tool": "tool"}
+_KINDS: dict[str, SpanKind] = {"llm": "model", "tool": "tool"}
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     if (kind := text(fields, "langsmith.span.kind")) is None:
         return None
@@ -20,18 +20,18 @@ def read(source: Source) -> Observation | None:
     seen.agent_name = text(metadata, "lc_agent_name")
     given, returned = (_unless_hidden(fields.get(key)) for key in ("gen_ai.prompt", "gen_ai.completion"))
     if seen.kind == "model":
-        freeform.take_request(seen, given)
-        freeform.take_response(seen, returned)
+        bodies.take_request(seen, given)
+        bodies.take_response(seen, returned)
         seen.usage = seen.usage or langchain.read_usage(json_object(metadata.get("usage_metadata")))
         named = {"temperature": metadata.get("ls_temperature"), "max_tokens": metadata.get("ls_max_tokens")}
         # The metadata is anybody's to fill, so it never stands for the whole request.
-        freeform.take_settings(seen, named | metadata | {"model": None})
+        bodies.take_settings(seen, named | metadata | {"model": None})
     elif seen.kind == "tool":
         seen.name = text(fields, "gen_ai.tool.name") or source.span.name
         output = wire.section(wire.decoded(returned))
-        freeform.take_tool_run(seen, given, output["output"] if output.keys() == {"output"} else returned)
+        bodies.take_tool_run(seen, given, output["output"] if output.keys() == {"output"} else returned)
     else:
-        seen.payload = freeform.payload(given, returned)
+        seen.payload = bodies.payload(given, returned)
     return seen
 
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from spanreplay.messages import Message, Text
 from spanreplay.messages.shapes import normal, normalize, wire
 from spanreplay.recording.dialects import vercel
-from spanreplay.recording.dialects.source import Fields, Source, json_object, parsed, take_conversation, text
-from spanreplay.recording.observation import Cause, Observation, Payload
+from spanreplay.recording.observation import LossCause, Observation, Payload
+from spanreplay.recording.parsing.attributes import Fields, SpanSource, json_object, parsed, take_conversation, text
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _STANDARD_KEYS = {
 }
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     kind = text(fields, "mastra.span.type")
     if kind is None:
@@ -41,11 +41,11 @@ def read(source: Source) -> Observation | None:
     elif kind == "processor_run" and (prompt := next(filter(_holds_prompt, (returned, given)), None)):
         seen.prepares = True
         take_conversation(seen, _whole(seen, "messages", _read_prompt, prompt))
-    seen.stand_ins = dict(_stand_ins(fields)) or None
+    seen.previews = dict(_previews(fields)) or None
     return seen
 
 
-def _stand_ins(fields: Fields) -> Iterator[tuple[str, Cause]]:
+def _previews(fields: Fields) -> Iterator[tuple[str, LossCause]]:
     for fact, key in _STANDARD_KEYS.items():
         if _CUT.search(value := text(fields, key) or ""):
             yield fact, "cut_short"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from spanreplay.messages.shapes import detect, wire
-from spanreplay.recording.dialects import freeform
-from spanreplay.recording.dialects.source import Source, json_object, parsed, text, usage
-from spanreplay.recording.observation import Kind, Observation
+from spanreplay.recording.observation import Observation, SpanKind
+from spanreplay.recording.parsing import bodies
+from spanreplay.recording.parsing.attributes import SpanSource, json_object, parsed, text, usage
 
-_KINDS: dict[str | None, Kind] = {
+_KINDS: dict[str | None, SpanKind] = {
     "CHAT_MODEL": "model",
     "LLM": "model",
     "AGENT": "agent",
@@ -16,7 +16,7 @@ _KINDS: dict[str | None, Kind] = {
 }
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     if "mlflow.spanType" not in fields:
         return None
@@ -24,9 +24,9 @@ def read(source: Source) -> Observation | None:
     seen = Observation(kind=_KINDS.get(text(words, "spanType"), "other"), convention="mlflow", name=source.span.name)
     given, returned = fields.get("mlflow.spanInputs"), _unquoted(fields.get("mlflow.spanOutputs"))
     if seen.kind == "model":
-        freeform.take_request(seen, given)
-        freeform.take_response(seen, returned)
-        freeform.take_settings(seen, json_object(fields.get("invocation_params")))  # from its LangChain tracer
+        bodies.take_request(seen, given)
+        bodies.take_response(seen, returned)
+        bodies.take_settings(seen, json_object(fields.get("invocation_params")))  # from its LangChain tracer
         seen.tools = seen.tools or parsed(seen, "tools", detect.read_tools, fields.get("mlflow.chat.tools"))
         seen.served_model, seen.provider = seen.served_model or text(words, "llm.model"), text(words, "llm.provider")
         seen.model = seen.model or wire.word(wire.decoded(fields.get("model")))
@@ -38,9 +38,9 @@ def read(source: Source) -> Observation | None:
             cache_write_tokens=["cache_creation_input_tokens"],
         )
     elif seen.kind == "tool":
-        freeform.take_tool_run(seen, _unquoted(given), returned)
+        bodies.take_tool_run(seen, _unquoted(given), returned)
     else:
-        seen.payload = freeform.payload(given, returned)
+        seen.payload = bodies.payload(given, returned)
     return seen
 
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolDefinition
 from spanreplay.messages.shapes import detect, normal, normalize, wire
-from spanreplay.recording.damage import note_damage
-from spanreplay.recording.dialects import freeform, loose
-from spanreplay.recording.dialects.source import (
+from spanreplay.recording.observation import Observation, SpanKind
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import (
     Fields,
-    Source,
+    SpanSource,
     indexed,
     json_object,
     note_dropped,
@@ -23,15 +23,15 @@ from spanreplay.recording.dialects.source import (
     text,
     usage,
 )
-from spanreplay.recording.observation import Kind, Observation
+from spanreplay.recording.parsing.damage import note_damage
 
-_KINDS: dict[str, Kind] = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "GUARDRAIL": "guardrail"}
+_KINDS: dict[str, SpanKind] = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "GUARDRAIL": "guardrail"}
 _TOOLS_AS_TEXT = {"tool-call": "assistant", "tool-response": "user"}  # smolagents' roles, and what it sends for them
 _SIGNS_OF_A_CALL = ("llm.input_messages.", "llm.output_messages.", "llm.prompts", "llm.token_count.")
 _METHOD = re.compile(r"(?<=.)\.(_\w+|a?(run|kickoff|chat|execute|forward)(_\w+)?)$")  # as in `support.run`
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     told = text(fields, "openinference.span.kind")
     if told is None and "llm" in source.namespaces and any(key.startswith("llm.input_messages.") for key in fields):
@@ -49,7 +49,7 @@ def read(source: Source) -> Observation | None:
     elif seen.kind == "tool":
         seen.name = text(fields, "tool.name") or source.span.name
         seen.call_id = text(fields, "tool.id", "tool_call.id") or text(metadata, "lc_tool_call_id")
-        freeform.take_tool_run(seen, given, returned)
+        bodies.take_tool_run(seen, given, returned)
         schema = json_object(fields.get("tool.parameters"))
         is_schema = schema.get("type") == "object" and "properties" in schema  # some put the arguments there
         seen.definition = ToolDefinition(seen.name, text(fields, "tool.description"), schema if is_schema else None)
@@ -58,11 +58,11 @@ def read(source: Source) -> Observation | None:
             seen.kind = "other"  # a graph's node that merely has "agent" in its name
         seen.name = text(fields, "agent.name", "graph.node.name") or seen.agent_name
         seen.name = seen.name or _METHOD.sub("", source.span.name)
-        seen.payload = freeform.payload(given, returned)
+        seen.payload = bodies.payload(given, returned)
     return seen
 
 
-def _only_prepares(source: Source) -> bool:
+def _only_prepares(source: SpanSource) -> bool:
     """Every traced method of a model's class may be of this kind, also a private one that sends nothing."""
     span = source.span
     if not span.name.rpartition(".")[2].startswith("_") or span.dropped_attributes or span.failed:
@@ -70,7 +70,7 @@ def _only_prepares(source: Source) -> bool:
     return not any(key.startswith(_SIGNS_OF_A_CALL) for key in span.attributes)
 
 
-def _read_model_call(seen: Observation, source: Source) -> None:
+def _read_model_call(seen: Observation, source: SpanSource) -> None:
     fields = source.attributes
     seen.provider = text(fields, "llm.provider", "llm.system")
     seen.model = text(fields, "llm.request.model_name")
@@ -85,19 +85,19 @@ def _read_model_call(seen: Observation, source: Source) -> None:
         reasoning_tokens=["llm.token_count.completion_details.reasoning"],
     )
     definitions = [tool.get("tool.json_schema") for tool in indexed(fields, "llm.tools")]
-    seen.tools = parsed(seen, "tools", source.memory.unless_same(detect.read_tools), definitions or None)
+    seen.tools = parsed(seen, "tools", source.cache.unless_same(detect.read_tools), definitions or None)
     inputs, outputs = indexed(fields, "llm.input_messages"), indexed(fields, "llm.output_messages")
-    take_conversation(seen, parsed(seen, "messages", source.memory.only_new(_read_messages), inputs or None))
+    take_conversation(seen, parsed(seen, "messages", source.cache.only_new(_read_messages), inputs or None))
     seen.reply = parsed(seen, "reply", _read_reply, outputs or None)
     if any(item == {"message.role": "tool"} for item in inputs):  # a result was left out, which is not an empty one
         seen.losses["messages"] = "absent"
     note_dropped(seen, source.span, reply="llm.output_messages.", tools="llm.tools.")
     note_damage(seen)
 
-    settings = source.memory.unless_same(_read_settings)(fields.get("llm.invocation_parameters"))
+    settings = source.cache.unless_same(_read_settings)(fields.get("llm.invocation_parameters"))
     raw = dataclasses.replace(settings, losses={})
-    freeform.take_request(raw, fields.get("input.value"))
-    freeform.take_response(raw, fields.get("output.value"))
+    bodies.take_request(raw, fields.get("input.value"))
+    bodies.take_response(raw, fields.get("output.value"))
     note_damage(raw)
     _prefer_raw(seen, raw)
     seen.absorb(raw)
@@ -105,10 +105,10 @@ def _read_model_call(seen: Observation, source: Source) -> None:
 
 def _read_settings(value: object) -> Observation:
     seen, settings = Observation(), json_object(value)
-    freeform.take_settings(seen, settings)
+    bodies.take_settings(seen, settings)
     if "created_at" in settings or settings.get("object") == "response":  # the response's echo of the request
         seen.served_model, seen.model = seen.model, None
-        seen.parameters = seen.parameters and loose.without_defaults(seen.parameters)
+        seen.parameters = seen.parameters and fragments.without_defaults(seen.parameters)
         seen.system = text(settings, "instructions")
         seen.api = "openai_responses"
     return seen
@@ -139,16 +139,16 @@ def _words(message: Message) -> tuple[object, ...]:
 
 def _read_reply(items: Sequence[Fields]) -> Message:
     pieces = (message for item in items for message in _read_message(item, "assistant"))
-    return loose.reply_of(list(pieces))
+    return fragments.reply_of(list(pieces))
 
 
 def _read_messages(items: Sequence[Fields]) -> tuple[Message, ...]:
     messages: list[Message] = []
     for item in items:
         role = "assistant" if "message.tool_calls.0.tool_call.function.name" in item else text(item, "message.role")
-        messages += _read_message(item, loose.role_of(role, messages, len(items) > 1))
+        messages += _read_message(item, fragments.role_of(role, messages, len(items) > 1))
     as_text = any(text(item, "message.role") in _TOOLS_AS_TEXT for item in items)
-    return loose.joined(loose.alternating(messages) if as_text else messages)
+    return fragments.joined(fragments.alternating(messages) if as_text else messages)
 
 
 def _read_message(item: Fields, role: str) -> list[Message]:
@@ -157,19 +157,21 @@ def _read_message(item: Fields, role: str) -> list[Message]:
     parts = [part for piece in indexed(item, "message.contents") if (part := _read_part(piece))]
     written = "".join(part.text for part in parts if isinstance(part, Text))
     if role in ("tool", "function") or call_id:
-        return loose.message("tool", written if content is None else content, (), call_id, text(item, "message.name"))
+        return fragments.message(
+            "tool", written if content is None else content, (), call_id, text(item, "message.name")
+        )
     if not written:
         parts.append(Text(wire.json_text(content)))
     listed = {part.id for part in parts if isinstance(part, ToolCall)}
     calls = (_read_call(call) for call in indexed(item, "message.tool_calls") if "tool_call.function.name" in call)
     parts += (call for call in calls if call.id is None or call.id not in listed)
     if name := text(item, "message.function_call_name"):
-        parts.append(loose.call(name, item.get("message.function_call_arguments_json"), None))
+        parts.append(fragments.call(name, item.get("message.function_call_arguments_json"), None))
     return normalize(normal.read_role(role), parts)
 
 
 def _read_call(call: Fields) -> ToolCall:
-    asked = loose.call(
+    asked = fragments.call(
         call["tool_call.function.name"], call.get("tool_call.function.arguments"), call.get("tool_call.id")
     )
     return replace(asked, signature=text(call, "tool_call.reasoning_signature"))

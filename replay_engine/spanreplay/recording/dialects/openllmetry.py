@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from spanreplay.messages import Message, Parameters, Reasoning, ToolDefinition
 from spanreplay.messages.shapes import detect, wire
-from spanreplay.recording.dialects import freeform, loose
-from spanreplay.recording.dialects.source import (
+from spanreplay.recording.observation import Observation, SpanKind
+from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing.attributes import (
     Fields,
-    Source,
+    SpanSource,
     indexed,
     note_dropped,
     parsed,
@@ -17,12 +18,11 @@ from spanreplay.recording.dialects.source import (
     take_conversation,
     text,
 )
-from spanreplay.recording.observation import Kind, Observation
 
-_KINDS: dict[str, Kind] = {"agent": "agent", "tool": "tool"}
+_KINDS: dict[str, SpanKind] = {"agent": "agent", "tool": "tool"}
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     if not source.namespaces & {"traceloop", "llm", "gen_ai"}:
         return None
@@ -41,19 +41,19 @@ def read(source: Source) -> Observation | None:
     given, returned = fields.get("traceloop.entity.input"), fields.get("traceloop.entity.output")
     if seen.kind == "tool":
         seen.name = seen.name or source.span.name.removesuffix(".tool")
-        freeform.take_tool_run(seen, given, returned)
+        bodies.take_tool_run(seen, given, returned)
         if isinstance(unquoted := wire.decoded(seen.result), str):
             seen.result = unquoted
     else:
-        seen.payload = freeform.payload(given, returned)
+        seen.payload = bodies.payload(given, returned)
     return seen
 
 
-def _read_model_call(source: Source, prompts: Sequence[Fields]) -> Observation:
+def _read_model_call(source: SpanSource, prompts: Sequence[Fields]) -> Observation:
     fields = source.attributes
     seen = Observation(kind="model", convention="openllmetry")
     completions = indexed(fields, "gen_ai.completion") or indexed(fields, "llm.completions")
-    take_conversation(seen, parsed(seen, "messages", source.memory.only_new(_read_prompts), prompts or None))
+    take_conversation(seen, parsed(seen, "messages", source.cache.only_new(_read_prompts), prompts or None))
     seen.reply = parsed(seen, "reply", _read_completions, completions or None)
     seen.finish_reason = next(filter(None, (detect.finish_reason(c.get("finish_reason")) for c in completions)), None)
     seen.tools = parsed(seen, "tools", _read_functions, indexed(fields, "llm.request.functions") or None)
@@ -71,8 +71,8 @@ def _read_prompts(items: Sequence[Fields]) -> tuple[Message, ...]:
     messages: list[Message] = []
     for item in items:
         role = "assistant" if "tool_calls.0.name" in item else "user" if "user" in item else text(item, "role")
-        messages += _read_turn(item, loose.role_of(role, messages, len(items) > 1))
-    return loose.joined(messages)
+        messages += _read_turn(item, fragments.role_of(role, messages, len(items) > 1))
+    return fragments.joined(messages)
 
 
 def _read_completions(items: Sequence[Fields]) -> Message:
@@ -82,19 +82,21 @@ def _read_completions(items: Sequence[Fields]) -> Message:
             pieces.append(Message("assistant", (Reasoning(text(item, "content") or ""),)))
         elif not (text(item, "content") and any(piece.text for piece in pieces)):  # a second text is another choice
             pieces += _read_turn(item, "assistant")
-    return loose.reply_of(pieces)
+    return fragments.reply_of(pieces)
 
 
 def _read_turn(item: Fields, role: str) -> list[Message]:
     listed = [call for call in indexed(item, "tool_calls") if "name" in call]
-    calls = [loose.call(call["name"], call.get("arguments"), call.get("id")) for call in listed]
+    calls = [fragments.call(call["name"], call.get("arguments"), call.get("id")) for call in listed]
     if name := text(item, "function_call.name"):
-        calls.append(loose.call(name, item.get("function_call.arguments"), None))
+        calls.append(fragments.call(name, item.get("function_call.arguments"), None))
     content = wire.first(item, "content", "refusal", "user")
     if calls and content in ("null", "None", '""'):
         content = None
     is_result = role == "tool" or "tool_call_id" in item
-    return loose.message(role, content if is_result else loose.blocks_or_text(content), calls, item.get("tool_call_id"))
+    return fragments.message(
+        role, content if is_result else fragments.blocks_or_text(content), calls, item.get("tool_call_id")
+    )
 
 
 def _read_functions(items: Sequence[Fields]) -> tuple[ToolDefinition, ...]:

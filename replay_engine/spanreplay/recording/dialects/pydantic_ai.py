@@ -7,11 +7,11 @@ from functools import partial
 from spanreplay.messages import OutputFormat
 from spanreplay.messages.shapes import detect, wire
 from spanreplay.recording.dialects.genai import read_payload
-from spanreplay.recording.dialects.source import Source, as_text, json_object, quietly, text
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.attributes import SpanSource, as_text, json_object, quietly, text
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     if "pydantic_ai.all_messages" in fields or "all_messages_events" in fields:
         payload = partial(read_payload, None, fields.get("pydantic_ai.all_messages"), fields.get("final_result"))

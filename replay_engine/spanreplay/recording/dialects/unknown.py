@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from spanreplay.messages.shapes import wire
-from spanreplay.recording.dialects import freeform
-from spanreplay.recording.dialects.source import Source, text
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing import bodies
+from spanreplay.recording.parsing.attributes import SpanSource, text
 
 _MODEL = re.compile(r"(^|[._])model([._](name|id))?$")
 _OUTPUT_TOKENS = re.compile(
@@ -15,11 +15,11 @@ _OUTPUT_TOKENS = re.compile(
 )
 
 
-def recognise(source: Source, seen: Observation) -> None:
+def recognise(source: SpanSource, seen: Observation) -> None:
     fields = source.attributes
     if seen.model:  # the GenAI keys from before spans had an operation name, and those of LangSmith and Logfire
-        freeform.take_request(seen, wire.first(fields, "gen_ai.prompt", "request_data"))
-        freeform.take_response(seen, wire.first(fields, "gen_ai.completion", "response_data"))
+        bodies.take_request(seen, wire.first(fields, "gen_ai.prompt", "request_data"))
+        bodies.take_response(seen, wire.first(fields, "gen_ai.completion", "response_data"))
     if seen.messages or seen.reply or (seen.model and seen.usage and seen.usage.output_tokens):
         seen.kind = "model"
     elif any(_OUTPUT_TOKENS.search(key[-24:]) and wire.whole(value) for key, value in fields.items()):

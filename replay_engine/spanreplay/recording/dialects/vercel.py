@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Media, Message, Opaque, OutputFormat, Part, Reasoning, Text, ToolCall
 from spanreplay.messages.shapes import detect, normal, normalize, wire
-from spanreplay.recording.dialects import loose
-from spanreplay.recording.dialects.source import (
+from spanreplay.recording.observation import Observation, Payload
+from spanreplay.recording.parsing import fragments
+from spanreplay.recording.parsing.attributes import (
     Fields,
-    Source,
+    SpanSource,
     as_text,
     json_object,
     parsed,
@@ -21,7 +22,6 @@ from spanreplay.recording.dialects.source import (
     text,
     usage,
 )
-from spanreplay.recording.observation import Observation, Payload
 
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 _SETTINGS = {
@@ -37,7 +37,7 @@ _SETTINGS = {
 }
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     operation = text(fields, "ai.operationId")
     if operation is None:
@@ -94,7 +94,7 @@ def read_calls(value: object) -> list[ToolCall]:
 
 
 def _read_call(call: dict[str, Any]) -> ToolCall:
-    asked = loose.call(call.get("toolName"), wire.first(call, "input", "args"), call.get("toolCallId"))
+    asked = fragments.call(call.get("toolName"), wire.first(call, "input", "args"), call.get("toolCallId"))
     return replace(asked, signature=text(_provider_options(call), "thoughtSignature"))
 
 
@@ -121,7 +121,7 @@ def _read_part(value: object) -> Part:
         case "tool-call" if not part.get("providerExecuted"):
             return _read_call(part)
         case "tool-result" if not part.get("providerExecuted"):
-            result = loose.result(
+            result = fragments.result(
                 wire.first(part, "output", "result"), text(part, "toolCallId"), text(part, "toolName")
             )
             return replace(result, is_error=result.is_error or part.get("isError") is True)

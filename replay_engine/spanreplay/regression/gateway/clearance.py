@@ -9,8 +9,8 @@ from itertools import takewhile
 from spanreplay.agent import Tool
 from spanreplay.messages import Message, Opaque, ToolCall, ToolDefinition
 from spanreplay.recording import AgentStep, ModelStep, Step, ToolStep
-from spanreplay.recording.assembly.likeness import gist
-from spanreplay.recording.assembly.likeness import is_handoff as sounds_like_a_handoff
+from spanreplay.recording.assembly.fingerprints import gist
+from spanreplay.recording.assembly.fingerprints import is_handoff as sounds_like_a_handoff
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.plan import Plan
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from spanreplay.messages import Message, ToolCall, ToolResult
-from spanreplay.recording.assembly.likeness import gist, match, outline, signature
-from spanreplay.recording.assembly.runs import Call
+from spanreplay.recording.assembly.drafts import ModelDraft
+from spanreplay.recording.assembly.fingerprints import gist, match, outline, signature
 
 
-def where_reply_begins(call: Call, later: Sequence[Message]) -> int | None:
+def where_reply_begins(call: ModelDraft, later: Sequence[Message]) -> int | None:
     """The position in a later request of the call's reply or, if that is left out, of what followed it."""
     own = call.seen.messages if call.seen.holds("messages") else call.messages
     if own and len(later) > len(own) and outline(later[len(own) - 1]) == outline(own[-1]):

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from spanreplay.recording.assembly.building import Located
-from spanreplay.recording.assembly.forest import Site
-from spanreplay.recording.assembly.runs import Finding
-from spanreplay.recording.fixes import instrumentation_of
+from spanreplay.recording.assembly.building import LocatedGap
+from spanreplay.recording.assembly.drafts import PendingGap
+from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.gaps import Gap
-from spanreplay.recording.observation import Cause
+from spanreplay.recording.observation import LossCause
+from spanreplay.recording.profiles import profile_of
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _GapKind:
     code: str
     blocks: Literal["all", "live", "nothing"]
     message: str  # {subject} is a tool's name, and {why} the cause
     fix: str | None = None  # None: the instrumentation's setting for the cause
 
 
-_CAUSES: dict[Cause, str] = {
+_CAUSES: dict[LossCause, str] = {
     "absent": "",
     "content_off": ": content capture is off",
     "redacted": ": content was redacted",
@@ -38,137 +38,141 @@ _UPGRADE = "Upgrade the instrumentation, or add one for the model client itself"
 _WHOLE_REQUEST = "Add an instrumentation of the model client that records whole requests, such as OpenInference's."
 
 KINDS = {
-    "no_agent": _Kind("no_agent", "all", "The trace holds no model call, tool call or agent.", _INSTRUMENT),
-    "no_model_spans": _Kind(
+    "no_agent": _GapKind("no_agent", "all", "The trace holds no model call, tool call or agent.", _INSTRUMENT),
+    "no_model_spans": _GapKind(
         "missing_span", "all", "The agent ran, but none of its model calls is in the trace.", _INSTRUMENT
     ),
-    "response": _Kind("response", "all", "The model's response is missing or incomplete{why}."),
-    "tool_result": _Kind("tool_result", "all", "The run went on from a result of {subject} that the trace lacks{why}."),
-    "unrecorded_result": _Kind(
+    "response": _GapKind("response", "all", "The model's response is missing or incomplete{why}."),
+    "tool_result": _GapKind(
+        "tool_result", "all", "The run went on from a result of {subject} that the trace lacks{why}."
+    ),
+    "unrecorded_result": _GapKind(
         "tool_result",
         "all",
         "The run went on from a result of {subject} that is in no request and on no tool span.",
         f"Trace the tools, with `gen_ai.tool.call.result`. {_UPGRADE}, so that every request is recorded whole.",
     ),
-    "inconsistent_calls": _Kind(
+    "inconsistent_calls": _GapKind(
         "inconsistent_calls",
         "all",
         "The next request holds tool calls or results that this recorded response does not account for.",
         f"{_UPGRADE}, so that every call of a response is recorded, streamed ones too.",
     ),
-    "input_messages": _Kind("input_messages", "live", "The messages sent to the model are missing or incomplete{why}."),
-    "server_history": _Kind(
+    "input_messages": _GapKind(
+        "input_messages", "live", "The messages sent to the model are missing or incomplete{why}."
+    ),
+    "server_history": _GapKind(
         "input_messages",
         "live",
         "The request goes on from earlier turns that are not in the trace.",
         "Send the whole conversation with each request instead of previous_response_id or a conversation id.",
     ),
-    "system_prompt": _Kind("system_prompt", "live", "The system prompt is missing or incomplete{why}."),
-    "model": _Kind(
+    "system_prompt": _GapKind("system_prompt", "live", "The system prompt is missing or incomplete{why}."),
+    "model": _GapKind(
         "request_model",
         "live",
         "The trace does not name the model.",
         "Record `gen_ai.request.model` on the model span.",
     ),
-    "tool_pairing": _Kind(
+    "tool_pairing": _GapKind(
         "tool_pairing",
         "live",
         "A tool result has no call id and fits no single call; results were paired by their order.",
         f"{_UPGRADE}, so that each result carries its call's id.",
     ),
-    "tool_definitions": _Kind(
+    "tool_definitions": _GapKind(
         "tool_definitions",
         "nothing",
         "Tool definitions are missing{why}. A live run offers only the tools that are known, with parameters inferred "
         "from their calls.",
     ),
-    "response_model": _Kind(
+    "response_model": _GapKind(
         "response_model",
         "nothing",
         "The trace does not say which revision of the model answered, so a live run cannot pin it.",
         "Ask for a dated model name, or record `gen_ai.response.model` on the model span.",
     ),
-    "response_schema": _Kind(
+    "response_schema": _GapKind(
         "response_schema",
         "nothing",
         "The request asked for JSON, but the trace does not hold the schema.",
         _WHOLE_REQUEST,
     ),
-    "unsaid_schema": _Kind(
+    "unsaid_schema": _GapKind(
         "response_schema",
         "nothing",
         "The answer is JSON, but the trace does not say whether a schema was sent. A live run sends none.",
         _WHOLE_REQUEST,
     ),
-    "temperature": _Kind(
+    "temperature": _GapKind(
         "temperature",
         "nothing",
         "This instrumentation does not record the temperature, so a live run uses the provider's default.",
         f"{_WHOLE_REQUEST} For this trace, give it with --set temperature=N.",
     ),
-    "max_tokens": _Kind(
+    "max_tokens": _GapKind(
         "max_tokens",
         "nothing",
         "This instrumentation may leave out a limit on output tokens. If the run had one, a live run goes without it.",
         f"{_WHOLE_REQUEST} For this trace, give it with --set max_tokens=N.",
     ),
-    "response_words": _Kind(
+    "response_words": _GapKind(
         "response_words",
         "nothing",
         "This instrumentation records a reply's tool calls without any words that the model wrote beside them.",
         _WHOLE_REQUEST,
     ),
-    "failed_request": _Kind(
+    "failed_request": _GapKind(
         "failed_request",
         "nothing",
         "The failed call's messages were not recorded; they are rebuilt from the steps before it.",
         f"{_UPGRADE}, so that a request is recorded before it is sent.",
     ),
-    "dropped_attributes": _Kind(
+    "dropped_attributes": _GapKind(
         "dropped_attributes", "nothing", "The model span is incomplete: it passed its limit on attributes or events."
     ),
-    "response_recovered": _Kind(
+    "response_recovered": _GapKind(
         "response_recovered",
         "nothing",
         "The response is taken from an enclosing span or a later request, since the model span lacks it{why}.",
     ),
-    "lost_model_span": _Kind(
+    "lost_model_span": _GapKind(
         "missing_span", "nothing", "This model call has no span; it is rebuilt from the next request.", _FLUSH
     ),
-    "unasked_tool": _Kind(
+    "unasked_tool": _GapKind(
         "missing_span", "nothing", "The model call that asked for {subject} is not in the trace.", _FLUSH
     ),
-    "unfinished": _Kind(
+    "unfinished": _GapKind(
         "unfinished",
         "nothing",
         "The trace ends on tool calls with no answer after them: the run was stopped, or its last spans are missing.",
         _FLUSH,
     ),
-    "result_as_seen": _Kind(
+    "result_as_seen": _GapKind(
         "tool_result_as_seen",
         "nothing",
         "No request holds the result of {subject}, so the tool span supplies it; the model may have seen other words.",
         f"{_UPGRADE}, so that every request is recorded whole.",
     ),
-    "error_as_seen": _Kind(
+    "error_as_seen": _GapKind(
         "tool_result_as_seen",
         "nothing",
         "The error of {subject} is recorded without the wrapper in which this framework may show it to the model.",
         _WHOLE_REQUEST,
     ),
-    "results_as_text": _Kind(
+    "results_as_text": _GapKind(
         "tool_results_as_text",
         "nothing",
         "The framework showed the model its tool results as plain text, which stands in for them.",
         "Use the framework's native tool calling, if it has any.",
     ),
-    "output_tool": _Kind(
+    "output_tool": _GapKind(
         "output_tool",
         "nothing",
         "The run ended on a call to {subject} that was never run; its arguments are taken for the answer.",
         "Record the agent's output on its span, as `gen_ai.output.messages` or `output.value`.",
     ),
-    "reasoning_signature": _Kind(
+    "reasoning_signature": _GapKind(
         "reasoning_signature",
         "nothing",
         "The model's reasoning was recorded without its signature, so a live run cannot send it back.",
@@ -178,11 +182,11 @@ KINDS = {
 _SEVERITY = {"all": 0, "live": 1, "nothing": 2}
 
 
-def gaps_of(located: Sequence[Located], any_steps: bool) -> tuple[Gap, ...]:
+def gaps_of(located: Sequence[LocatedGap], any_steps: bool) -> tuple[Gap, ...]:
     """One gap for each kind and cause, at the first step that it affects; the gravest come first."""
     if not any_steps:
-        return (_gap(Finding("no_agent"), [], ()),)
-    groups: defaultdict[tuple[str, Cause], list[Located]] = defaultdict(list)
+        return (_gap(PendingGap("no_agent"), [], ()),)
+    groups: defaultdict[tuple[str, LossCause], list[LocatedGap]] = defaultdict(list)
     for entry in located:
         groups[entry[0].kind, entry[0].cause].append(entry)
     gaps = (_gap(group[0][0], [step for _, step, _ in group], group[0][2]) for group in groups.values())
@@ -191,22 +195,22 @@ def gaps_of(located: Sequence[Located], any_steps: bool) -> tuple[Gap, ...]:
 
 def unreadable_trace(error: Exception) -> Gap:
     message = f"spanreplay failed to read this trace ({type(error).__name__})."
-    fix = instrumentation_of(()).for_cause("unreadable")
+    fix = profile_of(()).for_cause("unreadable")
     return Gap(code="unreadable", step=None, message=message, fix=fix, blocks="all")
 
 
-def _gap(finding: Finding, steps: Sequence[int], sites: Sequence[Site]) -> Gap:
-    kind = KINDS[finding.kind]
-    message = kind.message.format(subject=finding.subject[:80], why=_CAUSES[finding.cause])
+def _gap(pending: PendingGap, steps: Sequence[int], nodes: Sequence[SpanNode]) -> Gap:
+    kind = KINDS[pending.kind]
+    message = kind.message.format(subject=pending.subject[:80], why=_CAUSES[pending.cause])
     if later := len(set(steps)) - 1 if steps else 0:
         message += f" The same holds for {later} later step{'s' * (later > 1)}."
-    fix = kind.fix or _setting(finding, sites)
+    fix = kind.fix or _setting(pending, nodes)
     return Gap(code=kind.code, step=steps[0] if steps else None, message=message, fix=fix, blocks=kind.blocks)
 
 
-def _setting(finding: Finding, sites: Sequence[Site]) -> str:
-    instrumentation = instrumentation_of((site.span.scope, site.seen.convention) for site in sites)
-    if finding.kind != "tool_definitions":
-        return instrumentation.for_cause(finding.cause)
-    setting = instrumentation.tools if finding.cause == "absent" else instrumentation.for_cause(finding.cause)
+def _setting(pending: PendingGap, nodes: Sequence[SpanNode]) -> str:
+    profile = profile_of((node.span.scope, node.seen.convention) for node in nodes)
+    if pending.kind != "tool_definitions":
+        return profile.for_cause(pending.cause)
+    setting = profile.tools if pending.cause == "absent" else profile.for_cause(pending.cause)
     return f"{setting} For this trace, supply them with --tools MODULE."

@@ -9,9 +9,10 @@ from typing import Any
 
 from spanreplay.messages import Message, Parameters, Response
 from spanreplay.messages.shapes import ShapeError, detect, split_system, wire
-from spanreplay.recording.dialects import langchain, loose, printed
-from spanreplay.recording.dialects.source import as_text, parsed, quietly, take_conversation, text
+from spanreplay.recording.dialects import printed
 from spanreplay.recording.observation import Observation, Payload
+from spanreplay.recording.parsing import fragments, langchain
+from spanreplay.recording.parsing.attributes import as_text, parsed, quietly, take_conversation, text
 
 _ENVELOPES = ("messages", "update", "inputs", "outputs", "kwargs", "args", "input", "output")
 _DEEPEST_ENVELOPE = 4
@@ -68,7 +69,7 @@ def _read_request(value: object) -> Observation:
         seen.losses["messages"] = "unreadable"  # they were printed as text
     else:
         prompt = wire.first(body, "system", "instructions")
-        take_conversation(seen, [*(loose.message("system", prompt) if prompt else ()), *read_conversation(turns)])
+        take_conversation(seen, [*(fragments.message("system", prompt) if prompt else ()), *read_conversation(turns)])
     take_settings(seen, body)
     seen.api = detect.api_of(body) if seen.model else None
     return seen
@@ -121,8 +122,8 @@ def _read_reply(value: object, written: object) -> Message:
 
 def take_tool_run(seen: Observation, given: object, returned: object) -> None:
     """A tool span's input and output."""
-    seen.arguments = loose.arguments(given)
-    seen.call_id = seen.call_id or loose.call_id_in(given)
+    seen.arguments = fragments.arguments(given)
+    seen.call_id = seen.call_id or fragments.call_id_in(given)
     value = wire.decoded(returned)
     if isinstance(value, dict) and _is_langchains_envelope(value):
         returned = value = value["output"]

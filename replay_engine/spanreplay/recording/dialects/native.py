@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from spanreplay.recording.dialects.source import Source
 from spanreplay.recording.native import read_step
 from spanreplay.recording.observation import Observation, Payload
+from spanreplay.recording.parsing.attributes import SpanSource
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, ToolStep
 
 
-def read(source: Source) -> Observation | None:
+def read(source: SpanSource) -> Observation | None:
     """Adds what the GenAI attributes beside it cannot hold."""
     step = read_step(source.span) if "spanreplay" in source.namespaces else None
     if step is None:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Message, Response, ToolCall, Usage
 from spanreplay.messages.shapes import detect, wire
-from spanreplay.recording.dialects import loose
-from spanreplay.recording.dialects.source import text
+from spanreplay.recording.parsing import fragments
+from spanreplay.recording.parsing.attributes import text
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "tool"}
 _CALL_BLOCKS = ("tool_call", "function_call", "tool_use", "tool_call_chunk")  # they repeat `tool_calls`
@@ -29,17 +29,17 @@ def fields_of(value: object) -> dict[str, Any] | None:
 def read_message(fields: dict[str, Any]) -> list[Message]:
     content = fields["content"]
     if fields["role"] == "tool":
-        result = loose.result(content, loose.identifier(fields.get("tool_call_id")), text(fields, "name"))
+        result = fragments.result(content, fragments.identifier(fields.get("tool_call_id")), text(fields, "name"))
         return [Message.tool(replace(result, is_error=fields.get("status") == "error"))]
     calls = _calls(fields)
     if calls and isinstance(content, list):
         content = [block for block in content if wire.section(block).get("type") not in _CALL_BLOCKS]
-    return loose.message(fields["role"], content, calls)
+    return fragments.message(fields["role"], content, calls)
 
 
 def _calls(fields: dict[str, Any]) -> list[ToolCall]:
     listed = (*wire.one_or_many(fields.get("tool_calls")), *wire.one_or_many(fields.get("invalid_tool_calls")))
-    return [loose.call(call.get("name"), call.get("args"), call.get("id")) for call in map(wire.section, listed)]
+    return [fragments.call(call.get("name"), call.get("args"), call.get("id")) for call in map(wire.section, listed)]
 
 
 def read_response(value: object) -> Response | None:
@@ -53,7 +53,7 @@ def read_response(value: object) -> Response | None:
     told = told | wire.section(fields.get("response_metadata"))
     own_id = text(fields, "id") or ""
     return Response(
-        message=loose.reply_of(read_message(fields)),
+        message=fragments.reply_of(read_message(fields)),
         model=text(told, "model_name", "model"),
         id=text(told, "id") or (own_id if own_id.startswith(_RESPONSE_IDS) else None),
         finish_reason=detect.finish_reason(text(told, "finish_reason", "stop_reason", "stopReason", "status")),

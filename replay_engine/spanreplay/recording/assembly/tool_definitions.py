@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from spanreplay.messages import ToolDefinition
 from spanreplay.messages.jsontext import Json, parse_or_text
-from spanreplay.recording.assembly.runs import Call, Finding, Run
+from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
 
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 
 
-class Definitions:
-    def __init__(self, run: Run) -> None:
+class ToolDefinitions:
+    def __init__(self, run: RunDraft) -> None:
         self._from_spans: dict[str, ToolDefinition] = {}
         self._arguments: dict[str, list[str]] = {}
         self._ran: dict[str, None] = {}
@@ -24,14 +24,14 @@ class Definitions:
             for asked in call.asks:
                 self._arguments.setdefault(asked.name, []).append(asked.arguments)
             for use in call.uses:
-                if use.asked and use.site and use.site.seen.definition:
-                    self._from_spans[use.call.name] = use.site.seen.definition
-                if use.asked and use.site and use.error is None:
+                if use.asked and use.node and use.node.seen.definition:
+                    self._from_spans[use.call.name] = use.node.seen.definition
+                if use.asked and use.node and use.error is None:
                     self._ran[use.call.name] = None
         self._any_recorded = any(call.seen.tools for call in run.calls)
         self._agents = run.agent.seen.tools if run.agent else None
 
-    def offered_to(self, call: Call) -> tuple[ToolDefinition, ...]:
+    def offered_to(self, call: ModelDraft) -> tuple[ToolDefinition, ...]:
         lost = call.seen.losses.get("tools")
         if call.seen.tools:
             tools, whole = self._completed(call.seen.tools)
@@ -41,7 +41,7 @@ class Definitions:
             tools, whole = self._all_inferred, not self._arguments
         if lost or not whole:
             call.lacks.append("tools")
-            call.findings.append(Finding("tool_definitions", lost or "absent"))
+            call.gaps.append(PendingGap("tool_definitions", lost or "absent"))
         return tools
 
     def _completed(self, recorded: tuple[ToolDefinition, ...]) -> tuple[tuple[ToolDefinition, ...], bool]:

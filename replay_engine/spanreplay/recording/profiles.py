@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
-from spanreplay.recording.observation import Cause
+from spanreplay.recording.observation import LossCause
 
 # What an instrumentation is known to leave out without a sign. Each is a kind of gap.
 Omission: TypeAlias = Literal["temperature", "max_tokens", "error_as_seen", "response_words"]
@@ -24,7 +24,7 @@ _REPORT = "Upgrade spanreplay, which reads stored traces anew; if the gap stays,
 
 
 @dataclass(frozen=True, kw_only=True)
-class Instrumentation:
+class Profile:
     scopes: tuple[str, ...] = ()  # how its instrumentation scopes begin
     convention: str | None = None  # the convention that it writes, which tells where no scope does
     content: str
@@ -34,7 +34,7 @@ class Instrumentation:
     tools: str = "Record `gen_ai.tool.definitions` on the model span."
     omits: tuple[Omission, ...] = ()
 
-    def for_cause(self, cause: Cause) -> str:
+    def for_cause(self, cause: LossCause) -> str:
         fixes = {
             "redacted": self.redacted,
             "cut_short": self.cut_short,
@@ -45,12 +45,12 @@ class Instrumentation:
         return fixes.get(cause) or self.content
 
 
-_OTEL = Instrumentation(
+_OTEL = Profile(
     content=f"Set {_LATEST} and {_CAPTURE}=SPAN_ONLY (there, `true` means off). "
     "If the messages go to log records, export logs to spanreplay too.",
     redacted="Exempt the `gen_ai.*` attributes from redaction, in the application and in the collector.",
 )
-_OPENINFERENCE = Instrumentation(
+_OPENINFERENCE = Profile(
     scopes=("openinference.", "@arizeai/"),
     convention="openinference",
     content="Unset every OPENINFERENCE_HIDE_* variable, and pass no hide_* option in TraceConfig.",
@@ -58,12 +58,12 @@ _OPENINFERENCE = Instrumentation(
     "and for images raise OPENINFERENCE_BASE64_IMAGE_MAX_LENGTH.",
     tools="Unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_LLM_TOOLS.",
 )
-_OTEL_EVENTS = Instrumentation(
+_OTEL_EVENTS = Profile(
     scopes=("opentelemetry.instrumentation.botocore",),
     content=f"Set {_CAPTURE}=true and export logs to spanreplay too, or set {_LATEST} and {_CAPTURE}=SPAN_ONLY.",
     tools="This instrumentation's older events never hold them: use one that records `gen_ai.tool.definitions`.",
 )
-_OPENLLMETRY = Instrumentation(
+_OPENLLMETRY = Profile(
     scopes=("traceloop", "@traceloop/", *(f"opentelemetry.instrumentation.{name}" for name in _TRACELOOP_LIBRARIES)),
     convention="openllmetry",
     content="Set TRACELOOP_TRACE_CONTENT=true.",
@@ -77,33 +77,33 @@ _KNOWN = (
         omits=("temperature", "max_tokens"),
     ),
     _OPENINFERENCE,
-    Instrumentation(
+    Profile(
         scopes=("pydantic-ai",),
         content="Use InstrumentationSettings(include_content=True, include_binary_content=True).",
         redacted="Use InstrumentationSettings(include_binary_content=True) and logfire.configure(scrubbing=False).",
         omits=("error_as_seen",),
     ),
-    Instrumentation(scopes=("fastaiagent",), convention="fastaiagent", content="Set FASTAIAGENT_TRACE_PAYLOADS=1."),
-    Instrumentation(
+    Profile(scopes=("fastaiagent",), convention="fastaiagent", content="Set FASTAIAGENT_TRACE_PAYLOADS=1."),
+    Profile(
         scopes=("gcp.vertex.agent",),
         content=f"Set {_CAPTURE}=SPAN_ONLY.",
         tools=f"Set {_CAPTURE}=SPAN_ONLY.",
         omits=("temperature",),
     ),
-    Instrumentation(
+    Profile(
         scopes=("gcp.vertex.agent",),
         convention="adk",  # its first telemetry schema
         content="Set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true.",
         tools="Set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true.",
     ),
-    Instrumentation(
+    Profile(
         scopes=("strands",),
         content="Take gen_ai_unredacted_attributes=... out of OTEL_SEMCONV_STABILITY_OPT_IN.",
         tools="Add gen_ai_tool_definitions to OTEL_SEMCONV_STABILITY_OPT_IN.",
         omits=("temperature", "max_tokens"),
     ),
-    Instrumentation(scopes=("agent_framework",), content="Set ENABLE_SENSITIVE_DATA=true."),
-    Instrumentation(
+    Profile(scopes=("agent_framework",), content="Set ENABLE_SENSITIVE_DATA=true."),
+    Profile(
         scopes=("semantic_kernel", "Microsoft.SemanticKernel"),
         content="Set SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS_SENSITIVE=true, and export the "
         "`semantic_kernel` logger's records from level INFO to spanreplay too.",
@@ -113,14 +113,14 @@ _KNOWN = (
     _OTEL_EVENTS,
     replace(_OPENLLMETRY, scopes=("opentelemetry.instrumentation.openai.",), convention=None, omits=("max_tokens",)),
     _OPENLLMETRY,
-    Instrumentation(
+    Profile(
         scopes=("gen_ai",),
         convention="vercel",
         content="Set recordInputs: true and recordOutputs: true in the call's telemetry settings.",
         tools="Set recordInputs: true in the call's telemetry settings.",
         omits=("error_as_seen",),
     ),
-    Instrumentation(
+    Profile(
         scopes=("@mastra/",),
         convention="mastra",
         content="Pass neither hideInput nor hideOutput in tracingOptions, and keep the spans of model steps, "
@@ -129,7 +129,7 @@ _KNOWN = (
         "serializationOptions.",
         tools="Mastra's exporter records only their names.",
     ),
-    Instrumentation(
+    Profile(
         scopes=("langfuse",),
         convention="langfuse",
         content="Set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true, and give generations input and output.",
@@ -137,17 +137,17 @@ _KNOWN = (
         elsewhere="Set LANGFUSE_MEDIA_UPLOAD_ENABLED=false, so that media stays in the span.",
         tools="Put the tools beside the messages in the generation's input.",
     ),
-    Instrumentation(
+    Profile(
         scopes=("langsmith",), convention="langsmith", content="Unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS."
     ),
-    Instrumentation(
+    Profile(
         scopes=("openlit",),
         content="Use openlit.init(capture_message_content=True).",
         cut_short="Use openlit.init(max_content_length=None).",
         tools="Export logs to spanreplay too, and use openlit.init(disable_events=False).",
         omits=("max_tokens",),
     ),
-    Instrumentation(
+    Profile(
         scopes=("mlflow",),
         convention="mlflow",
         content="Call mlflow.<library>.autolog(), and configure no span processor that clears inputs or outputs.",
@@ -155,18 +155,18 @@ _KNOWN = (
         elsewhere="Set MLFLOW_TRACE_EXTRACT_ATTACHMENTS=false, so that media stays in the span.",
         tools="Call mlflow.tracing.set_span_chat_tools on the model span.",
     ),
-    Instrumentation(
+    Profile(
         scopes=("litellm",),
         convention="litellm",
         content="Set litellm.turn_off_message_logging = False; in a proxy, under litellm_settings.",
         tools="Set litellm.turn_off_message_logging = False; in a proxy, under litellm_settings.",
     ),
-    Instrumentation(
+    Profile(
         scopes=("com.anthropic.sdk",),
         content="Set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content.",
         cut_short="The Anthropic SDK cuts content at 750,000 bytes: add an instrumentation that does not.",
     ),
-    Instrumentation(
+    Profile(
         convention="unknown",
         content="This span is in no convention that spanreplay reads: record `gen_ai.input.messages` and "
         "`gen_ai.output.messages` on it.",
@@ -174,13 +174,13 @@ _KNOWN = (
 )
 
 
-def instrumentation_of(spans: Iterable[tuple[str, str | None]]) -> Instrumentation:
+def profile_of(spans: Iterable[tuple[str, str | None]]) -> Profile:
     """The known one that best fits spans given as scope and convention. A scope says more than a convention."""
     return _best_fit(frozenset(spans))
 
 
 @lru_cache(maxsize=256)
-def _best_fit(spans: frozenset[tuple[str, str | None]]) -> Instrumentation:
+def _best_fit(spans: frozenset[tuple[str, str | None]]) -> Profile:
     conventions = {convention for _, convention in spans if convention}
     by_scope = [known for known in _KNOWN if any(scope.startswith(known.scopes) for scope, _ in spans)]
     # Among those that share a scope, the convention tells the version.

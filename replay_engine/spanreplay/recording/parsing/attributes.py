@@ -8,14 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 from spanreplay.messages import Message, Usage
 from spanreplay.messages.shapes import ShapeError, split_system, wire
 from spanreplay.otlp.trace import LogRecord, Span
-from spanreplay.recording.damage import damage_in_text, is_broken_json
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.damage import damage_in_text, is_broken_json
 
 T = TypeVar("T")
 Fields: TypeAlias = Mapping[str, Any]
 
 
-class Memory:
+class ParseCache:
     """Each model span repeats the tools, settings and history of the one before, which need not be read again."""
 
     def __init__(self) -> None:
@@ -44,9 +44,9 @@ class Memory:
         return read
 
 
-class Source:
-    def __init__(self, span: Span, logs: Sequence[LogRecord], memory: Memory) -> None:
-        self.span, self.logs, self.memory = span, logs, memory
+class SpanSource:
+    def __init__(self, span: Span, logs: Sequence[LogRecord], cache: ParseCache) -> None:
+        self.span, self.logs, self.cache = span, logs, cache
         self.attributes: Fields = span.attributes
         self.namespaces = {key.partition(".")[0] for key in span.attributes}
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from spanreplay.recording.assembly.likeness import canonical, gist
-from spanreplay.recording.assembly.runs import Call, Finding, Run, Use
+from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
+from spanreplay.recording.assembly.fingerprints import canonical, gist
 
 _OUTPUT_NAME = re.compile(
     r"final_?(result|answer|output|response)|set_model_response|structured_?output", re.IGNORECASE
@@ -13,20 +13,20 @@ _OUTPUT_NAME = re.compile(
 _OUTPUT_DESCRIPTION = re.compile(r"\bfinal (response|answer|result|output|tool)\b", re.IGNORECASE)
 
 
-def conclude(run: Run) -> None:
-    enclosure = run.enclosure
-    failure = enclosure.seen.error if enclosure else None
+def conclude(run: RunDraft) -> None:
+    enclosing_span = run.enclosing_span
+    failure = enclosing_span.seen.error if enclosing_span else None
     if not run.calls:
         run.outcome, run.error = "unfinished" if failure is None else "failed", failure
         if failure is None:
-            run.findings.append(Finding("no_model_spans"))
+            run.gaps.append(PendingGap("no_model_spans"))
         return
 
     last = run.calls[-1]
     told = [*(call.seen for call in run.calls), *([run.agent.seen] if run.agent else [])]
     run.output_tools = next((seen.output_tools for seen in told if seen.output_tools), ())
     asked = [use for use in last.uses if use.asked]
-    if run.taker:
+    if run.handoff_to:
         run.outcome = "handed_off"
     elif last.failed:
         run.outcome, run.error = "failed", last.seen.error
@@ -41,17 +41,17 @@ def conclude(run: Run) -> None:
         _conclude_on_calls(run, last, asked)
 
 
-def _ends_agent_span(run: Run) -> bool:
+def _ends_agent_span(run: RunDraft) -> bool:
     return not run.shares_agent and run.agent is not None and run.agent.model_calls <= len(run.calls) + 1
 
 
-def _conclude_on_calls(run: Run, last: Call, asked: list[Use]) -> None:
+def _conclude_on_calls(run: RunDraft, last: ModelDraft, asked: list[ToolDraft]) -> None:
     """The last reply called tools, and no model heard back from them."""
     told = _recorded_output(run)
     answer = next((use for use in asked if _is_output_tool(run, last, use, told)), None)
     if answer is None and _may_be_output_tool(run, last, asked):
         answer = asked[0]
-        last.findings.append(Finding("output_tool", subject=answer.call.name))
+        last.gaps.append(PendingGap("output_tool", subject=answer.call.name))
     if answer:
         last.uses.remove(answer)
         run.output = answer.call.arguments
@@ -61,32 +61,32 @@ def _conclude_on_calls(run: Run, last: Call, asked: list[Use]) -> None:
     run.output = next((result for result in results if told and result and gist(result) == gist(told)), None)
     if run.output is None:
         run.outcome = "unfinished"
-        last.findings.append(Finding("unfinished"))
+        last.gaps.append(PendingGap("unfinished"))
 
 
-def _recorded_output(run: Run) -> str | None:
-    if run.enclosure and run.enclosure.payload.output:
-        return run.enclosure.payload.output
+def _recorded_output(run: RunDraft) -> str | None:
+    if run.enclosing_span and run.enclosing_span.payload.output:
+        return run.enclosing_span.payload.output
     return run.host.result.content if run.host and run.host.result else None
 
 
-def _is_output_tool(run: Run, last: Call, use: Use, told: str | None) -> bool:
+def _is_output_tool(run: RunDraft, last: ModelDraft, use: ToolDraft, told: str | None) -> bool:
     name = use.call.name
     if use.error is not None:
         return False
     if name in run.output_tools or _OUTPUT_NAME.search(name):
         return True
     offered = [tool for tool in last.seen.tools or () if tool.name == name]
-    offered += [use.site.seen.definition] if use.site and use.site.seen.definition else []
+    offered += [use.node.seen.definition] if use.node and use.node.seen.definition else []
     if any(_OUTPUT_DESCRIPTION.search(tool.description or "") for tool in offered):
         return True
     return told is not None and canonical(told) == canonical(use.call.arguments)
 
 
-def _may_be_output_tool(run: Run, last: Call, asked: list[Use]) -> bool:
+def _may_be_output_tool(run: RunDraft, last: ModelDraft, asked: list[ToolDraft]) -> bool:
     """A lone call that was never run, to a tool that was never run, in a run that was seen to end well."""
     name = asked[0].call.name
-    if len(asked) > 1 or asked[0].site or run.enclosure is None or not last.seen.holds("reply"):
+    if len(asked) > 1 or asked[0].node or run.enclosing_span is None or not last.seen.holds("reply"):
         return False
     if last.seen.tools and all(tool.name != name for tool in last.seen.tools):
         return False

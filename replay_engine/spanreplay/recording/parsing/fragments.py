@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Message, Parameters, Part, Text, ToolCall, ToolResult
 from spanreplay.messages.shapes import detect, normal, normalize, wire
-from spanreplay.recording.dialects.source import as_text, text
+from spanreplay.recording.parsing.attributes import as_text, text
 
 _TYPED_BLOCKS = {
     *("text", "image", "image_url", "document", "file", "input_audio", "tool_use", "tool_result", "thinking"),

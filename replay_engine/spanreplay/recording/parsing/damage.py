@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from spanreplay.messages import Media, Message, Part, Text, ToolCall, ToolResult
 from spanreplay.messages.jsontext import parse_or_text
 from spanreplay.otlp.trace import Span
-from spanreplay.recording.observation import Cause, Observation
+from spanreplay.recording.observation import LossCause, Observation
 
-_WHOLE_VALUES: dict[str, Cause] = {
+_WHOLE_VALUES: dict[str, LossCause] = {
     **dict.fromkeys(
         ("__REDACTED__", "[REDACTED]", "<redacted>", "<fully masked due to failed mask function>"), "redacted"
     ),
@@ -17,7 +17,7 @@ _WHOLE_VALUES: dict[str, Cause] = {
     "<not serializable>": "unreadable",
     "<truncated due to size exceeding limit>": "cut_short",
 }
-_BEGINNINGS: dict[str, Cause] = {
+_BEGINNINGS: dict[str, LossCause] = {
     "[Scrubbed due to ": "redacted",
     "<inline_data: ": "elsewhere",
     "@@@langfuseMedia:": "elsewhere",
@@ -28,7 +28,7 @@ _SHORTEST_LIMIT = 32
 _SILENT_TOKENS = 8  # what a provider may count for a reply with nothing in it
 
 
-def damage_in_text(text: str, limit: int | None = None) -> Cause | None:
+def damage_in_text(text: str, limit: int | None = None) -> LossCause | None:
     if len(text) == limit:
         return "cut_short"
     if text.startswith(_ANY_BEGINNING):
@@ -57,7 +57,7 @@ def length_limit(spans: Iterable[Span]) -> int | None:
 
 def note_damage(seen: Observation) -> None:
     """Record as losses the marks that instrumentations leave in place of content."""
-    found: dict[str, Cause | None] = {
+    found: dict[str, LossCause | None] = {
         fact: damage_in_text(text, seen.limit)
         for fact in ("system", "arguments", "result")
         if (text := getattr(seen, fact))
@@ -79,7 +79,7 @@ def note_silence(seen: Observation, span: Span) -> None:
         if seen.finish_reason in (None, "tool_call") or (seen.finish_reason == "stop" and spoken > _SILENT_TOKENS):
             seen.reply = None
     silent = seen.messages is None and seen.reply is None and seen.error is None
-    cause: Cause = (
+    cause: LossCause = (
         "dropped" if span.dropped_attributes or span.dropped_events else "content_off" if silent else "absent"
     )
     for fact in ("messages", "reply"):
@@ -87,7 +87,7 @@ def note_silence(seen: Observation, span: Span) -> None:
             seen.losses.setdefault(fact, cause)
 
 
-def damage_in_messages(messages: Sequence[Message], limit: int | None) -> Cause | None:
+def damage_in_messages(messages: Sequence[Message], limit: int | None) -> LossCause | None:
     """With capture off, some instrumentations still record roles, ids and tool names."""
     return _damage_in(messages, limit) if _has_content(messages) else "content_off"
 
@@ -106,7 +106,7 @@ def _content_of(part: Part) -> str | None:
     return part.data or part.uri or part.file_id or "" if isinstance(part, Media) else None
 
 
-def _damage_in(messages: Sequence[Message], limit: int | None) -> Cause | None:
+def _damage_in(messages: Sequence[Message], limit: int | None) -> LossCause | None:
     for message in messages:
         for part in message.parts:
             content = _content_of(part)

@@ -8,22 +8,24 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Message, Text, ToolCall, ToolResult
 from spanreplay.messages.jsontext import parse_or_text
-from spanreplay.recording.assembly import turns
-from spanreplay.recording.assembly.runs import LONGEST_REBUILT, Call, Finding, Use
-from spanreplay.recording.damage import damage_in_text
+from spanreplay.recording.assembly import pairing
+from spanreplay.recording.assembly.drafts import LONGEST_REBUILT, ModelDraft, PendingGap, ToolDraft
+from spanreplay.recording.parsing.damage import damage_in_text
 
 
-def settle(calls: Sequence[Call]) -> None:
+def settle(calls: Sequence[ModelDraft]) -> None:
     """Takes the calls in order, since each request is read against the one before."""
     for call in calls:
         if call.previous is None:
             _take_as_recorded(call)
         asked = call.asks
-        for use, named in zip(call.uses, turns.with_ids(asked, f"call_{call.order:g}".replace(".", "_")), strict=True):
+        for use, named in zip(
+            call.uses, pairing.with_ids(asked, f"call_{call.order:g}".replace(".", "_")), strict=True
+        ):
             use.call = named
         reading = [(later, _read_against(call, asked, later)) for later in call.followers]
         if call.seen.reply:
-            call.seen.reply = turns.with_calls(call.seen.reply, [use.call for use in call.uses])
+            call.seen.reply = pairing.with_calls(call.seen.reply, [use.call for use in call.uses])
         for use in call.uses:
             if use.result is None:
                 _result_from_span(use, call)
@@ -34,30 +36,30 @@ def settle(calls: Sequence[Call]) -> None:
                 later.messages = messages
 
 
-def _take_as_recorded(call: Call) -> None:
-    call.messages, doubtful = turns.identified(call.seen.messages or ())
+def _take_as_recorded(call: ModelDraft) -> None:
+    call.messages, doubtful = pairing.identified(call.seen.messages or ())
     if call.seen.previous_response or (call.messages and call.messages[0].role == "tool"):
-        call.findings.append(Finding("server_history"))
+        call.gaps.append(PendingGap("server_history"))
     if not call.seen.holds("messages"):
         _note_missing_messages(call)
     elif doubtful:
-        call.findings.append(Finding("tool_pairing"))
+        call.gaps.append(PendingGap("tool_pairing"))
 
 
-def _note_missing_messages(call: Call) -> None:
+def _note_missing_messages(call: ModelDraft) -> None:
     call.lacks.append("messages")
     kind = "failed_request" if call.failed and call.previous else "input_messages"
-    call.findings.append(Finding(kind, call.seen.losses.get("messages", "absent")))
+    call.gaps.append(PendingGap(kind, call.seen.losses.get("messages", "absent")))
 
 
-def _read_against(call: Call, asked: Sequence[ToolCall], later: Call) -> tuple[Message, ...] | None:
+def _read_against(call: ModelDraft, asked: Sequence[ToolCall], later: ModelDraft) -> tuple[Message, ...] | None:
     """Take the call's results from a later request, and give that request's messages if the trace holds them whole."""
     recorded = later.seen.messages or ()
     if later.seen.losses.get("messages") == "content_off" or not recorded:
         return None
-    at = turns.where_reply_begins(call, recorded)
+    at = pairing.where_reply_begins(call, recorded)
     if at is None:
-        return turns.identified(recorded)[0] if later.seen.holds("messages") else None
+        return pairing.identified(recorded)[0] if later.seen.holds("messages") else None
 
     since = _take_results(call, asked, recorded[at:], later)
     extendable = "messages" not in call.lacks and len(call.messages) < LONGEST_REBUILT
@@ -69,30 +71,32 @@ def _read_against(call: Call, asked: Sequence[ToolCall], later: Call) -> tuple[M
         return call.messages + since if extendable else None
     if recorded[:at] == call.seen.messages and "messages" not in call.lacks:
         return call.messages + since
-    return turns.identified(recorded[:at])[0] + since
+    return pairing.identified(recorded[:at])[0] + since
 
 
-def _take_results(call: Call, asked: Sequence[ToolCall], since: Sequence[Message], later: Call) -> tuple[Message, ...]:
+def _take_results(
+    call: ModelDraft, asked: Sequence[ToolCall], since: Sequence[Message], later: ModelDraft
+) -> tuple[Message, ...]:
     """Give the uses their results from the messages since the call's request, and return those with the same ids."""
     results = [result for message in since for result in message.tool_results]
     if not results:
         _take_results_as_text(call, since)
-        return turns.identified(since, len(call.messages))[0]
+        return pairing.identified(since, len(call.messages))[0]
     since = _restored(call.seen.reply, since, later) if call.seen.reply and asked else since
     repeated = [tool for message in since for tool in message.tool_calls]
-    places = turns.pair_calls(asked, repeated)
+    places = pairing.pair_calls(asked, repeated)
     uses = [call.uses[places[place]] if place in places else None for place in range(len(repeated))]
-    returned = [use.site.seen.result if use and use.site and not use.site_guessed else None for use in uses]
-    pairing = turns.pair_results(repeated, results, returned)
-    if pairing.doubtful:
-        later.findings.append(Finding("tool_pairing"))
+    returned = [use.node.seen.result if use and use.node and not use.span_guessed else None for use in uses]
+    paired = pairing.pair_results(repeated, results, returned)
+    if paired.doubtful:
+        later.gaps.append(PendingGap("tool_pairing"))
     if call.seen.holds("reply") and later.seen.holds("messages") and _contradicts(uses, repeated, len(results)):
-        call.findings.append(Finding("inconsistent_calls"))
+        call.gaps.append(PendingGap("inconsistent_calls"))
 
-    named = turns.with_ids(repeated, f"call_turn{len(call.messages)}")
+    named = pairing.with_ids(repeated, f"call_turn{len(call.messages)}")
     named = [replace(tool, id=use.call.id) if use else tool for tool, use in zip(named, uses, strict=True)]
     for place, result in enumerate(results):
-        if (owner := pairing.places.get(place)) is None:
+        if (owner := paired.places.get(place)) is None:
             results[place] = replace(result, call_id=result.call_id or f"call_turn{len(call.messages)}_result{place}")
             continue
         results[place] = result = replace(result, call_id=named[owner].id, name=named[owner].name)
@@ -101,7 +105,7 @@ def _take_results(call: Call, asked: Sequence[ToolCall], since: Sequence[Message
     return _rewritten(since, named, results)
 
 
-def _restored(reply: Message, since: Sequence[Message], later: Call) -> Sequence[Message]:
+def _restored(reply: Message, since: Sequence[Message], later: ModelDraft) -> Sequence[Message]:
     """Put back what the instrumentation left out of the repeated reply: results cannot be sent without their calls."""
     turn = since[0]
     if not any(message.tool_calls for message in since):
@@ -111,7 +115,7 @@ def _restored(reply: Message, since: Sequence[Message], later: Call) -> Sequence
     return since
 
 
-def _contradicts(uses: Sequence[Use | None], repeated: Sequence[ToolCall], result_count: int) -> bool:
+def _contradicts(uses: Sequence[ToolDraft | None], repeated: Sequence[ToolCall], result_count: int) -> bool:
     """Whether the request shows calls that the recorded reply does not, or more of their arguments."""
     if result_count > len(repeated):
         return True
@@ -125,8 +129,8 @@ def _is_fragment(arguments: str) -> bool:
     return bool(arguments.strip()) and not isinstance(parse_or_text(arguments), dict)
 
 
-def _accept(use: Use, result: ToolResult, later: Call) -> ToolResult:
-    if use.site and use.site.seen.error is not None:
+def _accept(use: ToolDraft, result: ToolResult, later: ModelDraft) -> ToolResult:
+    if use.node and use.node.seen.error is not None:
         result = replace(result, is_error=True)
     whole = later.seen.holds("messages") or (result.content and not damage_in_text(result.content, later.seen.limit))
     if use.result is None and whole:
@@ -141,16 +145,16 @@ def _rewritten(messages: Sequence[Message], calls: list[ToolCall], results: list
         if message.tool_results:
             rewritten += (Message.tool(next(fresh_results)) for _ in message.tool_results)
         else:
-            rewritten.append(turns.with_calls(message, [next(fresh_calls) for _ in message.tool_calls]))
+            rewritten.append(pairing.with_calls(message, [next(fresh_calls) for _ in message.tool_calls]))
     return tuple(rewritten)
 
 
-def _take_results_as_text(call: Call, since: Sequence[Message]) -> None:
+def _take_results_as_text(call: ModelDraft, since: Sequence[Message]) -> None:
     """Some frameworks show the model its tool results as plain user turns."""
     told = [message.text for message in since if message.role == "user"]
     if not call.uses or not told or any(message.tool_calls for message in since):
         return
-    call.findings.append(Finding("results_as_text"))
+    call.gaps.append(PendingGap("results_as_text"))
     if len(call.uses) == 1:
         told = ["\n".join(told)]
     for use, text in zip(call.uses, told, strict=False) if len(told) == len(call.uses) else ():
@@ -158,8 +162,8 @@ def _take_results_as_text(call: Call, since: Sequence[Message]) -> None:
             use.result, use.result_seen = ToolResult(text, use.call.id, use.call.name), True
 
 
-def _result_from_span(use: Use, call: Call) -> None:
-    seen = use.site.seen if use.site else None
+def _result_from_span(use: ToolDraft, call: ModelDraft) -> None:
+    seen = use.node.seen if use.node else None
     text = (seen.result if seen.holds("result") else seen.error) if seen else None
     if text is not None:
         use.result = ToolResult(text, use.call.id, use.call.name, use.error is not None)
@@ -168,12 +172,12 @@ def _result_from_span(use: Use, call: Call) -> None:
     if text is None:
         later = call.followers[0].seen
         cause = later.losses.get("messages") or (seen.losses.get("result") if seen else None) or "absent"
-        use.findings.append(Finding("unrecorded_result" if cause == "absent" else "tool_result", cause, use.call.name))
+        use.gaps.append(PendingGap("unrecorded_result" if cause == "absent" else "tool_result", cause, use.call.name))
     else:
-        use.findings.append(Finding("tool_pairing" if use.site_guessed else "result_as_seen", subject=use.call.name))
+        use.gaps.append(PendingGap("tool_pairing" if use.span_guessed else "result_as_seen", subject=use.call.name))
 
 
-def _continue(call: Call, later: Call) -> None:
+def _continue(call: ModelDraft, later: ModelDraft) -> None:
     """Stand in for messages that the trace lacks with what a plain loop would have sent."""
     _note_missing_messages(later)
     if call.messages and call.seen.reply and len(call.messages) < LONGEST_REBUILT:

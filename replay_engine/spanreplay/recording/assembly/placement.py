@@ -1,0 +1,87 @@
+"""Places for what no model asked for: tools that the program ran itself, and guardrail checks."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from spanreplay.messages import ToolCall, ToolResult
+from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
+from spanreplay.recording.assembly.span_tree import SpanNode
+
+
+def place(runs: Sequence[RunDraft], unasked: Sequence[SpanNode], nodes: Sequence[SpanNode]) -> list[RunDraft]:
+    """The runs with their extras, and one more for each agent that ended before any model call."""
+    places = _Places(runs)
+    for node in nodes:
+        if node.seen.kind == "agent" and not node.model_calls and (node.seen.error is not None or not runs):
+            places.idle_run(node)
+    for node in unasked:
+        places.add_tool(node)
+    hosts = {use.node: use for run in runs for call in run.calls for use in call.uses if use.node}
+    for node in nodes:
+        if node.seen.kind == "guardrail" and not node.in_guardrail:
+            places.add_check(node, hosts.get(node.tool) if node.tool and not node.agent else None)
+    return sorted([*runs, *places.idle.values()], key=lambda run: run.order)
+
+
+class _Places:
+    def __init__(self, runs: Sequence[RunDraft]) -> None:
+        self.idle: dict[SpanNode | None, RunDraft] = {}
+        self._any_calls = bool(runs)
+        self._calls: defaultdict[Hashable, list[tuple[ModelDraft, RunDraft]]] = defaultdict(list)
+        calls = [(call, run) for run in runs for call in run.calls]
+        for call, run in sorted(calls, key=lambda pair: pair[0].order):
+            if not call.node.in_guardrail:
+                self._calls[call.node.tool].append((call, run))
+                self._calls[call.node.tool, call.node.agent].append((call, run))
+
+    def idle_run(self, node: SpanNode) -> RunDraft:
+        agent = node if node.seen.kind == "agent" else node.agent
+        if agent not in self.idle:
+            self.idle[agent] = RunDraft(agent or node, agent=agent)
+            if agent and agent.agent in self.idle and not self.idle[agent.agent].opening:
+                del self.idle[agent.agent]  # a mere wrapper around this one
+        return self.idle[agent]
+
+    def _nearest(self, node: SpanNode, *, ahead: bool = False) -> tuple[ModelDraft, RunDraft] | None:
+        """The last model call before the span, or the first after it, under the same spans if there is one."""
+        calls = self._calls.get((node.tool, node.agent)) or self._calls.get(node.tool)
+        if not calls:
+            return None
+        after = bisect(calls, float(node.order), key=lambda pair: pair[0].order)
+        return calls[min(after, len(calls) - 1) if ahead else max(after - 1, 0)]
+
+    def add_tool(self, node: SpanNode) -> None:
+        seen = node.seen
+        use = ToolDraft(ToolCall(seen.name or node.span.name, seen.arguments or ""), asked=False, node=node)
+        if seen.holds("result"):
+            use.result = ToolResult(seen.result or "")
+        if nearest := self._nearest(node):
+            call, run = nearest
+            (call.uses if call.order < node.order else run.opening).append(use)
+            if seen.call_id and call.seen.holds("reply"):
+                use.gaps.append(PendingGap("unasked_tool", subject=use.call.name))
+        elif not self._any_calls and node.tool is None:
+            self.idle_run(node).opening.append(use)
+        # Any other is the inner working of a tool, or the entry point that ran the agent.
+
+    def add_check(self, node: SpanNode, host: ToolDraft | None) -> None:
+        stage = node.seen.stage
+        if host:
+            host.checks.append(node)
+        elif node.agent and not node.agent.model_calls:
+            self.idle_run(node).checks.append(node)
+        elif nearest := self._nearest(node, ahead=stage == "input"):
+            call, run = nearest
+            if stage is None:
+                node.seen.stage = "input" if node.span.start_ns <= run.calls[0].end_ns else "output"
+            around = _tool_around(node, call.uses) if stage in ("tool_call", "tool_result") else None
+            (around or run).checks.append(node)
+
+
+def _tool_around(check: SpanNode, uses: Sequence[ToolDraft]) -> ToolDraft | None:
+    if check.seen.stage == "tool_call":
+        return next((use for use in uses if use.node is None or use.node.order > check.order), None)
+    return next((use for use in reversed(uses) if use.node and use.node.order < check.order), None)
