@@ -8,13 +8,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests start many processes, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test kills bench lint format docs constraints
+.PHONY: demo test test-quick kills bench lint format docs constraints
 
 demo: $(VENV)/.product
 	@$(BIN)/spanreplay demo
 
 test: $(VENV)/.tools
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+test-quick: $(VENV)/.tools
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not (postgres or browser or faults or subprocess)" $(ARGS)
 
 # The fault tests' long round. SEED picks other moments.
 KILLS ?= 100

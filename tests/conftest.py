@@ -25,6 +25,24 @@ OUTSIDE_SETTINGS = (
 )
 
 
+# A test gets a mark from the fixtures that it asks for, or from its parameters where those choose the database.
+MARKED_BY = {
+    "browser": {"browser"},
+    "postgres": {"postgres", "pooled", "citus", "coordinator_location"},
+    "subprocess": {"command"},
+}
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = {*getattr(item, "fixturenames", ()), *(value for value in parameters if isinstance(value, str))}
+    for mark, causes in MARKED_BY.items():
+        if names & causes:
+            item.add_marker(mark)
+    if item.path.parent.name == "faults":
+        item.add_marker("faults")
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path, tmp_path_factory):
     """No test sees the developer's store, keys or collector."""

@@ -25,6 +25,9 @@ class Call:
     line: str
     arguments: list[str]  # what the shell would hand to `spanreplay`
     self_contained: bool  # it ends by itself, and needs no other machine or program
+    status: int  # 0, unless its comment says `exit N`
+    prints: list[str]  # what its comment quotes
+    output: str  # the lines below it in a `console` block, where `...` stands for anything
 
 
 def examples(page):
@@ -43,22 +46,27 @@ def prose(page):
 
 
 def _typed(block):
-    lines = block.text.replace("\\\n", "").splitlines()
+    """Each command line, with the output that is shown for it."""
+    text = block.text.replace("\\\n", "")
     if block.language == "console":
-        return [line[2:] for line in lines if line.startswith("$ ")]
-    return lines if block.language in ("sh", "") else []
+        return [part.partition("\n")[::2] for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
+    return [(line, "") for line in text.splitlines()] if block.language in ("sh", "") else []
 
 
 def calls(block):
     """Each line of the block that calls `spanreplay` with a command or an option."""
     elsewhere = False
-    for line in _typed(block):
+    for line, output in _typed(block):
         elsewhere |= line.startswith("export ") and "://" in line
         if not (found := re.search(r"(?:^|[ /])spanreplay (?!spanreplay|/|\.)(.*)", line)):
             continue
         arguments = list(takewhile(lambda word: word not in _ENDS_A_COMMAND, shlex.split(found[1], comments=True)))
         serves = "serve" in arguments or "--serve" in arguments
-        yield Call(line, arguments, line.startswith("spanreplay ") and not (elsewhere or serves or "://" in line))
+        self_contained = line.startswith("spanreplay ") and not (elsewhere or serves or "://" in line)
+        comment = line.partition(" # ")[2]
+        status = re.search(r"\bexit (\d+)", comment)
+        prints = re.findall(r'"(.+?)"', comment)
+        yield Call(line, arguments, self_contained, int(status[1]) if status else 0, prints, output)
 
 
 def links(page):

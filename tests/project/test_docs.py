@@ -7,9 +7,10 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, redirect_stdout
+from doctest import ELLIPSIS, NORMALIZE_WHITESPACE, OutputChecker
 from functools import cache
-from itertools import takewhile
+from io import StringIO
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,7 @@ def receiver(tmp_path):
 
 
 def run_python(code, names, request):
+    printed = StringIO()
     if ADDRESS.search(code):
         code = ADDRESS.sub(request.getfixturevalue("receiver").http_endpoint, code)
     code = re.sub(r"port=431[78]\b", "port=0", code)
@@ -94,19 +96,25 @@ def run_python(code, names, request):
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
         done = subprocess.run([sys.executable, "-c", child], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+        printed.write(done.stdout)
     elif code.startswith("def test_"):
         shutil.copy(next(Path("fixes").glob("*.case.yaml")), "cases/late-refund.case.yaml")
         Path("test_example.py").write_text(code, "utf-8")
         assert pytest.main(["test_example.py", "--import-mode=importlib", "-p", "no:cacheprovider"]) == 0
     else:
-        exec(code, names)
+        with redirect_stdout(printed):
+            exec(code, names)
+    for shown in re.findall(r"print\(.*\)  # (.*)", code):
+        assert OutputChecker().check_output(f"...{shown}\n...", printed.getvalue(), ELLIPSIS), printed.getvalue()
 
 
 def run_command(call, cli):
     done = cli(*call.arguments)
-    ours = list(takewhile(lambda word: word != "--", call.arguments))
-    may_differ = ours[0] == "diff" or (ours[0] == "replay" and ours[2:]) or ours[:2] == ["suite", "run"]
-    assert done.status in ((0, 1) if may_differ else (0,)), f"{call.line}\n{done.out}{done.err}"
+    printed = done.err + done.out
+    told = f"{call.line}\n{printed}"
+    assert done.status == call.status, told
+    assert all(words in " ".join(printed.split()) for words in call.prints), told
+    assert not call.output or OutputChecker().check_output(call.output, printed, ELLIPSIS | NORMALIZE_WHITESPACE), told
     assert not re.search(r"\b0 passed, 0 failed", done.out), f"{call.line} tested nothing"
 
 
