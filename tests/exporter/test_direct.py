@@ -13,7 +13,7 @@ from opentelemetry.trace import Link, SpanKind, StatusCode
 from spanreplay.errors import UsageError
 from spanreplay.exporter import SpanreplayLogExporter, SpanreplaySpanExporter, direct
 from spanreplay.store import open_store
-from spanreplay.store.database import Database
+from spanreplay.store.backends.database import Database
 from tests.exporter.agents import IN_TRACE, REMOTE, ended, run_agent
 from tests.receiver.samples import TRACE, names
 
@@ -62,7 +62,7 @@ def test_a_span_that_cannot_be_encoded_costs_no_other_and_is_owned_up_to(caplog)
 
 
 def test_spans_wait_out_a_locked_store_and_flush_tells_the_truth(monkeypatch, caplog):
-    monkeypatch.setattr(Database, "patience", 0.02)
+    monkeypatch.setattr(Database, "lock_timeout", 0.02)
     exporter = SpanreplaySpanExporter()
     with open_store() as store:
         with store.database.writing():
@@ -75,7 +75,7 @@ def test_spans_wait_out_a_locked_store_and_flush_tells_the_truth(monkeypatch, ca
 
 
 def test_the_wait_in_memory_is_bounded(monkeypatch, caplog):
-    monkeypatch.setattr(Database, "patience", 0.02)
+    monkeypatch.setattr(Database, "lock_timeout", 0.02)
     monkeypatch.setattr(direct, "BACKLOG_BYTES", 25_000)
     exporter = SpanreplaySpanExporter()
     with open_store() as store:

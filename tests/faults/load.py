@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.trace import SpanContext
 
 from spanreplay.store import open_store
-from spanreplay.store.care.verifying import verify
+from spanreplay.store.admin.verify import verify
 from tests.support.service import wait_until
 from tests.support.stores import PLAIN, listed
 

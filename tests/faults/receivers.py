@@ -10,12 +10,12 @@ from datetime import timedelta
 
 from sqlalchemy import Engine, event
 
-from spanreplay.replay.digests import DIGESTER
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.retention import Retention
 from spanreplay.service import Network, Service
 from spanreplay.service.jobs import Job
-from spanreplay.store.postgres import PostgresDatabase
-from spanreplay.store.sqlite import SqliteDatabase
+from spanreplay.store.backends.postgres import PostgresDatabase
+from spanreplay.store.backends.sqlite import SqliteDatabase
 from tests.exporter.agents import reserved_port
 from tests.receiver.doors import PROTOBUF, post
 from tests.receiver.samples import span, spans_request
@@ -27,7 +27,7 @@ _DELETES_CONTENT = re.compile(r"DELETE FROM spanreplay_(chunks|spans)\b")
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     ["pytest", "psycopg", "opentelemetry.sdk.trace", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"]
-    + [f"spanreplay.{name}" for name in ("service", "retention", "replay.digests")]
+    + [f"spanreplay.{name}" for name in ("service", "retention", "catalog.digests")]
 )
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from spanreplay.replay.digests import DIGESTER
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.retention import Policy, Retention
 from spanreplay.store import open_store
 from tests.faults.load import EXPIRING, KEPT, Load, audit, partly_deleted, stored_facts

@@ -8,11 +8,11 @@ from functools import cache
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from spanreplay.catalog.digests import digest_of
 from spanreplay.otlp import Trace
 from spanreplay.otlp.values import encode_value
 from spanreplay.recording.read import read_trace
 from spanreplay.recording.report import recording_json
-from spanreplay.replay.digests import digest_of
 from tests.support.corpus import EVERY_RUN, corpus_trace
 
 ROUNDS = int(os.environ.get("SPANREPLAY_TEST_FUZZ_ROUNDS", 100))

@@ -96,7 +96,7 @@ def test_in_json_a_lone_surrogate_or_an_unreadable_id_costs_no_other_span(servic
 
 def test_a_held_lock_is_a_retryable_refusal_and_the_retry_is_stored(service, store_location):
     request = spans_request(span(1))
-    service.store.database.patience = 0.05
+    service.store.database.lock_timeout = 0.05
     with open_store(store_location) as other, other.database.writing([bytes.fromhex(TRACE)]):
         by_grpc, *by_http = (send(service, door, request) for door in DOORS)
     assert by_grpc.code == grpc.StatusCode.UNAVAILABLE
@@ -119,7 +119,7 @@ def test_clients_that_race_on_new_traces_are_all_acknowledged(service):
         request = spans_request(*(span(part, trace) for trace in ordered for part in (100, number)))
         return [send(service, DOORS[(number + attempt) % 3], request).accepted_whole for attempt in range(2)]
 
-    service.store.database.patience = 60
+    service.store.database.lock_timeout = 60
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(client, range(1, 9))) == [[True, True]] * 8
     assert [(len(names(service.store, t)), service.store.summary(t).span_count) for t in traces] == [(9, 9)] * 3

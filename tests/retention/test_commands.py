@@ -134,7 +134,7 @@ def test_serve_sweeps_on_its_schedule(in_a_file, monkeypatch):
 
 def test_a_service_that_stops_does_not_wait_for_the_sweep(in_a_file, monkeypatch, caplog):
     monkeypatch.setattr(removal, "BATCH_BYTES", 1000)
-    monkeypatch.setattr(removal, "BREATH_SECONDS", 0.05)
+    monkeypatch.setattr(removal, "PAUSE_SECONDS", 0.05)
     in_a_file.add(*range(1, 1001), age=2)
     in_a_file.policy(keep="1d")
 

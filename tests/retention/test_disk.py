@@ -11,8 +11,8 @@ from grpc import StatusCode
 from spanreplay.retention import sweeping
 from spanreplay.service import Service
 from spanreplay.store import open_store, tables
-from spanreplay.store.care.stats import disk_bytes
-from spanreplay.store.sqlite import SqliteDatabase
+from spanreplay.store.admin.stats import disk_bytes
+from spanreplay.store.backends.sqlite import SqliteDatabase
 from tests.receiver.doors import PROTOBUF, call, post
 from tests.support.databases import run_sql
 from tests.support.exports import hex_id, span, span_request
@@ -109,7 +109,7 @@ def test_nothing_of_a_deleted_trace_is_left_in_any_file(in_a_file):
 
 def test_a_reader_that_keeps_the_log_from_being_emptied_is_warned_of(in_a_file):
     database = in_a_file.store.database
-    database.patience = 0.05
+    database.lock_timeout = 0.05
     in_a_file.add(1, age=2)
     in_a_file.policy(keep="1d")
 

@@ -147,7 +147,7 @@ class Retaining(RuleBasedStateMachine):
 def test_no_protected_trace_is_ever_lost(archive, monkeypatch):
     monkeypatch.setattr(facts, "PAGE", 3)
     monkeypatch.setattr(removal, "BATCH_BYTES", 2000)
-    monkeypatch.setattr(removal, "BREATH_SECONDS", 0)
+    monkeypatch.setattr(removal, "PAUSE_SECONDS", 0)
 
     # Shrinking a failure would take longer than the test may run, and twenty steps can be read as they are.
     unshrunk = settings(max_examples=ROUNDS, stateful_step_count=20, phases=[Phase.generate])

@@ -111,7 +111,7 @@ def test_a_trace_that_returns_while_it_is_being_deleted_holds_only_what_is_new(a
 
     archive.retention.sweep(send_again)
     assert [each.name for each in store.load(hex_id(1)).spans] == ["new"]
-    assert (span_rows(store), rows(store, tables.remains)) == (1, [])
+    assert (span_rows(store), rows(store, tables.tombstones)) == (1, [])
 
 
 def test_sweeping_beside_writers_and_pins_loses_nothing(archive, small_batches):
@@ -166,14 +166,15 @@ def test_a_frozen_sweeper_is_replaced_and_then_deletes_nothing(archive, small_ba
 KILLED = """
 import os, signal, sys
 from spanreplay.retention import removal
-from spanreplay.store import open_store, remains
+from spanreplay.store import open_store
+from spanreplay.store.sql import tombstones
 from tests.support.retention import Archive
 
-def die_inside_a_transaction(*arguments, delete_piece=remains.delete_piece):
+def die_inside_a_transaction(*arguments, delete_piece=tombstones.delete_piece):
     delete_piece(*arguments)
     os.kill(os.getpid(), signal.SIGKILL)
 
-removal.BATCH_BYTES, remains.delete_piece = 3000, die_inside_a_transaction
+removal.BATCH_BYTES, tombstones.delete_piece = 3000, die_inside_a_transaction
 Archive(open_store(sys.argv[1])).retention.sweep()
 """
 

@@ -11,9 +11,9 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.cli.main import app
 from spanreplay.receiver.grpc_door import SERVICES
-from spanreplay.replay.digests import DIGESTER
 from spanreplay.retention import Retention
 from spanreplay.service import Service, metrics
 from spanreplay.store import open_store

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanreplay.replay import digests
+from spanreplay.catalog import digests
 from spanreplay.service import Service
 from spanreplay.store.remote import client, connection
 from spanreplay.store.remote.client import RemoteStore

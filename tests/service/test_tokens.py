@@ -13,8 +13,8 @@ from spanreplay.receiver.access import Access
 from spanreplay.receiver.statuses import UnauthenticatedError
 from spanreplay.service import Network, Service
 from spanreplay.store import StoreUnavailableError, UnknownTraceError, open_store
+from spanreplay.store.sql.tokens import create_token, revoke_token
 from spanreplay.store.tables import tokens
-from spanreplay.store.tokens import create_token, revoke_token
 from tests.receiver.doors import DOORS, http, send
 from tests.receiver.samples import TRACE, log_record, logs_request, span, spans_request
 from tests.receiver.test_protocol import run_traced
@@ -160,7 +160,7 @@ def test_listening_beyond_loopback_is_refused_without_an_active_token(cli, store
 BEYOND_LOOPBACK = """
 import fcntl, socket, struct
 from spanreplay.service import Network, Service
-from spanreplay.store.tokens import revoke_token
+from spanreplay.store.sql.tokens import revoke_token
 from tests.receiver.doors import http, post
 from tests.service.test_tokens import *
 

@@ -6,9 +6,9 @@ import pytest
 
 from spanreplay.errors import UsageError
 from spanreplay.store import open_store
-from spanreplay.store.care import walking
-from spanreplay.store.care.copying import back_up
-from spanreplay.store.care.verifying import verify
+from spanreplay.store.admin import ranges as walking
+from spanreplay.store.admin.backup import back_up
+from spanreplay.store.admin.verify import verify
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import ORIGINAL, PINNED, assert_traces_are_as_sent, contents, fill
 from tests.support.stores import compact_all, noise

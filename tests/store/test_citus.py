@@ -3,8 +3,9 @@
 import pytest
 from sqlalchemy import make_url
 
-from spanreplay.store import citus, open_store, tables
-from spanreplay.store.care.layout import distribute
+from spanreplay.store import open_store, tables
+from spanreplay.store.admin.layout import distribute
+from spanreplay.store.backends import citus
 from tests.support.databases import run_sql
 from tests.support.exports import span, span_request
 from tests.support.filled import assert_traces_are_as_sent, contents, fill

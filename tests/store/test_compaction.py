@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import delete, update
 
-from spanreplay.store import DamagedTraceError, compaction, tables
+from spanreplay.store import DamagedTraceError, tables
+from spanreplay.store.sql import compaction
 from spanreplay.store.tables import chunks
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.stores import NOW, PLAIN, alter, compact_all, rows, run_python

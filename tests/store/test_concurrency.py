@@ -9,8 +9,8 @@ import pytest
 from spanreplay.retention import Policy, Retention
 from spanreplay.service import Service
 from spanreplay.store import StoreUnavailableError, open_store, tables
-from spanreplay.store.care.verifying import verify
-from spanreplay.store.postgres import MAX_TRACE_LOCKS
+from spanreplay.store.admin.verify import verify
+from spanreplay.store.backends.postgres import MAX_TRACE_LOCKS
 from tests.receiver.doors import PROTOBUF, post
 from tests.support.exports import hex_id, span, span_request
 from tests.support.stores import NOW, PLAIN, listed, lock_held, noise, retried, rows, run_python, start_python
@@ -94,7 +94,7 @@ def test_traces_in_opposite_orders_are_all_stored_while_a_sweep_takes_their_neig
 
 def test_senders_who_keep_coming_at_a_held_lock_get_503_and_cost_no_memory(any_store):
     body = span_request(span(1, attributes={"blob": noise(0, 500_000)})).SerializeToString()
-    any_store.database.patience = 0.01
+    any_store.database.lock_timeout = 0.01
 
     def send(_):
         return post(service, body, PROTOBUF).code
@@ -115,7 +115,7 @@ def test_senders_who_keep_coming_at_a_held_lock_get_503_and_cost_no_memory(any_s
 
 
 def test_a_lock_held_elsewhere_turns_writers_away_with_nothing_kept(any_store, store_location):
-    any_store.database.patience = 0.05
+    any_store.database.lock_timeout = 0.05
     with open_store(store_location) as other, lock_held(other, 1), ThreadPoolExecutor(4) as clients:
         attempts = [clients.submit(any_store.write, span_request(span(2, n), span(1, n))) for n in range(1, 9)]
         assert all("is busy" in str(attempt.exception()) for attempt in attempts)
@@ -130,7 +130,7 @@ def test_a_fault_late_in_a_write_keeps_nothing_and_fails_everyone_who_shared_it(
     def break_at_chunks(connection, table, *args):
         return insert(connection, table, *((args[0], "nonsense") if table is tables.chunks else args))
 
-    any_store.database.patience = 60
+    any_store.database.lock_timeout = 60
     with monkeypatch.context() as patch, ThreadPoolExecutor(4) as clients:
         patch.setattr(any_store.database, "insert", break_at_chunks)
         with lock_held(any_store, 1):

@@ -9,7 +9,8 @@ from sqlalchemy import Table, event
 
 from spanreplay import migrations
 from spanreplay.migrations import REVISIONS
-from spanreplay.store import citus, open_store, tables
+from spanreplay.store import open_store, tables
+from spanreplay.store.backends import citus
 from spanreplay.store.location import database_at
 from tests.support.databases import CITUS_URL
 from tests.support.exports import hex_id, span, span_request

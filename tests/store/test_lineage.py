@@ -39,7 +39,7 @@ def test_only_the_first_marked_link_to_another_trace_is_lineage(any_store):
 def test_a_rerun_waits_for_whoever_holds_its_parent(any_store):
     any_store.write(span_request(span(1)))
     with lock_held(any_store, 1):
-        any_store.database.patience = 0.05
+        any_store.database.lock_timeout = 0.05
         with pytest.raises(StoreUnavailableError, match="busy"):
             any_store.write(span_request(span(2, rerun_of=1)))
 

@@ -7,7 +7,8 @@ from sqlalchemy import inspect
 from spanreplay import migrations
 from spanreplay.errors import SpanreplayError
 from spanreplay.migrations import REVISIONS, VERSION_TABLE
-from spanreplay.store import citus, open_store, tables
+from spanreplay.store import open_store, tables
+from spanreplay.store.backends import citus
 from tests.support.exports import hex_id, span, span_request
 from tests.support.stores import assert_schema_is_as_defined, connected, run_python
 
@@ -69,7 +70,7 @@ def test_a_newer_schema_is_refused_untouched(cli, empty_location, tmp_path):
 
 def test_four_processes_can_open_a_new_store_at_once(empty_location):
     program = """
-import multiprocessing, sys, alembic.command, spanreplay.store.postgres, spanreplay.store.sql
+import multiprocessing, sys, alembic.command, spanreplay.store.backends.postgres, spanreplay.store.sql.store
 from tests.support.exports import span, span_request
 from tests.support.stores import retried
 forking = multiprocessing.get_context("fork")

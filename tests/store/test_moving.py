@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from spanreplay.store import open_store
-from spanreplay.store.care import copying, walking
-from spanreplay.store.tokens import hash_of, tokens_by_hash
+from spanreplay.store.admin import backup as copying
+from spanreplay.store.admin import ranges as walking
+from spanreplay.store.sql.tokens import hash_of, tokens_by_hash
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import ORIGINAL, PINNED, RERUN, SPANS, assert_traces_are_as_sent, contents, fill
 

@@ -142,7 +142,7 @@ def test_a_server_that_is_read_only_is_named(postgres_location):
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "spanreplay.store.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "spanreplay.store.backends.postgres", raising=False)
 
     with pytest.raises(UsageError, match="`postgres` extra"):
         open_store("postgresql://me@127.0.0.1/db")

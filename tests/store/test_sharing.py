@@ -53,12 +53,12 @@ def test_services_start_together_share_traces_and_sweeps_and_outlive_each_other(
 
 def test_behind_a_pooler_a_lock_holds_for_its_transaction_and_nothing_stays_in_a_session(pooled_location):
     with open_store(pooled_location) as store, open_store(pooled_location) as other:
-        store.database.patience = 0.05
+        store.database.lock_timeout = 0.05
         with lock_held(other, 1):
             assert store.write(span_request(span(2))).stored == 1
             with pytest.raises(StoreUnavailableError, match="is busy"):
                 store.write(span_request(span(1)))
-        store.database.patience = 60
+        store.database.lock_timeout = 60
         for number in range(1, 13):  # a driver left to itself prepares a statement after five uses
             store.write(span_request(span(1, number)))
         assert listed(store) == [2, 1]

@@ -7,8 +7,9 @@ import pytest
 from sqlalchemy import delete, insert, text, update
 
 from spanreplay.store import DamagedTraceError, open_store, tables
-from spanreplay.store.care import verifying, walking
-from spanreplay.store.chunks import Chunk, Signal
+from spanreplay.store.admin import ranges as walking
+from spanreplay.store.admin import verify as verifying
+from spanreplay.store.sql.chunks import Chunk, Signal
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import GRANDCHILD, ORIGINAL, ORPHAN, PINNED, RERUN, contents, fill
 from tests.support.stores import alter, compact_all, noise, rows
@@ -120,7 +121,7 @@ def test_a_store_in_use_and_a_deletion_in_progress_are_sound(any_store, store_lo
     fill(store_location)
     any_store.write(span_request(span(50)))
     alter(any_store, delete(tables.traces).where(of(tables.traces, 50)))
-    alter(any_store, insert(tables.remains).values(deleted_id=(50).to_bytes(16)))
+    alter(any_store, insert(tables.tombstones).values(deleted_id=(50).to_bytes(16)))
     numbers, rows_of = iter(range(100, 1000)), walking.rows_of
 
     def after_a_write(*args):
@@ -128,7 +129,7 @@ def test_a_store_in_use_and_a_deletion_in_progress_are_sound(any_store, store_lo
         compact_all(any_store)
         return rows_of(*args)
 
-    monkeypatch.setattr("spanreplay.store.care.checks.rows_of", after_a_write)
+    monkeypatch.setattr("spanreplay.store.admin.checks.rows_of", after_a_write)
 
     assert found(store_location) == set()
     assert next(numbers) > 103

@@ -223,7 +223,7 @@ def coordinator_location():
 
 @pytest.fixture
 def citus_location(coordinator_location):
-    from spanreplay.store.care.layout import distribute
+    from spanreplay.store.admin.layout import distribute
 
     distribute(coordinator_location, shards=4)
     return coordinator_location

@@ -7,7 +7,7 @@ from sqlalchemy import MetaData, insert, select
 from spanreplay.migrations import VERSION_TABLE
 from spanreplay.store import open_store, tables
 from spanreplay.store.location import database_at
-from spanreplay.store.tokens import create_token
+from spanreplay.store.sql.tokens import create_token
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.stores import NOW, SPELT_OUT, alter
 

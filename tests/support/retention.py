@@ -68,4 +68,4 @@ class Archive:
     @property
     def filled_tables(self):
         """The names of those that hold anything of any trace."""
-        return {table.name for table in (*tables.PER_TRACE_TABLES, tables.remains) if rows(self.store, table)}
+        return {table.name for table in (*tables.PER_TRACE_TABLES, tables.tombstones) if rows(self.store, table)}

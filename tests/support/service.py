@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from spanreplay.store.tokens import create_token
+from spanreplay.store.sql.tokens import create_token
 
 
 def new_token(store, *scopes, name=None):

@@ -12,7 +12,7 @@ from sqlalchemy import inspect, select
 
 from spanreplay.migrations import VERSION_TABLE
 from spanreplay.store import Digest, tables
-from spanreplay.store.database import StoreBusyError
+from spanreplay.store.backends.database import StoreBusyError
 from spanreplay.store.interface import Digester, TraceFilter
 from spanreplay.store.location import database_at
 

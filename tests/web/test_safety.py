@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from spanreplay.store import StoreUnavailableError
-from spanreplay.store.tokens import revoke_token
+from spanreplay.store.sql.tokens import revoke_token
 from spanreplay.web.site import PAGES
 from tests.support.markup import MARKUP, store_markup
 from tests.support.service import new_token

@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.retention import Progress, Retention, SweepRunningError
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.sql.store import SqlStore
 from spanreplay.text.counting import counted
 from spanreplay.text.units import format_size, parse_duration
 
@@ -41,7 +41,7 @@ def upkeep(store: SqlStore, *, sweep_every: timedelta | None = None) -> list[Job
     untidy = False  # either job leaves free pages or a long log behind
 
     def digest() -> int:
-        from spanreplay.replay.digests import DIGESTER  # the readers need not delay the start
+        from spanreplay.catalog.digests import DIGESTER  # the readers need not delay the start
 
         nonlocal untidy
         digested = store.digest_quiet(DIGESTER, limit=DIGESTS_A_STEP)
@@ -78,7 +78,7 @@ def _sweeping(store: SqlStore, every: timedelta) -> Job:
             raise _ServiceStopping
 
     def sweep() -> int:
-        from spanreplay.replay.digests import DIGESTER
+        from spanreplay.catalog.digests import DIGESTER
 
         retention = Retention(store, DIGESTER)
         with suppress(_ServiceStopping, SweepRunningError):

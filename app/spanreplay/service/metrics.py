@@ -18,8 +18,8 @@ from spanreplay.otlp.signals import SIGNALS
 from spanreplay.receiver.intake import Intake
 from spanreplay.receiver.tally import COMMIT_BOUNDS
 from spanreplay.store import StoreUnavailableError, tables
-from spanreplay.store.care.stats import disk_bytes
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.admin.stats import disk_bytes
+from spanreplay.store.sql.store import SqlStore
 
 FRESH_SECONDS = 5.0  # anyone may ask, so the store is measured no more often than this
 _STATUSES = (400, 401, 403, 408, 413, 415, 503)

@@ -33,7 +33,7 @@ from spanreplay.service.jobs import Job, running, upkeep
 from spanreplay.service.listening import DRAIN_SECONDS, address_of, listen, resolve, serving
 from spanreplay.service.tls import checked_tls
 from spanreplay.store import Store, open_store
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.sql.store import SqlStore
 
 HTTP_WORKERS = 32
 

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import NotReplayableError
 from spanreplay.otlp import Trace
 from spanreplay.recording import Lineage, Recording, ToolStep
@@ -14,9 +15,8 @@ from spanreplay.recording.native import read_lineage
 from spanreplay.recording.read import read_trace
 from spanreplay.recording.report import recording_cost
 from spanreplay.replay.comparison import compare
-from spanreplay.replay.digests import DIGESTER
 from spanreplay.store import DamagedTraceError, TraceSummary, UnknownTraceError
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.sql.store import SqlStore
 from spanreplay.wording.comparisons import verdict_title
 from spanreplay.wording.phrases import Said
 from spanreplay.wording.traces import title

@@ -20,7 +20,7 @@ from spanreplay.errors import SpanreplayError
 from spanreplay.receiver.statuses import UnauthenticatedError
 from spanreplay.service import Service
 from spanreplay.service.guard import admit
-from spanreplay.store import tokens
+from spanreplay.store.sql import tokens
 from spanreplay.web.library import Library
 from spanreplay.web.pages import compare, errors, fork, keeping, progress, retention, run, runs, sign_in, spans
 from spanreplay.web.reruns import Reruns

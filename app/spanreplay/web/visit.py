@@ -15,8 +15,8 @@ from spanreplay.errors import UsageError
 from spanreplay.receiver.access import Access
 from spanreplay.recording import Step
 from spanreplay.recording.report import step_at
-from spanreplay.store.sql import SqlStore
-from spanreplay.store.tokens import Scope, Token
+from spanreplay.store.sql.store import SqlStore
+from spanreplay.store.sql.tokens import Scope, Token
 from spanreplay.web.library import Library, Run
 from spanreplay.web.reruns import Reruns
 from spanreplay.web.templating import TEMPLATES

@@ -11,8 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from spanreplay.errors import SpanreplayError
 from spanreplay.receiver.statuses import ForbiddenError, UnauthenticatedError
 from spanreplay.store import StoreUnavailableError
-from spanreplay.store.database import Database
-from spanreplay.store.tokens import SECRET, Scope, Token, hash_of, tokens_by_hash
+from spanreplay.store.backends.database import Database
+from spanreplay.store.sql.tokens import SECRET, Scope, Token, hash_of, tokens_by_hash
 
 FRESH_SECONDS = 1.0  # how long a revoked token may still be taken
 
@@ -63,7 +63,7 @@ class Access:
     def reload(self, asked_at: float | None = None) -> None:
         """Callers that wait together share one query. If it fails, nobody is let in on old tokens."""
         asked_at = asked_at or time.monotonic()
-        if not self._loading.acquire(timeout=self._database.patience):
+        if not self._loading.acquire(timeout=self._database.lock_timeout):
             raise StoreUnavailableError("the store is too slow to check a token; try again")
         try:
             if self._loaded_at <= asked_at:

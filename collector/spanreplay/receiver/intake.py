@@ -18,7 +18,7 @@ from spanreplay.receiver.limits import Limits, reject_overflow
 from spanreplay.receiver.statuses import OverloadedError, Refusal, TooLargeError, refusal_for, shortened
 from spanreplay.receiver.tally import Tally
 from spanreplay.store.interface import Written
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.sql.store import SqlStore
 
 Decoder: TypeAlias = Callable[[Signal, bytes, int], Batch]
 

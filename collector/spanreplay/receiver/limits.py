@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from spanreplay.otlp.signals import Batch
-from spanreplay.store.sql import SqlStore
-from spanreplay.store.totals import totals
+from spanreplay.store.sql.store import SqlStore
+from spanreplay.store.sql.totals import totals
 
 REQUEST_BYTES = 64 * 2**20
 

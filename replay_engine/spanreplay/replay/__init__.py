@@ -1,8 +1,8 @@
 """Load a trace, rerun it with one thing changed, and see which decision changed."""
 
+from spanreplay.catalog.listing import find_traces
 from spanreplay.replay.comparison import Comparison, Pair, compare
 from spanreplay.replay.fork import Fork
-from spanreplay.replay.listing import find_traces
 from spanreplay.replay.plan import GapError
 from spanreplay.replay.repeat import Repeated
 from spanreplay.replay.replay import Replay

@@ -12,8 +12,8 @@ from spanreplay.retention.facts import Facts
 from spanreplay.retention.removal import unchanged
 from spanreplay.retention.rules import applies
 from spanreplay.retention.values import Policy
-from spanreplay.store.database import Database
-from spanreplay.store.sql import QUIET
+from spanreplay.store.backends.database import Database
+from spanreplay.store.sql.store import QUIET
 from spanreplay.store.tables import spans, traces
 
 _Ranked = tuple[int, int, bytes, Facts]

@@ -11,8 +11,8 @@ from spanreplay.errors import UsageError
 from spanreplay.retention import guards, removal
 from spanreplay.retention.facts import Catalogue, Facts
 from spanreplay.retention.values import Deleted
-from spanreplay.store import pins, reader
-from spanreplay.store.database import Database, StoreBusyError, StoreFullError
+from spanreplay.store.backends.database import Database, StoreBusyError, StoreFullError
+from spanreplay.store.sql import pins, reader
 from spanreplay.text.counting import counted
 
 _ATTEMPTS = 20
@@ -52,7 +52,7 @@ def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: b
             remover.make_batches_smaller(error)
     else:
         raise StoreBusyError(f"Trace {trace_id.hex()} keeps changing. Delete it when its run has ended.")
-    remover.clear_remains()
+    remover.clear_tombstones()
     return Deleted(
         trace_ids=tuple(each.hex() for each in trace_ids),
         traces=len(family),

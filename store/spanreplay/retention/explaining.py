@@ -13,10 +13,10 @@ from spanreplay.retention.facts import Catalogue, Facts
 from spanreplay.retention.plan import Doomed, Plan
 from spanreplay.retention.rules import Rules, applies
 from spanreplay.retention.values import Explanation
-from spanreplay.store import pins, reader
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds, to_microseconds
-from spanreplay.store.database import Database
 from spanreplay.store.interface import Digester, Pin
+from spanreplay.store.sql import pins, reader
 from spanreplay.text.units import format_size
 
 

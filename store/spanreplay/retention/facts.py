@@ -10,15 +10,15 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Row, and_, func, or_, select, true, tuple_
 
 from spanreplay.retention.values import Policy
-from spanreplay.store import digests as digesting
-from spanreplay.store.database import Database, in_slices
+from spanreplay.store.backends.database import Database, in_slices
 from spanreplay.store.interface import Digester, StoreUnavailableError
-from spanreplay.store.remains import LOG_ROW_BYTES, SPAN_ROW_BYTES
+from spanreplay.store.sql import digests as digesting
+from spanreplay.store.sql.tombstones import LOG_ROW_BYTES, SPAN_ROW_BYTES
 from spanreplay.store.tables import digests, traces
 
 PAGE = 2000
 _TRACE_ROW_BYTES = 600  # with its digest and their indexes
-_SAVE_PATIENCE_SECONDS = 0.2
+_SAVE_LOCK_TIMEOUT_SECONDS = 0.2
 
 BYTES = (
     traces.c.stored_bytes + traces.c.span_count * SPAN_ROW_BYTES + traces.c.log_count * LOG_ROW_BYTES + _TRACE_ROW_BYTES
@@ -105,7 +105,7 @@ class Catalogue:
             for start in range(0, len(stale), digesting.MAX_BATCH):
                 computed = [self._digest(facts, digester) for facts in stale[start : start + digesting.MAX_BATCH]]
                 with suppress(StoreUnavailableError):  # on a full disk they are used without being kept
-                    digesting.save(self.database, computed, digester.version, patience=_SAVE_PATIENCE_SECONDS)
+                    digesting.save(self.database, computed, digester.version, lock_timeout=_SAVE_LOCK_TIMEOUT_SECONDS)
         return found
 
     def _digest(self, facts: Facts, digester: Digester) -> digesting.Computed:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from spanreplay.store.database import Database
+from spanreplay.store.backends.database import Database
 from spanreplay.store.tables import pins, reruns
 
 

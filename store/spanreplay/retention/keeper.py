@@ -8,9 +8,10 @@ from collections.abc import Callable
 from spanreplay.errors import UsageError
 from spanreplay.retention import deleting, explaining, history, policies, sweeping, usage
 from spanreplay.retention.values import Deleted, Explanation, Policy, Progress, Sweep, SweepRunningError, Usage
-from spanreplay.store import Pin, Store, pins, remains
+from spanreplay.store import Pin, Store
 from spanreplay.store.interface import Digester
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.sql import pins, tombstones
+from spanreplay.store.sql.store import SqlStore
 
 _POLL_SECONDS = 0.25
 
@@ -77,7 +78,7 @@ class Retention:
         """Whether there is a policy to apply, or a deletion that was cut short."""
         with self._database.reading() as connection:
             cut_short = any(sweep.state != "finished" for sweep in history.newest(connection, 1))
-            return cut_short or bool(policies.every(connection) or remains.pending(connection))
+            return cut_short or bool(policies.every(connection) or tombstones.pending(connection))
 
     def history(self, limit: int = 20) -> list[Sweep]:
         """Newest first."""

@@ -11,8 +11,8 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Row, delete, inser
 
 from spanreplay.retention.policies import POLICIES_LOCK
 from spanreplay.retention.values import SweepRunningError
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import as_label
-from spanreplay.store.database import Database
 from spanreplay.store.tables import leases
 
 TERM_SECONDS = 30.0

@@ -15,7 +15,7 @@ from spanreplay.retention.baselines import Baselines
 from spanreplay.retention.facts import Catalogue, Facts, in_scope
 from spanreplay.retention.rules import Rules, applies, keep_ns
 from spanreplay.retention.values import Policy, Progress, Protected
-from spanreplay.store.database import Database
+from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester
 from spanreplay.store.tables import traces
 from spanreplay.text.units import format_size

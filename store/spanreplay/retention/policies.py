@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Row, delete, insert, select
 
 from spanreplay.errors import UsageError
 from spanreplay.retention.values import FOREVER, Policy
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import MAX_BIGINT, as_label
-from spanreplay.store.database import Database
 from spanreplay.store.tables import policies
 from spanreplay.text.units import parse_duration, parse_size
 

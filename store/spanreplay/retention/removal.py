@@ -10,8 +10,9 @@ from sqlalchemy import Connection, bindparam, delete
 
 from spanreplay.retention import guards
 from spanreplay.retention.facts import Facts
-from spanreplay.store import remains, tables
-from spanreplay.store.database import BREATH_SECONDS, Database, StoreBusyError, StoreFullError, in_slices
+from spanreplay.store import tables
+from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError, in_slices
+from spanreplay.store.sql import tombstones
 from spanreplay.store.tables import reruns, traces
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ _LEAST_BATCH_BYTES = 2**10
 _SLOW_SECONDS = 0.3  # of holding the locks, after which batches get smaller
 _FEWEST_TRACES, _MOST_TRACES = 50, 1000
 _MOST_TRACES_LOCKED_APART = 127  # with their parents and the policies, few enough not to lock the whole store
-_PATIENCE_SECONDS = 30.0  # nobody waits on a sweep as a client does on a write
+_LOCK_TIMEOUT_SECONDS = 30.0  # nobody waits on a sweep as a client does on a write
 
 _EDGES = delete(reruns).where(
     reruns.c.trace_id.in_(bindparam("parents", expanding=True)),
@@ -74,24 +75,24 @@ class Remover:
 
         result = self._patiently(lambda: self._database.write_even_if_full(timed, locks))
         self._keep_pace(time.monotonic() - locked_at, len(locks))
-        time.sleep(BREATH_SECONDS)
+        time.sleep(PAUSE_SECONDS)
         return result
 
     def take_out(self, connection: Connection, batch: Sequence[Facts]) -> None:
-        """Under `locks_for(batch)`. Content too large for this transaction is left, unseen, for `clear_remains`."""
+        """Under `locks_for(batch)`. Content too large for this transaction is left, unseen, for `clear_tombstones`."""
         trace_ids = [facts.trace_id for facts in batch]
         at_once = self.fits(1, sum(facts.size for facts in batch))
         if not at_once:
-            self._database.insert(connection, tables.remains, [(trace_id,) for trace_id in trace_ids])
-        for table in (*(remains.CONTENT_TABLES if at_once else ()), tables.digests, traces, tables.pins):
+            self._database.insert(connection, tables.tombstones, [(trace_id,) for trace_id in trace_ids])
+        for table in (*(tombstones.CONTENT_TABLES if at_once else ()), tables.digests, traces, tables.pins):
             self._database.delete(connection, table, trace_ids)
         for some in in_slices(batch):
             if edges := {facts.trace_id: facts.parent for facts in some if facts.parent}:
                 connection.execute(_EDGES, {"parents": list(set(edges.values())), "children": list(edges)})
 
-    def clear_remains(self) -> None:
+    def clear_tombstones(self) -> None:
         with self._database.reading() as connection:
-            pending = remains.pending(connection)
+            pending = tombstones.pending(connection)
         for trace_id in pending:
             while self._delete_piece(trace_id):
                 self._busy()
@@ -99,12 +100,12 @@ class Remover:
     def shrink(self) -> None:
         while self._patiently(self._database.shrink):
             self._busy()
-            time.sleep(BREATH_SECONDS)
+            time.sleep(PAUSE_SECONDS)
 
     def give_back_disk(self) -> list[str]:
         """Returns what there is to warn of."""
         self.shrink()
-        deadline = time.monotonic() + self._database.patience
+        deadline = time.monotonic() + self._database.lock_timeout
         while not self._patiently(self._database.empty_log):
             if time.monotonic() > deadline:
                 return [
@@ -112,7 +113,7 @@ class Remover:
                     "still hold what was deleted. Run `spanreplay retention apply` when it has ended."
                 ]
             self._busy()
-            time.sleep(10 * BREATH_SECONDS)
+            time.sleep(10 * PAUSE_SECONDS)
         return []
 
     def _keep_pace(self, seconds: float, count: int) -> None:
@@ -125,13 +126,13 @@ class Remover:
 
     def _delete_piece(self, trace_id: bytes) -> bool:
         try:
-            return self.transact(lambda each: remains.delete_piece(each, trace_id, self._batch_bytes), [trace_id])
+            return self.transact(lambda each: tombstones.delete_piece(each, trace_id, self._batch_bytes), [trace_id])
         except StoreFullError as error:
             self.make_batches_smaller(error)
             return True
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 return attempt()

@@ -18,7 +18,7 @@ from spanreplay.retention.lease import Lease
 from spanreplay.retention.plan import Doomed, Plan
 from spanreplay.retention.policies import POLICIES_LOCK
 from spanreplay.retention.values import Progress, Sweep, Tally
-from spanreplay.store.database import Database, StoreFullError
+from spanreplay.store.backends.database import Database, StoreFullError
 from spanreplay.store.interface import Digester, StoreUnavailableError
 
 IDS_SHOWN = 10
@@ -81,7 +81,7 @@ class Sweeper:
         self._remover.transact(self._lease.take, [POLICIES_LOCK])
         try:
             self._save()
-            self._remover.clear_remains()
+            self._remover.clear_tombstones()
             self._delete()
             self._carry_on(Progress("shrinking"))
             warnings = self._remover.give_back_disk()
@@ -130,7 +130,7 @@ class Sweeper:
             self._delete_in_batches(plan, groups)
         else:
             self._carry_on()
-            self._remover.clear_remains()
+            self._remover.clear_tombstones()
             if self._sweep.bytes - self._shrunk_at_bytes >= SHRINK_EVERY_BYTES:
                 self._shrunk_at_bytes = self._sweep.bytes
                 self._remover.shrink()

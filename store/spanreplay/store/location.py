@@ -11,7 +11,7 @@ from spanreplay.errors import UsageError
 from spanreplay.store.interface import Store
 
 if TYPE_CHECKING:
-    from spanreplay.store.database import Database
+    from spanreplay.store.backends.database import Database
 
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+)(\+\w+)?://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
 # Taken for a file name, one of these would put a password on the disk and the screen.
@@ -29,7 +29,7 @@ def open_store(location: str | Path | None = None, *, token: str | None = None) 
         from spanreplay.store.remote.client import RemoteStore
 
         return RemoteStore(_named(location), token)
-    from spanreplay.store.sql import SqlStore
+    from spanreplay.store.sql.store import SqlStore
 
     return SqlStore(database_at(location))
 
@@ -46,7 +46,7 @@ def database_at(location: str | Path | None = None, *, create: bool = True) -> D
         case "sqlite":
             return _file(url["rest"].removeprefix("/"), create)
         case "postgresql" | "postgres":
-            from spanreplay.store.postgres import PostgresDatabase
+            from spanreplay.store.backends.postgres import PostgresDatabase
 
             return PostgresDatabase(url["rest"])
         case "http" | "https":
@@ -66,7 +66,7 @@ def _default_path() -> str:
 
 
 def _file(path: str, create: bool) -> Database:
-    from spanreplay.store.sqlite import SqliteDatabase
+    from spanreplay.store.backends.sqlite import SqliteDatabase
 
     if path in ("", ":memory:"):
         raise UsageError(f"A store in memory would lose what it acknowledges. {_FORMS}")

@@ -117,7 +117,7 @@ pins = Table(
 PER_TRACE_TABLES = (traces, spans, log_keys, chunks, reruns, digests, pins)
 
 # Deleted traces too large for one transaction: each has no row in `traces`, but still some spans, log keys or chunks.
-remains = Table(
+tombstones = Table(
     "spanreplay_remains",
     metadata,
     Column("deleted_id", LargeBinary, primary_key=True),  # not sharded, since every write reads all of this table

@@ -26,9 +26,9 @@ def check(
 
     Without an id, sum up the newest original traces by agent. Exits 3 if a run cannot be replayed at all.
     """
+    from spanreplay.catalog.readiness import Survey, readiness_of, survey
     from spanreplay.errors import UsageError
     from spanreplay.recording.read import read_trace
-    from spanreplay.replay.readiness import Survey, readiness_of, survey
     from spanreplay.store import open_store
 
     if trace_id is not None and (agent or service or since):

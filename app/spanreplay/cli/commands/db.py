@@ -14,7 +14,7 @@ app.add_typer(db, name="db")
 def upgrade(store: DatabaseOption = None, as_json: JsonOption = False) -> None:
     """Create the store, or bring it to this version's schema."""
     from spanreplay.cli.views import db as view
-    from spanreplay.store.care.layout import upgrade_store
+    from spanreplay.store.admin.layout import upgrade_store
 
     (print_json if as_json else view.print_upgraded)(upgrade_store(store))
 
@@ -23,7 +23,7 @@ def upgrade(store: DatabaseOption = None, as_json: JsonOption = False) -> None:
 def stats(store: DatabaseOption = None, as_json: JsonOption = False) -> None:
     """Show what the store holds and the disk it takes."""
     from spanreplay.cli.views import db as view
-    from spanreplay.store.care.stats import measure
+    from spanreplay.store.admin.stats import measure
 
     (print_json if as_json else view.print_stats)(measure(store))
 
@@ -40,7 +40,7 @@ def backup(
     Ingest carries on meanwhile. The file opens as a store, whichever database it was taken from.
     """
     from spanreplay.cli.views import db as view
-    from spanreplay.store.care.copying import back_up
+    from spanreplay.store.admin.backup import back_up
 
     with view.progress("Backing up") as progress:
         copied = back_up(store, file, overwrite=force, progress=progress)
@@ -59,7 +59,7 @@ def restore(
     and SOURCE is not changed.
     """
     from spanreplay.cli.views import db as view
-    from spanreplay.store.care import copying
+    from spanreplay.store.admin import backup as copying
 
     with view.progress("Copying") as progress:
         copied = copying.restore(source, store, progress=progress)
@@ -73,7 +73,7 @@ def verify(store: DatabaseOption = None, as_json: JsonOption = False) -> None:
     Nothing is changed, and ingest carries on meanwhile. The status is 1 if anything is wrong.
     """
     from spanreplay.cli.views import db as view
-    from spanreplay.store.care import verifying
+    from spanreplay.store.admin import verify as verifying
 
     with view.progress("Checking") as progress:
         verified = verifying.verify(store, progress=progress)
@@ -96,6 +96,6 @@ def distribute(
     Give the coordinator's URL as the store. It may be empty or filled; writers are turned away while rows are moved.
     """
     from spanreplay.cli.views import db as view
-    from spanreplay.store.care import layout
+    from spanreplay.store.admin import layout
 
     (print_json if as_json else view.print_distributed)(layout.distribute(store, shards))

@@ -20,7 +20,7 @@ def list_(
     as_json: JsonOption = False,
 ) -> None:
     """List stored traces, newest first."""
-    from spanreplay.replay.digests import DIGESTER, summary_json
+    from spanreplay.catalog.digests import DIGESTER, summary_json
     from spanreplay.store import open_store
     from spanreplay.store.interface import TraceFilter
 

@@ -23,10 +23,10 @@ PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's na
 
 @contextmanager
 def opened(location: str | None) -> Iterator[Retention | RemoteRetention]:
-    from spanreplay.replay.digests import DIGESTER
+    from spanreplay.catalog.digests import DIGESTER
     from spanreplay.retention import Retention
     from spanreplay.store import open_store
-    from spanreplay.store.sql import SqlStore
+    from spanreplay.store.sql.store import SqlStore
 
     with open_store(location) as store:
         if isinstance(store, SqlStore):

@@ -17,9 +17,9 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a run: its steps, tokens and cost, its gaps, its original, its reruns and its pin."""
+    from spanreplay.catalog.digests import stored_json
     from spanreplay.recording.read import read_trace
     from spanreplay.recording.report import recording_json, step_at, whole_step_json
-    from spanreplay.replay.digests import stored_json
     from spanreplay.store import open_store
 
     with open_store(where) as store:

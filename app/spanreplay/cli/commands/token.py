@@ -13,8 +13,8 @@ from spanreplay.errors import UsageError
 from spanreplay.text.inert import inert, tell
 
 if TYPE_CHECKING:
-    from spanreplay.store.database import Database
-    from spanreplay.store.tokens import Token
+    from spanreplay.store.backends.database import Database
+    from spanreplay.store.sql.tokens import Token
 
 app = typer.Typer()
 group = typer.Typer(help="Make, list and revoke the tokens that `serve` asks for.", no_args_is_help=True)
@@ -35,7 +35,7 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Make a token and print it. From the first one on, the service asks every caller for a token."""
-    from spanreplay.store.tokens import create_token
+    from spanreplay.store.sql.tokens import create_token
     from spanreplay.text.units import parse_duration
 
     lifetime = None if expires is None else parse_duration(expires)
@@ -54,7 +54,7 @@ def create(
 @group.command("list")
 def list_(store: DatabaseOption = None, as_json: JsonOption = False) -> None:
     """List tokens, oldest first."""
-    from spanreplay.store.tokens import tokens_by_hash
+    from spanreplay.store.sql.tokens import tokens_by_hash
 
     with _database(store, create=not store) as database:
         tokens = list(tokens_by_hash(database).values())
@@ -77,7 +77,7 @@ def revoke(
     as_json: JsonOption = False,
 ) -> None:
     """Revoke a token. Running services refuse it within a second."""
-    from spanreplay.store.tokens import revoke_token
+    from spanreplay.store.sql.tokens import revoke_token
 
     with _database(store, create=False) as database:
         token = revoke_token(database, reference.strip())
@@ -90,7 +90,7 @@ def revoke(
 @contextmanager
 def _database(location: str | None, *, create: bool = True) -> Iterator[Database]:
     from spanreplay.store.location import database_at
-    from spanreplay.store.sql import SqlStore
+    from spanreplay.store.sql.store import SqlStore
 
     with SqlStore(database_at(location, create=create)) as store:
         yield store.database

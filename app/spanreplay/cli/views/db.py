@@ -16,10 +16,10 @@ from spanreplay.text.units import format_size
 from spanreplay.wording.figures import local_time
 
 if TYPE_CHECKING:
-    from spanreplay.store.care.copying import Copied
-    from spanreplay.store.care.layout import Distributed, Upgraded
-    from spanreplay.store.care.stats import Stats
-    from spanreplay.store.care.verifying import Verified
+    from spanreplay.store.admin.backup import Copied
+    from spanreplay.store.admin.layout import Distributed, Upgraded
+    from spanreplay.store.admin.stats import Stats
+    from spanreplay.store.admin.verify import Verified
 
 _PROBLEMS_SHOWN = 20
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from spanreplay.catalog.readiness import AgentReadiness, Readiness, Survey
 from spanreplay.cli.views.layout import Column, block, emit, facts, heading, indented, line, page_width, table
 from spanreplay.cli.views.recording import gap_lines
 from spanreplay.recording.gaps import describe_gaps
-from spanreplay.replay.readiness import AgentReadiness, Readiness, Survey
 from spanreplay.text.counting import counted
 
 _SHORT_ID = 8

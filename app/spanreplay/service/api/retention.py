@@ -9,7 +9,7 @@ from spanreplay.store import Pin, Store
 
 
 def _retention(store: Store) -> Retention:
-    from spanreplay.replay.digests import DIGESTER  # the readers need not delay the start
+    from spanreplay.catalog.digests import DIGESTER  # the readers need not delay the start
 
     return Retention(store, DIGESTER)
 

@@ -24,7 +24,7 @@ from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.service.api.problems import problem, problem_for
 from spanreplay.service.guard import admit
 from spanreplay.store.remote.contract import API
-from spanreplay.store.sql import SqlStore
+from spanreplay.store.sql.store import SqlStore
 
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 

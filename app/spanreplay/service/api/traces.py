@@ -20,7 +20,7 @@ from spanreplay.text.units import parse_since
 
 def list_traces(store: Store, query: ListQuery) -> Page:
     """List traces, newest start first."""
-    from spanreplay.replay.digests import DIGESTER
+    from spanreplay.catalog.digests import DIGESTER
 
     wanted = TraceFilter(
         agent=query.agent,
@@ -53,9 +53,9 @@ def get_spans(store: Store, id: str, query: SpansQuery) -> Response:
 
 def get_run(store: Store, id: str) -> dict[str, Any]:
     """Read a trace as an agent's run, with its steps and gaps, as `spanreplay show --json` does."""
+    from spanreplay.catalog.digests import stored_json
     from spanreplay.recording.read import read_trace
     from spanreplay.recording.report import recording_json
-    from spanreplay.replay.digests import stored_json
 
     trace = store.load(id)
     stored = stored_json(store.summary(trace.trace_id)) | {"pin": store.pin_of(trace.trace_id)}

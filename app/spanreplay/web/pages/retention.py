@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from starlette.responses import Response
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import UsageError
-from spanreplay.replay.digests import DIGESTER
 from spanreplay.retention import Policy, Retention, parse_policy
 from spanreplay.retention.values import Share
 from spanreplay.web.visit import Visit, redirect

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from starlette.responses import Response
 
+from spanreplay.catalog.readiness import readiness_of
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step
-from spanreplay.replay.readiness import readiness_of
 from spanreplay.web.library import Run
 from spanreplay.web.pages.keeping import keeping_of
 from spanreplay.web.views.conversation import conversation

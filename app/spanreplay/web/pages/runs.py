@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import UsageError
-from spanreplay.replay.digests import DIGESTER
 from spanreplay.store import TraceSummary
 from spanreplay.store.interface import TraceFilter
-from spanreplay.store.listing import Found, find_within
+from spanreplay.store.sql.listing import Found, find_within
 from spanreplay.text.units import parse_since
 from spanreplay.web.views.groups import grouped
 from spanreplay.web.visit import Visit, redirect

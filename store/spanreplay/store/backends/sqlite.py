@@ -16,17 +16,17 @@ from sqlalchemy import Connection, QueuePool, Table, create_engine
 from sqlalchemy.exc import OperationalError
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.store.database import (
-    BREATH_SECONDS,
-    MIGRATION_PATIENCE_SECONDS,
-    PATIENCE_SECONDS,
+from spanreplay.store.backends.database import (
+    LOCK_TIMEOUT_SECONDS,
+    MIGRATION_LOCK_TIMEOUT_SECONDS,
+    PAUSE_SECONDS,
     Database,
     StoreFullError,
     in_slices,
 )
-from spanreplay.store.forking import fork_gate
+from spanreplay.store.backends.forking import fork_gate
+from spanreplay.store.backends.reserve import Reserve
 from spanreplay.store.interface import StoreUnavailableError
-from spanreplay.store.reserve import Reserve
 
 T = TypeVar("T")
 
@@ -77,14 +77,15 @@ class SqliteDatabase(Database):
             yield connection
 
     @contextmanager
-    def writing(self, trace_ids: Collection[bytes] = (), *, patience: float | None = None) -> Iterator[Connection]:
-        with self._as_writer("BEGIN IMMEDIATE", self.patience if patience is None else patience) as connection:
+    def writing(self, trace_ids: Collection[bytes] = (), *, lock_timeout: float | None = None) -> Iterator[Connection]:
+        seconds = self.lock_timeout if lock_timeout is None else lock_timeout
+        with self._as_writer("BEGIN IMMEDIATE", seconds) as connection:
             yield connection
             self._require_same_file()
             connection.commit()
 
     def migrating(self) -> AbstractContextManager[Connection]:
-        return self.writing(patience=MIGRATION_PATIENCE_SECONDS)
+        return self.writing(lock_timeout=MIGRATION_LOCK_TIMEOUT_SECONDS)
 
     def write_even_if_full(self, work: Callable[[Connection], T], trace_ids: Collection[bytes] = ()) -> T:
         with suppress(StoreFullError), self.writing() as connection:
@@ -117,7 +118,7 @@ class SqliteDatabase(Database):
 
     def reclaim(self) -> None:
         while self.shrink():
-            time.sleep(BREATH_SECONDS)
+            time.sleep(PAUSE_SECONDS)
         self.empty_log()
 
     def shrink(self) -> bool:
@@ -155,7 +156,7 @@ class SqliteDatabase(Database):
         return bool(0 < after < before)
 
     def _checkpoint(self) -> bool:
-        with self._as_writer("SELECT 1", self.patience) as connection:
+        with self._as_writer("SELECT 1", self.lock_timeout) as connection:
             [(blocked, *_)] = self._execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)", [])
         return not blocked
 
@@ -180,10 +181,10 @@ class SqliteDatabase(Database):
             self._execute(connection, "PRAGMA secure_delete = ON", [])
 
     @contextmanager
-    def _as_writer(self, first_statement: str, patience: float) -> Iterator[Connection]:
-        deadline = time.monotonic() + patience
+    def _as_writer(self, first_statement: str, lock_timeout: float) -> Iterator[Connection]:
+        deadline = time.monotonic() + lock_timeout
         with fork_gate.held_open():
-            if not self._turn.acquire(timeout=patience):
+            if not self._turn.acquire(timeout=lock_timeout):
                 raise self._busy()
             try:
                 with self._faults_explained(), self._once_free(first_statement, deadline) as connection:
@@ -207,7 +208,7 @@ class SqliteDatabase(Database):
                     raise
                 time.sleep(0.002)
 
-    def _connect(self, timeout: float = PATIENCE_SECONDS) -> sqlite3.Connection:
+    def _connect(self, timeout: float = LOCK_TIMEOUT_SECONDS) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?mode=rw"  # never creates the file, which would not be private
         return sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False)
 

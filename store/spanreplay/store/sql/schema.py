@@ -4,8 +4,8 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.migrations import REVISIONS, VERSION_TABLE, upgrade
-from spanreplay.store import citus
-from spanreplay.store.database import Database
+from spanreplay.store.backends import citus
+from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import StoreUnavailableError
 
 

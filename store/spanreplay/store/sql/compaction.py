@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
-from spanreplay.store.chunks import COMPACTION_LEVEL, Chunk
-from spanreplay.store.database import Database
+from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import DamagedTraceError
+from spanreplay.store.sql.chunks import COMPACTION_LEVEL, Chunk
 from spanreplay.store.tables import chunks, traces
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 
 from spanreplay.errors import UsageError
 from spanreplay.migrations import REVISIONS
-from spanreplay.store import citus
+from spanreplay.store.backends import citus
 from spanreplay.store.location import database_at
-from spanreplay.store.schema import ensure_current
+from spanreplay.store.sql.schema import ensure_current
 
 _WORKERS = "SELECT count(*) FROM pg_dist_node WHERE isactive AND shouldhaveshards AND noderole = 'primary'"
 

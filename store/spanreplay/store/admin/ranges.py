@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Select, Table, and_, cast, func, select, true
 
 from spanreplay.errors import UsageError
-from spanreplay.store.database import Database
-from spanreplay.store.schema import stored_revision
+from spanreplay.store.backends.database import Database
+from spanreplay.store.sql.schema import stored_revision
 from spanreplay.store.tables import chunks, traces
 
 Progress = Callable[[int, int], None]  # traces done, and in all

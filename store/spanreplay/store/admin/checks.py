@@ -15,14 +15,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from sqlalchemy import Connection, Table, func, select
 
 from spanreplay.otlp.lineage import rerun_parent
-from spanreplay.store import citus, digests, remains, tables
-from spanreplay.store.care.walking import Range, rows_of
-from spanreplay.store.chunks import Chunk, Signal
+from spanreplay.store import tables
+from spanreplay.store.admin.ranges import Range, rows_of
+from spanreplay.store.backends import citus
+from spanreplay.store.backends.database import in_slices
 from spanreplay.store.columns import as_bigint, as_label
-from spanreplay.store.database import in_slices
 from spanreplay.store.interface import DamagedTraceError
+from spanreplay.store.sql import digests, tombstones
+from spanreplay.store.sql.chunks import Chunk, Signal
+from spanreplay.store.sql.writer import TraceRow
 from spanreplay.store.tables import reruns, traces
-from spanreplay.store.writer import TraceRow
 from spanreplay.text.counting import counted
 
 _SpanFacts = tuple[bytes, str, int, int]  # id, name, start and end
@@ -120,7 +122,7 @@ def check(connection: Connection, ids: Range) -> Iterator[Problem]:
     for row in rows_of(connection, tables.digests, ids.of(tables.digests)):
         if row.trace_id in stored and digests.from_row(row._mapping) is None:
             yield _wrong_rows(row.trace_id, "its digest cannot be read, so no filter finds it")
-    yield from _strays(connection, counts, {*stored, *remains.pending(connection)})
+    yield from _strays(connection, counts, {*stored, *tombstones.pending(connection)})
     yield from _stray_edges(connection, ids)
 
 

@@ -9,12 +9,12 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanreplay.otlp import Trace
-from spanreplay.store import compaction, digests, listing, pins, reader
-from spanreplay.store.batch import take_apart
-from spanreplay.store.database import Database
+from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, Pin, Store, TraceFilter, TraceSummary, Written
-from spanreplay.store.schema import ensure_current
-from spanreplay.store.writer import Writer
+from spanreplay.store.sql import compaction, digests, listing, pins, reader
+from spanreplay.store.sql.batch import take_apart
+from spanreplay.store.sql.schema import ensure_current
+from spanreplay.store.sql.writer import Writer
 
 QUIET = timedelta(seconds=30)
 

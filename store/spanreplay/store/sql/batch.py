@@ -18,9 +18,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 
 from spanreplay.errors import UsageError
 from spanreplay.otlp.lineage import rerun_parent
-from spanreplay.store.chunks import Chunk, Signal
 from spanreplay.store.columns import as_bigint, as_label
-from spanreplay.store.kinds import kind_of
+from spanreplay.store.sql.chunks import Chunk, Signal
+from spanreplay.store.sql.kinds import kind_of
 
 _MINUTE_NS = 60 * 10**9
 

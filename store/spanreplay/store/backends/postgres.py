@@ -13,9 +13,9 @@ from sqlalchemy import URL, Connection, create_engine, make_url, select
 from sqlalchemy.exc import ArgumentError
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.store import citus
-from spanreplay.store.database import MIGRATION_PATIENCE_SECONDS, PATIENCE_SECONDS, Database
-from spanreplay.store.forking import fork_gate
+from spanreplay.store.backends import citus
+from spanreplay.store.backends.database import LOCK_TIMEOUT_SECONDS, MIGRATION_LOCK_TIMEOUT_SECONDS, Database
+from spanreplay.store.backends.forking import fork_gate
 from spanreplay.store.interface import StoreUnavailableError
 from spanreplay.store.tables import traces
 
@@ -41,7 +41,7 @@ _DURABLY = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_se
 _CONNECTION_DEFAULTS = {
     "application_name": "spanreplay",
     "client_encoding": "utf8",
-    "connect_timeout": str(int(PATIENCE_SECONDS)),
+    "connect_timeout": str(int(LOCK_TIMEOUT_SECONDS)),
     "keepalives_idle": "2",
     "keepalives_interval": "1",
     "keepalives_count": "3",
@@ -75,7 +75,7 @@ class PostgresDatabase(Database):
             pool_pre_ping=True,
             pool_size=8,
             max_overflow=8,
-            pool_timeout=PATIENCE_SECONDS,
+            pool_timeout=LOCK_TIMEOUT_SECONDS,
             hide_parameters=True,
             use_native_hstore=False,
         )
@@ -83,25 +83,25 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._transaction(self.patience) as connection:
+        with self._transaction(self.lock_timeout) as connection:
             yield connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         with self.reading() as connection:
             distributed = citus.shard_count(connection) > 0
-        with self._transaction(self.patience, _ONE_MOMENT) as connection:
+        with self._transaction(self.lock_timeout, _ONE_MOMENT) as connection:
             if distributed:
                 # Each node takes its own snapshot at its first query. They agree if no write commits in between.
                 citus.use_one_connection_per_worker(connection)
-                with self._transaction(self.patience, _LOCK_THE_STORE):
+                with self._transaction(self.lock_timeout, _LOCK_THE_STORE):
                     connection.execute(select(traces.c.trace_id).where(traces.c.arrived_ns < 0)).all()
             yield connection
 
     @contextmanager
-    def writing(self, trace_ids: Collection[bytes] = (), *, patience: float | None = None) -> Iterator[Connection]:
+    def writing(self, trace_ids: Collection[bytes] = (), *, lock_timeout: float | None = None) -> Iterator[Connection]:
         with self._transaction(
-            self.patience if patience is None else patience,
+            self.lock_timeout if lock_timeout is None else lock_timeout,
             "SET LOCAL idle_in_transaction_session_timeout = '60s'",  # a frozen process must not keep its locks
             _DURABLY,
             _lock_statement(trace_ids),
@@ -110,7 +110,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
-        with self._transaction(MIGRATION_PATIENCE_SECONDS, _DURABLY, _LOCK_THE_STORE) as connection:
+        with self._transaction(MIGRATION_LOCK_TIMEOUT_SECONDS, _DURABLY, _LOCK_THE_STORE) as connection:
             encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
             if encoding not in ("UTF8", "SQL_ASCII"):
                 raise UsageError(
@@ -126,9 +126,9 @@ class PostgresDatabase(Database):
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, patience: float, *opening: str) -> Iterator[Connection]:
+    def _transaction(self, lock_timeout: float, *opening: str) -> Iterator[Connection]:
         with fork_gate.held_open(), self._faults_explained(), self._engine.begin() as connection:
-            limit = f"SET LOCAL lock_timeout = {max(1, round(patience * 1000))}"
+            limit = f"SET LOCAL lock_timeout = {max(1, round(lock_timeout * 1000))}"
             connection.exec_driver_sql("; ".join((limit, *opening))).close()
             yield connection
 

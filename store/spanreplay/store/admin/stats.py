@@ -11,11 +11,13 @@ from msgspec import Struct
 from sqlalchemy import Connection, func, select, text
 
 from spanreplay.migrations import REVISIONS
-from spanreplay.store import citus, pins, tables
+from spanreplay.store import tables
+from spanreplay.store.backends import citus
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds
-from spanreplay.store.database import Database
 from spanreplay.store.location import database_at
-from spanreplay.store.schema import ensure_current
+from spanreplay.store.sql import pins
+from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.tables import traces
 
 SERVICES_SHOWN = 20

@@ -8,12 +8,12 @@ from contextlib import closing, contextmanager
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from spanreplay.store.care import corruption
-from spanreplay.store.care.checks import Problem, check, lost_content
-from spanreplay.store.care.copying import at_current_schema
-from spanreplay.store.care.corruption import CorruptError
-from spanreplay.store.care.walking import Progress, Range, count_traces, next_range, unwatched
-from spanreplay.store.database import Database
+from spanreplay.store.admin import corruption
+from spanreplay.store.admin.backup import at_current_schema
+from spanreplay.store.admin.checks import Problem, check, lost_content
+from spanreplay.store.admin.corruption import CorruptError
+from spanreplay.store.admin.ranges import Progress, Range, count_traces, next_range, unwatched
+from spanreplay.store.backends.database import Database
 from spanreplay.store.location import database_at
 
 MOST_PROBLEMS = 1000

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.recording import Gap, Recording
 from spanreplay.recording.read import read_trace
-from spanreplay.replay.digests import DIGESTER
 from spanreplay.store import DamagedTraceError, Store, UnknownTraceError
 from spanreplay.store.interface import TraceFilter
 

@@ -13,11 +13,11 @@ from sqlalchemy import delete, select, update
 from zstandard import ZstdError
 
 from spanreplay.otlp.values import encodable
-from spanreplay.store import reader
-from spanreplay.store.chunks import COMPACTION_LEVEL, compress, decompress
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import as_bigint, as_label
-from spanreplay.store.database import Database
 from spanreplay.store.interface import DamagedTraceError, Digest, Digester, UnknownTraceError
+from spanreplay.store.sql import reader
+from spanreplay.store.sql.chunks import COMPACTION_LEVEL, compress, decompress
 from spanreplay.store.tables import digests, traces
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def compute(database: Database, trace_id: bytes, digester: Digester) -> Digest |
         return None
 
 
-def save(database: Database, computed: Sequence[Computed], version: int, *, patience: float | None = None) -> None:
+def save(database: Database, computed: Sequence[Computed], version: int, *, lock_timeout: float | None = None) -> None:
     """Keep the digests of the traces that have received nothing since they were read.
 
     A trace without a digest is marked too, so that it is tried again only when it or the digester changes.
@@ -76,7 +76,7 @@ def save(database: Database, computed: Sequence[Computed], version: int, *, pati
     if not computed:
         return
     trace_ids = [each.trace_id for each in computed]
-    with database.writing(trace_ids, patience=patience) as connection:
+    with database.writing(trace_ids, lock_timeout=lock_timeout) as connection:
         arrivals = set(map(tuple, connection.execute(_ARRIVALS.where(traces.c.trace_id.in_(trace_ids)))))
         current = {each.trace_id: each.digest for each in computed if (each.trace_id, each.arrived_ns) in arrivals}
         connection.execute(delete(digests).where(digests.c.trace_id.in_(current)))

@@ -18,9 +18,9 @@ from spanreplay.store.interface import StoreUnavailableError
 T = TypeVar("T")
 
 # An OTLP client gives a batch ten seconds in all, so this leaves it time to try twice more.
-PATIENCE_SECONDS = 3.0
-MIGRATION_PATIENCE_SECONDS = 120.0
-BREATH_SECONDS = 0.005  # between the transactions of a long job, so that a waiting writer gets the lock
+LOCK_TIMEOUT_SECONDS = 3.0
+MIGRATION_LOCK_TIMEOUT_SECONDS = 120.0
+PAUSE_SECONDS = 0.005  # between the transactions of a long job, so that a waiting writer gets the lock
 ROWS_PER_STATEMENT = 1000
 
 
@@ -40,7 +40,7 @@ class StoreFullError(StoreUnavailableError):
 class Database(ABC):
     location: str  # fit to print
     has_one_writer = False  # every transaction then holds every trace's lock
-    patience = PATIENCE_SECONDS  # how long to wait for a lock
+    lock_timeout = LOCK_TIMEOUT_SECONDS  # how long to wait for a lock
     _driver_error: type[Exception]
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Database(ABC):
 
     @abstractmethod
     def writing(
-        self, trace_ids: Collection[bytes] = (), *, patience: float | None = None
+        self, trace_ids: Collection[bytes] = (), *, lock_timeout: float | None = None
     ) -> AbstractContextManager[Connection]:
         """A transaction that holds the locks of these traces, stored or not, and commits durably at its end.
 

@@ -9,7 +9,7 @@ from collections.abc import Container
 
 from sqlalchemy import Connection, delete, func, select, tuple_
 
-from spanreplay.store.tables import chunks, log_keys, remains, spans
+from spanreplay.store.tables import chunks, log_keys, spans, tombstones
 
 # About what a row takes on disk.
 SPAN_ROW_BYTES = 100
@@ -17,7 +17,7 @@ LOG_ROW_BYTES = 50
 
 CONTENT_TABLES = (chunks, spans, log_keys)
 
-_ALL = select(remains.c.deleted_id)
+_ALL = select(tombstones.c.deleted_id)
 _MOST_CHUNKS = 2000
 
 
@@ -30,7 +30,7 @@ def make_way(connection: Connection, arriving: Container[bytes]) -> None:
     if returning := [trace_id for trace_id in pending(connection) if trace_id in arriving]:
         for table in CONTENT_TABLES:
             connection.execute(delete(table).where(table.c.trace_id.in_(returning)))
-        connection.execute(delete(remains).where(remains.c.deleted_id.in_(returning)))
+        connection.execute(delete(tombstones).where(tombstones.c.deleted_id.in_(returning)))
 
 
 def delete_piece(connection: Connection, trace_id: bytes, most_bytes: int) -> bool:

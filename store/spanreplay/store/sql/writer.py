@@ -10,11 +10,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from sqlalchemy import Connection, bindparam, select
 
-from spanreplay.store import remains, tables
-from spanreplay.store.batch import Batch, Item, Part, make_part
-from spanreplay.store.chunks import Chunk, Signal
-from spanreplay.store.database import Database, in_slices
+from spanreplay.store import tables
+from spanreplay.store.backends.database import Database, in_slices
 from spanreplay.store.interface import StoreUnavailableError, Written
+from spanreplay.store.sql import tombstones
+from spanreplay.store.sql.batch import Batch, Item, Part, make_part
+from spanreplay.store.sql.chunks import Chunk, Signal
 from spanreplay.store.tables import NO_DIGEST, traces
 
 _KNOWN_TRACES = select(traces).where(traces.c.trace_id.in_(bindparam("ids", expanding=True)))
@@ -109,7 +110,7 @@ class Writer:
 
 
 def _store(database: Database, connection: Connection, batch: Batch) -> int:
-    remains.make_way(connection, batch.parts)
+    tombstones.make_way(connection, batch.parts)
     new_parts = _claim(database, connection, batch)
     rows = {trace_id: TraceRow(trace_id, untraced=trace_id in batch.untraced) for trace_id in batch.parts}
     for some in in_slices(list(rows)):

@@ -13,15 +13,15 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, Select, and_, or_,
 
 from spanreplay.errors import UsageError
 from spanreplay.otlp.values import encodable
-from spanreplay.store import digests as digesting
+from spanreplay.store.backends.database import Database, in_slices
 from spanreplay.store.columns import as_label, from_microseconds, to_microseconds
-from spanreplay.store.database import Database, in_slices
 from spanreplay.store.interface import Digest, Digester, StoreUnavailableError, TraceFilter, TraceSummary
-from spanreplay.store.reader import unknown
+from spanreplay.store.sql import digests as digesting
+from spanreplay.store.sql.reader import unknown
 from spanreplay.store.tables import NO_DIGEST, digests, traces
 
 # Saving digests only spares the next reader some work, so a list does not wait long for it.
-_SAVE_PATIENCE_SECONDS = 0.2
+_SAVE_LOCK_TIMEOUT_SECONDS = 0.2
 _MOST_ROWS = 2000
 
 _SUMMARIES = select(traces, *(column for column in digests.columns if not column.primary_key)).outerjoin_from(
@@ -79,7 +79,7 @@ def find_within(seconds: float, database: Database, wanted: TraceFilter, digeste
 
 def _try_saving(database: Database, computed: Sequence[digesting.Computed], version: int) -> None:
     with suppress(StoreUnavailableError):
-        digesting.save(database, computed, version, patience=_SAVE_PATIENCE_SECONDS)
+        digesting.save(database, computed, version, lock_timeout=_SAVE_LOCK_TIMEOUT_SECONDS)
 
 
 def _candidates(database: Database, wanted: TraceFilter, version: int) -> Iterator[RowMapping]:

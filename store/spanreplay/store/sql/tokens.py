@@ -14,8 +14,8 @@ from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from spanreplay.errors import UsageError
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds
-from spanreplay.store.database import Database
 from spanreplay.store.tables import tokens
 
 Scope: TypeAlias = Literal["ingest", "read", "write", "admin"]

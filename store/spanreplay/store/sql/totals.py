@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, func, select
 
 from spanreplay.otlp import signals
-from spanreplay.store.chunks import Signal
-from spanreplay.store.database import Database, in_slices
+from spanreplay.store.backends.database import Database, in_slices
+from spanreplay.store.sql.chunks import Signal
 from spanreplay.store.tables import chunks, traces
 
 _TOTALS = (

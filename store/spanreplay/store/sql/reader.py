@@ -6,9 +6,9 @@ from google.protobuf.message import DecodeError
 from sqlalchemy import Connection, bindparam, select
 
 from spanreplay.otlp import Trace
-from spanreplay.store.chunks import Chunk, Signal, damaged
 from spanreplay.store.interface import UnknownTraceError
 from spanreplay.store.references import id_prefix
+from spanreplay.store.sql.chunks import Chunk, Signal, damaged
 from spanreplay.store.tables import chunks, reruns, traces
 
 _CANDIDATES_SHOWN = 5

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from weakref import WeakSet
 
-from spanreplay.store.database import PATIENCE_SECONDS, Database
+from spanreplay.store.backends.database import LOCK_TIMEOUT_SECONDS, Database
 
 
 class ForkGate:
@@ -45,7 +45,7 @@ class ForkGate:
     def _shut(self) -> None:
         self._changed.acquire()
         self._forks += 1
-        self._changed.wait_for(lambda: not self._users, timeout=3 * PATIENCE_SECONDS)
+        self._changed.wait_for(lambda: not self._users, timeout=3 * LOCK_TIMEOUT_SECONDS)
         for database in self._databases:
             database.close()
 

@@ -15,13 +15,14 @@ from sqlalchemy import MetaData, Row, Table, select, true
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.migrations import REVISIONS, VERSION_TABLE, upgrade
-from spanreplay.store import citus, tables
-from spanreplay.store.care.publishing import checked_destination, published
-from spanreplay.store.care.walking import Progress, count_traces, existing_revision, next_range, rows_of, unwatched
-from spanreplay.store.database import Database
+from spanreplay.store import tables
+from spanreplay.store.admin.publishing import checked_destination, published
+from spanreplay.store.admin.ranges import Progress, count_traces, existing_revision, next_range, rows_of, unwatched
+from spanreplay.store.backends import citus
+from spanreplay.store.backends.database import Database
+from spanreplay.store.backends.sqlite import SqliteDatabase
 from spanreplay.store.location import database_at
-from spanreplay.store.schema import ensure_current
-from spanreplay.store.sqlite import SqliteDatabase
+from spanreplay.store.sql.schema import ensure_current
 
 BYTES_PER_BATCH = 4 * 2**20
 ROWS_PER_BATCH = 10_000

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, Table, func, literal, or_, select
 from sqlalchemy.exc import DBAPIError
 
-from spanreplay.store.care.walking import Range
-from spanreplay.store.database import Database
+from spanreplay.store.admin.ranges import Range
+from spanreplay.store.backends.database import Database
 from spanreplay.store.tables import PER_TRACE_TABLES
 
 _CORRUPT_IN_POSTGRES = ("XX001", "XX002")

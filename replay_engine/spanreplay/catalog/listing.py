@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import UsageError
-from spanreplay.replay.digests import DIGESTER
 from spanreplay.store import Store, TraceSummary, open_store
 from spanreplay.store.interface import TraceFilter
 

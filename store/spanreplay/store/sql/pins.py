@@ -10,10 +10,10 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select
 
 from spanreplay.errors import UsageError
 from spanreplay.otlp.values import encodable
-from spanreplay.store import reader
+from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds, to_microseconds
-from spanreplay.store.database import Database
 from spanreplay.store.interface import Pin
+from spanreplay.store.sql import reader
 from spanreplay.store.tables import pins
 
 MAX_REASON = 2000  # characters

@@ -1,0 +1,1 @@
+"""What differs between SQLite, PostgreSQL and Citus: connections, locks, bulk inserts and errors."""
