@@ -3,7 +3,7 @@ from weakref import WeakSet
 import pytest
 
 from spanreplay.guard import decorator
-from spanreplay.regression.gateway import in_process, runs
+from spanreplay.replay.drivers.gateway import in_process, runs
 from tests.support.own_code import own
 from tests.support.staged import live
 

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from spanreplay.errors import UsageError
 from spanreplay.guard import ReplayStopped, replayable
 from spanreplay.recording import Route
-from spanreplay.regression.gateway import arerun_callable, rerun_callable
 from spanreplay.replay import Replay
+from spanreplay.replay.drivers.gateway import arerun_callable, rerun_callable
 from tests.support.own_code import PROGRAMS, load, why
 from tests.support.recordings import MODEL, PROMPT, agent, says
 from tests.support.shop import from_corpus

@@ -8,7 +8,7 @@ import pytest
 from openai import OpenAI
 
 from spanreplay.errors import UsageError
-from spanreplay.regression.gateway import arerun_command, rerun_callable
+from spanreplay.replay.drivers.gateway import arerun_command, rerun_callable
 from tests.support.own_code import PROGRAMS, load, why
 from tests.support.shop import HALF, POLICY, from_corpus, sources
 from tests.support.staged import reply

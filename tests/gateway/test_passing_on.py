@@ -5,7 +5,7 @@ import json
 import pytest
 
 from spanreplay.guard import replayable
-from spanreplay.regression.gateway import rerun_callable
+from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.support.own_code import loop
 from tests.support.recordings import agent, asks, call, says
 from tests.support.staged import staged

@@ -3,7 +3,7 @@
 import pytest
 
 from spanreplay.messages.shapes import SHAPES
-from spanreplay.regression.gateway.requests import difference
+from spanreplay.replay.drivers.gateway.requests import difference
 from tests.support.corpus import CORPUS, corpus_truth, corpus_wire
 from tests.support.own_code import PROGRAMS, why
 from tests.support.shop import from_corpus

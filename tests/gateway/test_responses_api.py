@@ -5,7 +5,7 @@ import json
 import pytest
 from openai import OpenAI
 
-from spanreplay.regression.gateway import rerun_callable
+from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.support.corpus import corpus_truth, corpus_wire
 from tests.support.own_code import why
 from tests.support.shop import POLICY, from_corpus, sources

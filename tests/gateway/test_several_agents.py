@@ -3,7 +3,7 @@
 import pytest
 
 from spanreplay.guard import replayable
-from spanreplay.regression.gateway import rerun_callable
+from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.support.own_code import loop, why
 from tests.support.recordings import agent, asks, call, says
 from tests.support.shop import sources

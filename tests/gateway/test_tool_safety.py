@@ -6,7 +6,7 @@ import pytest
 from openai import OpenAI
 
 from spanreplay.guard import ReplayStopped, replayable
-from spanreplay.regression.gateway import rerun_callable
+from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.support.own_code import PROGRAMS, load, why
 from tests.support.recordings import MODEL, PROMPT, agent, asks, call, says
 from tests.support.shop import from_corpus

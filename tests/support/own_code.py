@@ -11,7 +11,7 @@ import pytest
 from openai import OpenAI
 
 from spanreplay.guard import replayable
-from spanreplay.regression.gateway import rerun_callable
+from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.support.corpus import CORPUS
 from tests.support.recordings import MODEL, PROMPT
 from tests.support.shop import from_corpus

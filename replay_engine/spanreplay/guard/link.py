@@ -1,4 +1,4 @@
-"""How a guard talks to the gateway of a replay. The messages are in `spanreplay.regression.gateway.protocol`."""
+"""How a guard talks to the gateway of a replay. The messages are in `spanreplay.replay.drivers.gateway.protocol`."""
 
 from __future__ import annotations
 

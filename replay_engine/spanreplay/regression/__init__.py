@@ -6,15 +6,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from spanreplay.regression.gateway import (
+    from spanreplay.regression.outcomes import Outcome, SuiteResult
+    from spanreplay.regression.suite import run_suite
+    from spanreplay.replay.drivers.gateway import (
         OwnCodeResult,
         arerun_callable,
         arerun_command,
         rerun_callable,
         rerun_command,
     )
-    from spanreplay.regression.outcomes import Outcome, SuiteResult
-    from spanreplay.regression.suite import run_suite
 
 __all__ = [
     "Outcome",
@@ -27,7 +27,11 @@ __all__ = [
     "run_suite",
 ]
 
-_MODULES = dict.fromkeys(__all__, "gateway") | {"Outcome": "outcomes", "SuiteResult": "outcomes", "run_suite": "suite"}
+_MODULES = dict.fromkeys(__all__, "spanreplay.replay.drivers.gateway") | {
+    "Outcome": "spanreplay.regression.outcomes",
+    "SuiteResult": "spanreplay.regression.outcomes",
+    "run_suite": "spanreplay.regression.suite",
+}
 
 if not TYPE_CHECKING:
 
@@ -35,4 +39,4 @@ if not TYPE_CHECKING:
         """Every pytest run imports this package for its plugin, so a name is imported only when it is used."""
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(_MODULES[name]), name)

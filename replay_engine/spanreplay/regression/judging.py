@@ -6,11 +6,11 @@ from pathlib import Path
 
 from spanreplay.recording import AgentStep, ToolStep
 from spanreplay.recording.cases import Case, Expectations
-from spanreplay.regression.gateway import OwnCodeResult
 from spanreplay.regression.outcomes import Cause, Outcome
 from spanreplay.replay import Fork, RerunResult
 from spanreplay.replay.cases.expectations import unmet
 from spanreplay.replay.comparison import headline
+from spanreplay.replay.drivers.gateway import OwnCodeResult
 
 _OUTPUT_LINES = 25
 

@@ -17,7 +17,6 @@ import pytest
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.recording.cases import CaseFile
 from spanreplay.recording.cases.case import merged
-from spanreplay.regression.gateway import rerun_callable
 from spanreplay.regression.judging import judged
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.suite import Suite
@@ -26,6 +25,7 @@ from spanreplay.replay import Replay
 from spanreplay.replay.budget import Budget
 from spanreplay.replay.cases.finding import checked_case
 from spanreplay.replay.changes import OptionKeywords
+from spanreplay.replay.drivers.gateway import rerun_callable
 from spanreplay.replay.plan import tool_names
 from spanreplay.replay.tool_modules import load_tools
 from spanreplay.text.inert import inert

@@ -12,14 +12,14 @@ from spanreplay.recording import ToolStep
 from spanreplay.recording.cases import Case, CaseFile
 from spanreplay.recording.cases.case import merged
 from spanreplay.recording.cost import cost_of
-from spanreplay.regression.gateway import arerun_callable, arerun_command
-from spanreplay.regression.gateway.reruns import require_repeatable_command
 from spanreplay.regression.judging import judged
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.updating import updated
 from spanreplay.replay import Fork, Replay, RerunResult
 from spanreplay.replay.budget import Budget
 from spanreplay.replay.changes import OptionKeywords, Options
+from spanreplay.replay.drivers.gateway import arerun_callable, arerun_command
+from spanreplay.replay.drivers.gateway.reruns import require_repeatable_command
 from spanreplay.replay.plan import tool_names
 from spanreplay.replay.repeat import CONCURRENCY, require_repeatable
 from spanreplay.replay.runner import Runner

@@ -69,7 +69,7 @@ class _Asked:
     def rerun(self) -> RerunResult:
         if not self.command:
             return self.fork.rerun(**self.flags.options())
-        from spanreplay.regression.gateway import rerun_command
+        from spanreplay.replay.drivers.gateway import rerun_command
 
         return rerun_command(self.fork, self.command, command_timeout=self.timeout, **self.flags.options())
 
@@ -83,7 +83,7 @@ class _Asked:
         options = self.flags.options()
         if not self.command:
             return self.fork.repeat(times, done=done, **options)
-        from spanreplay.regression.gateway import repeat_command
+        from spanreplay.replay.drivers.gateway import repeat_command
 
         return repeat_command(self.fork, self.command, times, command_timeout=self.timeout, done=done, **options)
 

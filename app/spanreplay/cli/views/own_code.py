@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from spanreplay.cli.views.layout import block, emit, heading, indented, page_width
-from spanreplay.regression.gateway import OwnCodeResult
 from spanreplay.replay import RerunResult
+from spanreplay.replay.drivers.gateway import OwnCodeResult
 from spanreplay.text.counting import counted
 
 _SHOWN_LINES = 40

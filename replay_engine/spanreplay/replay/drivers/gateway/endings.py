@@ -10,11 +10,11 @@ from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording,
 from spanreplay.recording.native import new_trace_id, with_new_span_ids
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.recording.tree import Node, numbered
-from spanreplay.regression.gateway.conversations import Conversation
-from spanreplay.regression.gateway.programs import Exit
-from spanreplay.regression.gateway.result import Tested
-from spanreplay.regression.gateway.session import Session
-from spanreplay.regression.gateway.uses import Use
+from spanreplay.replay.drivers.gateway.conversations import Conversation
+from spanreplay.replay.drivers.gateway.programs import Exit
+from spanreplay.replay.drivers.gateway.result import Tested
+from spanreplay.replay.drivers.gateway.session import Session
+from spanreplay.replay.drivers.gateway.uses import Use
 from spanreplay.replay.tool_rules import Serve
 
 _QUOTED_ERROR = 200

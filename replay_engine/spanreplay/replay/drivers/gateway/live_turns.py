@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from spanreplay.recording import AgentStep, ModelStep
-from spanreplay.regression.gateway.conversations import NOT_RECORDED, Conversation, Conversations
+from spanreplay.replay.drivers.gateway.conversations import NOT_RECORDED, Conversation, Conversations
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.plan import Plan
 

@@ -10,10 +10,10 @@ from spanreplay.messages.matching import same_message
 from spanreplay.recording import AgentStep, Blueprint, ModelStep, Step, ToolStep
 from spanreplay.recording.steps import last_input
 from spanreplay.recording.tree import Node
-from spanreplay.regression.gateway.played import Played
-from spanreplay.regression.gateway.results import results_in
-from spanreplay.regression.gateway.tools import Tools
-from spanreplay.regression.gateway.uses import Use
+from spanreplay.replay.drivers.gateway.played import Played
+from spanreplay.replay.drivers.gateway.results import results_in
+from spanreplay.replay.drivers.gateway.tools import Tools
+from spanreplay.replay.drivers.gateway.uses import Use
 from spanreplay.replay.script import Script, Turn
 from spanreplay.replay.tool_rules import ToolRules
 

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 
 from spanreplay.errors import UsageError
 from spanreplay.guard.decorator import guards
-from spanreplay.regression.gateway.doors import Doors
-from spanreplay.regression.gateway.endings import Ending
-from spanreplay.regression.gateway.environment import replay_variables
-from spanreplay.regression.gateway.in_process import in_this_process, real_environment
-from spanreplay.regression.gateway.programs import Exit, run_command
-from spanreplay.regression.gateway.protocol import Declaration
-from spanreplay.regression.gateway.result import OwnCodeResult
-from spanreplay.regression.gateway.server import serving
-from spanreplay.regression.gateway.session import Session
 from spanreplay.replay.budget import Budget
+from spanreplay.replay.drivers.gateway.doors import Doors
+from spanreplay.replay.drivers.gateway.endings import Ending
+from spanreplay.replay.drivers.gateway.environment import replay_variables
+from spanreplay.replay.drivers.gateway.in_process import in_this_process, real_environment
+from spanreplay.replay.drivers.gateway.programs import Exit, run_command
+from spanreplay.replay.drivers.gateway.protocol import Declaration
+from spanreplay.replay.drivers.gateway.result import OwnCodeResult
+from spanreplay.replay.drivers.gateway.server import serving
+from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.live_model import LiveModel
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.runner import concluded, failed_if_untested

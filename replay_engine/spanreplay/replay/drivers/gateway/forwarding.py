@@ -14,7 +14,7 @@ from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers.services import home_of
 from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.tree import Node
-from spanreplay.regression.gateway.requests import same_model
+from spanreplay.replay.drivers.gateway.requests import same_model
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.live_model import LiveModel
 from spanreplay.replay.plan import Plan

@@ -10,8 +10,8 @@ from spanreplay.agent.tools import answered_call
 from spanreplay.messages import Message, Request, ToolResult
 from spanreplay.messages.jsontext import parse_or_text, same_text
 from spanreplay.recording.tree import Node
-from spanreplay.regression.gateway.played import Played
-from spanreplay.regression.gateway.uses import Use, is_invalid, wrapped_again
+from spanreplay.replay.drivers.gateway.played import Played
+from spanreplay.replay.drivers.gateway.uses import Use, is_invalid, wrapped_again
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.tool_rules import Serve

@@ -13,7 +13,7 @@ from spanreplay.messages import ToolCall, ToolDefinition
 from spanreplay.messages.jsontext import dump_json, parse_or_text, same_text
 from spanreplay.recording import ToolStep
 from spanreplay.recording.tree import Node
-from spanreplay.regression.gateway.protocol import GuardCall
+from spanreplay.replay.drivers.gateway.protocol import GuardCall
 from spanreplay.replay.tool_rules import Answer, ToolRules
 
 

@@ -15,11 +15,11 @@ from spanreplay.messages import Api
 from spanreplay.messages.shapes import SHAPES, wire
 from spanreplay.messages.shapes.streams import stream_of
 from spanreplay.providers.service import environment
-from spanreplay.regression.gateway.forwarding import OwnRequest
-from spanreplay.regression.gateway.kept_items import KeptItems
-from spanreplay.regression.gateway.protocol import Declaration, GuardCall, Raised, Ran, Unfit
-from spanreplay.regression.gateway.server import Asked, Reply, error_reply, json_reply
-from spanreplay.regression.gateway.session import Session
+from spanreplay.replay.drivers.gateway.forwarding import OwnRequest
+from spanreplay.replay.drivers.gateway.kept_items import KeptItems
+from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Raised, Ran, Unfit
+from spanreplay.replay.drivers.gateway.server import Asked, Reply, error_reply, json_reply
+from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.findings import HaltError
 
 _APIS: Mapping[str, Api] = {

@@ -12,11 +12,11 @@ from spanreplay.messages import Message, Request, ToolCall
 from spanreplay.messages.jsontext import as_text, dump_json, parse_or_text
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.tree import Node
-from spanreplay.regression.gateway.clearance import Clearance, how_to_allow, is_handoff
-from spanreplay.regression.gateway.played import Played
-from spanreplay.regression.gateway.protocol import Declaration, GuardCall, Order, Raised, Ran, Unfit
-from spanreplay.regression.gateway.uses import Use, disagreements
 from spanreplay.replay.as_seen import spelled_as_recorded
+from spanreplay.replay.drivers.gateway.clearance import Clearance, how_to_allow, is_handoff
+from spanreplay.replay.drivers.gateway.played import Played
+from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Order, Raised, Ran, Unfit
+from spanreplay.replay.drivers.gateway.uses import Use, disagreements
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.script import MISSED, Call, Script, Turn

@@ -13,13 +13,13 @@ from spanreplay.messages.shapes.normal import new_id
 from spanreplay.recording import ModelStep
 from spanreplay.recording.steps import last_input
 from spanreplay.recording.tree import Node
-from spanreplay.regression.gateway.conversations import Conversation, Conversations
-from spanreplay.regression.gateway.forwarding import Forwarder, OwnRequest
-from spanreplay.regression.gateway.live_turns import mark_live, require_room, stands_in_for
-from spanreplay.regression.gateway.played import Played
-from spanreplay.regression.gateway.requests import difference, ignored_parts, unrecorded
-from spanreplay.regression.gateway.results import Results
-from spanreplay.regression.gateway.tools import Asker, Tools
+from spanreplay.replay.drivers.gateway.conversations import Conversation, Conversations
+from spanreplay.replay.drivers.gateway.forwarding import Forwarder, OwnRequest
+from spanreplay.replay.drivers.gateway.live_turns import mark_live, require_room, stands_in_for
+from spanreplay.replay.drivers.gateway.played import Played
+from spanreplay.replay.drivers.gateway.requests import difference, ignored_parts, unrecorded
+from spanreplay.replay.drivers.gateway.results import Results
+from spanreplay.replay.drivers.gateway.tools import Asker, Tools
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.live_model import LiveModel
 from spanreplay.replay.plan import Plan

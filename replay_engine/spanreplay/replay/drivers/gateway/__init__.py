@@ -1,0 +1,8 @@
+"""Rerun a recording through the user's own code, behind a private gateway that stands in for the model's provider."""
+
+from spanreplay.replay.drivers.gateway.reruns import arerun_callable as arerun_callable
+from spanreplay.replay.drivers.gateway.reruns import arerun_command as arerun_command
+from spanreplay.replay.drivers.gateway.reruns import repeat_command as repeat_command
+from spanreplay.replay.drivers.gateway.reruns import rerun_callable as rerun_callable
+from spanreplay.replay.drivers.gateway.reruns import rerun_command as rerun_command
+from spanreplay.replay.drivers.gateway.result import OwnCodeResult as OwnCodeResult
