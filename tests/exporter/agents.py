@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, TraceState, set_span_in_context
 
-from spanreplay.exporter.endpoint import endpoint_at
+from spanreplay.exporter.config import endpoint_at
 from spanreplay.exporter.transport import transport_to
 from spanreplay.otlp.signals import TRACES
 from spanreplay.service import Limits, Network, Service

@@ -14,9 +14,10 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanreplay.exporter.endpoint import endpoint_at
-from spanreplay.exporter.http2 import Http2Connection
-from spanreplay.exporter.transport import Accepted, Later, Refused, transport_to
+from spanreplay.exporter.config import endpoint_at
+from spanreplay.exporter.transport import transport_to
+from spanreplay.exporter.transport.answers import Accepted, Refused, Retryable
+from spanreplay.exporter.transport.http2 import Http2Connection
 from spanreplay.otlp.signals import TRACES
 from tests.exporter.agents import answer_of, ended, reserved_port
 from tests.support.service import certificate
@@ -56,12 +57,16 @@ def in_details(info):
 @pytest.mark.parametrize(
     ("code", "trailers", "answer"),
     [
-        (EXHAUSTED, {"grpc-status-details-bin": in_details(DELAY)}, Later("RESOURCE_EXHAUSTED: né 1%.", 7)),
-        (EXHAUSTED, {"google.rpc.retryinfo-bin": DELAY.SerializeToString()}, Later("RESOURCE_EXHAUSTED: né 1%.", 7)),
+        (EXHAUSTED, {"grpc-status-details-bin": in_details(DELAY)}, Retryable("RESOURCE_EXHAUSTED: né 1%.", 7)),
+        (
+            EXHAUSTED,
+            {"google.rpc.retryinfo-bin": DELAY.SerializeToString()},
+            Retryable("RESOURCE_EXHAUSTED: né 1%.", 7),
+        ),
         (EXHAUSTED, {}, Refused("RESOURCE_EXHAUSTED: né 1%.")),
         (grpc.StatusCode.INVALID_ARGUMENT, {}, Refused("INVALID_ARGUMENT: né 1%.")),
-        (grpc.StatusCode.CANCELLED, {"google.rpc.retryinfo-bin": b"\xff"}, Later("CANCELLED: né 1%.")),
-        (grpc.StatusCode.INTERNAL, {}, Later("INTERNAL: né 1%.")),
+        (grpc.StatusCode.CANCELLED, {"google.rpc.retryinfo-bin": b"\xff"}, Retryable("CANCELLED: né 1%.")),
+        (grpc.StatusCode.INTERNAL, {}, Retryable("INTERNAL: né 1%.")),
     ],
 )
 def test_overload_is_told_from_a_request_at_fault(code, trailers, answer):
@@ -140,7 +145,7 @@ def test_a_receiver_that_hangs_times_out(monkeypatch):
     with grpc_server(lambda *_: released.wait(60) and b"") as url:
         answer = answer_of(url, "grpc")
         released.set()
-    assert answer == Later("timed out.")
+    assert answer == Retryable("timed out.")
 
 
 def test_a_client_certificate_is_sent(monkeypatch, tmp_path):
@@ -148,7 +153,7 @@ def test_a_client_certificate_is_sent(monkeypatch, tmp_path):
     mutual = grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())], client_cert.read_bytes(), True)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(cert))
     with grpc_server(accepting, credentials=mutual) as url:
-        assert isinstance(answer_of(url, "grpc"), Later)
+        assert isinstance(answer_of(url, "grpc"), Retryable)
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(client_cert))
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_KEY", str(client_key))
         assert answer_of(url, "grpc") == Accepted()

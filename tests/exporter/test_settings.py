@@ -3,7 +3,7 @@
 import pytest
 
 from spanreplay.errors import UsageError
-from spanreplay.exporter.endpoint import endpoint_at
+from spanreplay.exporter.config import endpoint_at
 from spanreplay.otlp.signals import LOGS, TRACES
 
 URL = "http://127.0.0.1:4318"

@@ -13,10 +13,10 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 
 from spanreplay.errors import UsageError
 from spanreplay.exporter import SpanreplayLogExporter, SpanreplaySpanExporter
-from spanreplay.exporter import spool as spool_module
-from spanreplay.exporter.endpoint import endpoint_at
-from spanreplay.exporter.frames import frame, read_frames
-from spanreplay.exporter.spool_settings import spool_for
+from spanreplay.exporter.config import endpoint_at
+from spanreplay.exporter.spool import segments as spool_module
+from spanreplay.exporter.spool.frames import frame, read_frames
+from spanreplay.exporter.spool.settings import spool_for
 from spanreplay.otlp.signals import LOGS, TRACES
 from tests.exporter.agents import ended, run_agent
 from tests.receiver.samples import TRACE, names, span, spans_request

@@ -17,8 +17,8 @@ from spanreplay.service.jobs import Job
 from spanreplay.store.backends.postgres import PostgresDatabase
 from spanreplay.store.backends.sqlite import SqliteDatabase
 from tests.exporter.agents import reserved_port
-from tests.receiver.doors import PROTOBUF, post
 from tests.receiver.samples import span, spans_request
+from tests.receiver.transports import PROTOBUF, post
 from tests.support.service import wait_until
 
 _DELETES_CONTENT = re.compile(r"DELETE FROM spanreplay_(chunks|spans)\b")

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from spanreplay.exporter import SpanreplaySpanExporter
 from tests.faults.load import KEPT, RESOURCES, Load, audit
 from tests.faults.receivers import assert_told_to_come_back, barrier_for, receiver_on
-from tests.receiver.doors import http
+from tests.receiver.transports import http
 from tests.support.service import serve
 
 

@@ -11,7 +11,6 @@ from spanreplay.otlp.signals import LOGS
 from spanreplay.otlp.values import encode_attributes
 from spanreplay.service import Service
 from spanreplay.store import UnknownTraceError, open_store
-from tests.receiver.doors import DOORS, http, post, send
 from tests.receiver.samples import (
     START,
     TRACE,
@@ -23,6 +22,7 @@ from tests.receiver.samples import (
     span,
     spans_request,
 )
+from tests.receiver.transports import DOORS, http, post, send
 
 TRACE_OF = {door: f"{number:02x}" * 16 for number, door in enumerate(DOORS, 1)}
 

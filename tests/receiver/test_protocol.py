@@ -25,8 +25,8 @@ from spanreplay.otlp.signals import LOGS, TRACES
 from spanreplay.receiver import intake
 from spanreplay.service import Limits, Service
 from spanreplay.store.tables import spans
-from tests.receiver.doors import DOORS, JSON, PROTOBUF, call, http, post, send
 from tests.receiver.samples import names, span, spans_request
+from tests.receiver.transports import DOORS, JSON, PROTOBUF, call, http, post, send
 from tests.support.service import wait_until
 
 REQUEST = spans_request(span(1))

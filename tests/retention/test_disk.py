@@ -13,7 +13,7 @@ from spanreplay.service import Service
 from spanreplay.store import open_store, tables
 from spanreplay.store.admin.stats import disk_bytes
 from spanreplay.store.backends.sqlite import SqliteDatabase
-from tests.receiver.doors import PROTOBUF, call, post
+from tests.receiver.transports import PROTOBUF, call, post
 from tests.support.databases import run_sql
 from tests.support.exports import hex_id, span, span_request
 from tests.support.retention import Archive

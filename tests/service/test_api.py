@@ -11,12 +11,12 @@ from sqlalchemy import update
 from spanreplay.otlp.json_decoder import decode_json
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
-from spanreplay.receiver.http_door import HttpDoor
+from spanreplay.receiver.routes import OtlpRoutes
 from spanreplay.service import Service
 from spanreplay.service.api.routes import Api
 from spanreplay.store import open_store, tables
 from spanreplay.store.sql.tokens import SCOPES
-from tests.receiver.doors import bearing, http
+from tests.receiver.transports import bearing, http
 from tests.support.corpus import corpus_trace
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.service import new_token
@@ -60,7 +60,7 @@ def operations(document):
 
 def test_the_document_is_valid_openapi_and_names_exactly_the_routes(service, document):
     validate(document)
-    routes = Api(service.store, HttpDoor(service.intake, service.access, None)).routes()
+    routes = Api(service.store, OtlpRoutes(service.intake, service.access, None)).routes()
     served = {
         (method, route.path_format.removeprefix("/api/v1")) for route in routes for method in route.methods - {"HEAD"}
     }

@@ -7,7 +7,7 @@ from starlette.routing import Route
 from spanreplay.errors import UsageError
 from spanreplay.service import Network, Service
 from spanreplay.service.guard import TOKEN_COOKIE, admit
-from tests.receiver.doors import http, post
+from tests.receiver.transports import http, post
 from tests.support.service import new_token
 
 

@@ -14,16 +14,16 @@ import psutil
 import pytest
 from grpc import StatusCode
 
-from spanreplay.otlp.census import TooManyValuesError
 from spanreplay.otlp.json_decoder import decode_json
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.protobuf import decode_protobuf
 from spanreplay.otlp.signals import TRACES
+from spanreplay.otlp.value_limits import TooManyValuesError
 from spanreplay.otlp.wire import delimited
 from spanreplay.receiver import intake
 from spanreplay.service import Limits, Service
 from spanreplay.store import UnknownTraceError, open_store
-from tests.receiver.doors import DOORS, JSON, METHODS, PROTOBUF, call, http, post, send
+from tests.receiver.transports import DOORS, JSON, METHODS, PROTOBUF, call, http, post, send
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.service import serve, wait_until
 

@@ -13,12 +13,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.cli.main import app
-from spanreplay.receiver.grpc_door import SERVICES
+from spanreplay.receiver.grpc import SERVICES
 from spanreplay.retention import Retention
 from spanreplay.service import Service, metrics
 from spanreplay.store import open_store
-from tests.receiver.doors import DOORS, bearing, http, post, send
 from tests.receiver.samples import json_request, json_span, log_record, logs_request, span, spans_request
+from tests.receiver.transports import DOORS, bearing, http, post, send
 from tests.support.databases import PASSWORD
 from tests.support.service import new_token, serve
 from tests.support.stores import ROOT, run_python

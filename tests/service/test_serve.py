@@ -18,8 +18,8 @@ from spanreplay.service import Network, Service, jobs
 from spanreplay.service.jobs import Job, running, upkeep
 from spanreplay.store import open_store
 from spanreplay.store.sql.store import SqlStore
-from tests.receiver.doors import PROTOBUF, http, send
 from tests.receiver.samples import names, span, spans_in, spans_request
+from tests.receiver.transports import PROTOBUF, http, send
 from tests.support.corpus import corpus_trace
 from tests.support.service import serve, wait_until
 

@@ -5,8 +5,8 @@ from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExport
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpSpanExporter
 
 from spanreplay.service import Network, Service
-from tests.receiver.doors import call, http
 from tests.receiver.test_protocol import run_traced
+from tests.receiver.transports import call, http
 from tests.support.service import certificate
 
 

@@ -15,9 +15,9 @@ from spanreplay.service import Network, Service
 from spanreplay.store import StoreUnavailableError, UnknownTraceError, open_store
 from spanreplay.store.sql.tokens import create_token, revoke_token
 from spanreplay.store.tables import tokens
-from tests.receiver.doors import DOORS, http, send
 from tests.receiver.samples import TRACE, log_record, logs_request, span, spans_request
 from tests.receiver.test_protocol import run_traced
+from tests.receiver.transports import DOORS, http, send
 from tests.support.service import new_token, wait_until
 from tests.support.stores import ROOT, alter, rows
 
@@ -161,7 +161,7 @@ BEYOND_LOOPBACK = """
 import fcntl, socket, struct
 from spanreplay.service import Network, Service
 from spanreplay.store.sql.tokens import revoke_token
-from tests.receiver.doors import http, post
+from tests.receiver.transports import http, post
 from tests.service.test_tokens import *
 
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # brings the namespace's loopback up

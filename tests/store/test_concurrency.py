@@ -11,7 +11,7 @@ from spanreplay.service import Service
 from spanreplay.store import StoreUnavailableError, open_store, tables
 from spanreplay.store.admin.verify import verify
 from spanreplay.store.backends.postgres import MAX_TRACE_LOCKS
-from tests.receiver.doors import PROTOBUF, post
+from tests.receiver.transports import PROTOBUF, post
 from tests.support.exports import hex_id, span, span_request
 from tests.support.stores import NOW, PLAIN, listed, lock_held, noise, retried, rows, run_python, start_python
 

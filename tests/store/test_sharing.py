@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from spanreplay.store import StoreUnavailableError, open_store, tables
-from tests.receiver.doors import DOORS, send
+from tests.receiver.transports import DOORS, send
 from tests.support.databases import CITUS_URL, run_sql
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import contents, fill

@@ -14,7 +14,7 @@ from starlette.types import Scope as AsgiScope
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.receiver.access import Access, bearer
-from spanreplay.receiver.http_door import refused
+from spanreplay.receiver.routes import refused
 from spanreplay.receiver.statuses import ForbiddenError, refusal_for
 from spanreplay.service.api.problems import is_api, problem
 from spanreplay.store.sql.tokens import Scope, Token

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from spanreplay.receiver.grpc_door import SERVICES
+from spanreplay.receiver.grpc import SERVICES
 from spanreplay.service.jobs import Job
 from spanreplay.store import Store, StoreUnavailableError, UnknownTraceError
 

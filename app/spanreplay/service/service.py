@@ -21,10 +21,10 @@ from starlette.types import ASGIApp
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.receiver.access import Access
-from spanreplay.receiver.grpc_door import grpc_server
-from spanreplay.receiver.http_door import HttpDoor, misdirected
+from spanreplay.receiver.grpc import grpc_server
 from spanreplay.receiver.intake import Intake
 from spanreplay.receiver.limits import Limits
+from spanreplay.receiver.routes import OtlpRoutes, misdirected
 from spanreplay.service.api.problems import is_api
 from spanreplay.service.api.routes import Api, no_operation
 from spanreplay.service.guard import Guard, host_names
@@ -129,7 +129,7 @@ class Service:
         server.start()
         parts.callback(lambda: server.stop(DRAIN_SECONDS).wait())
         workers = parts.enter_context(ThreadPoolExecutor(HTTP_WORKERS, "spanreplay-ingest"))
-        app = self._http_app(HttpDoor(self.intake, self.access, workers), health)
+        app = self._http_app(OtlpRoutes(self.intake, self.access, workers), health)
         parts.enter_context(serving(app, http_socket, self._tls, self._limits.slow_seconds))
         parts.callback(server.stop, DRAIN_SECONDS)  # does not wait, so both doors close together
         parts.callback(health.enter_graceful_shutdown)
@@ -147,7 +147,7 @@ class Service:
             fix = ", or give --tls-cert an RSA or ECDSA certificate" if self._tls else ""
             raise SpanreplayError(f"gRPC cannot listen on port {wanted}; name another with --grpc-port{fix}") from None
 
-    def _http_app(self, door: HttpDoor, health: Health) -> ASGIApp:
+    def _http_app(self, door: OtlpRoutes, health: Health) -> ASGIApp:
         metrics = _metrics_route(self.store, self.intake)
         app = Starlette(
             routes=[*door.routes(), *Api(self.store, door).routes(), *health.routes(), metrics, *self._routes(self)],

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Protocol
 from weakref import WeakSet
 
-from spanreplay.exporter import endpoint
+from spanreplay.exporter.config import OtlpProtocol, endpoint_at
 from spanreplay.exporter.losses import Losses
 from spanreplay.otlp.signals import Batch, Signal
 
 
-class Destination(Protocol):
+class ExportDestination(Protocol):
     losses: Losses
 
     def send(self, batch: Batch) -> bool:
@@ -28,10 +28,10 @@ class Destination(Protocol):
 
 
 def destination_at(
-    signal: Signal, location: str | Path | None, token: str | None, protocol: endpoint.Protocol | None
-) -> Destination:
-    destination: Destination
-    if receiver := endpoint.endpoint_at(signal, location, token, protocol):
+    signal: Signal, location: str | Path | None, token: str | None, protocol: OtlpProtocol | None
+) -> ExportDestination:
+    destination: ExportDestination
+    if receiver := endpoint_at(signal, location, token, protocol):
         from spanreplay.exporter.remote import RemoteDestination
 
         destination = RemoteDestination(receiver)
@@ -43,7 +43,7 @@ def destination_at(
     return destination
 
 
-_destinations: WeakSet[Destination] = WeakSet()
+_destinations: WeakSet[ExportDestination] = WeakSet()
 
 
 def _after_fork() -> None:

@@ -12,9 +12,9 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
 
+from spanreplay.exporter.config import OtlpProtocol
 from spanreplay.exporter.destination import destination_at
 from spanreplay.exporter.encoding import encode_logs, encode_spans
-from spanreplay.exporter.endpoint import Protocol
 from spanreplay.exporter.limits import lift_for
 from spanreplay.exporter.sdk_logs import (
     LogRecordExporter,
@@ -34,7 +34,7 @@ class _Exporter:
     _signal: ClassVar[Signal]
 
     def __init__(
-        self, store: str | Path | None = None, *, token: str | None = None, protocol: Protocol | None = None
+        self, store: str | Path | None = None, *, token: str | None = None, protocol: OtlpProtocol | None = None
     ) -> None:
         """`store` is the URL of a service, a file or a database URL.
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, attach, set_value
 
-from spanreplay.exporter.courier import Courier
-from spanreplay.exporter.endpoint import Endpoint
+from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.exporter.losses import Losses
-from spanreplay.exporter.spool_settings import spool_for
-from spanreplay.exporter.transport import Later
+from spanreplay.exporter.sender import Sender
+from spanreplay.exporter.spool.settings import spool_for
+from spanreplay.exporter.transport.answers import Retryable
 from spanreplay.otlp.signals import Batch
 from spanreplay.text.counting import counted
 
@@ -35,7 +35,7 @@ def pause_after(failures: int) -> float:
 
 
 class RemoteDestination:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: OtlpEndpoint) -> None:
         self._endpoint = endpoint
         self._spool = spool_for(endpoint)
         self._closing = False
@@ -45,9 +45,9 @@ class RemoteDestination:
     def _start_afresh(self) -> None:
         self.losses = Losses()
         self._changed = threading.Condition()
-        self._sender: tuple[threading.Thread, Courier] | None = None
+        self._sending: tuple[threading.Thread, Sender] | None = None
         self._flushes_asked = self._flushes_done = 0
-        self._setback: Later | None = None
+        self._retry: Retryable | None = None
 
     def after_fork(self) -> None:
         self._spool.after_fork()
@@ -88,57 +88,57 @@ class RemoteDestination:
                 return
             self._closing = True
             self._changed.notify_all()
-        if not self._sender:
+        if not self._sending:
             return
-        thread, courier = self._sender
+        thread, sender = self._sending
         deadline, answered = time.monotonic() + seconds, -1
-        while thread.is_alive() and courier.answered > answered and (left := deadline - time.monotonic()) > 0:
-            answered = courier.answered
-            thread.join(min(CLOSING_SECONDS_IN_OUTAGE if self._setback else CLOSING_SECONDS, left))
-        courier.dismissed = True
+        while thread.is_alive() and sender.answered > answered and (left := deadline - time.monotonic()) > 0:
+            answered = sender.answered
+            thread.join(min(CLOSING_SECONDS_IN_OUTAGE if self._retry else CLOSING_SECONDS, left))
+        sender.stopped = True
         self._report_what_is_left()
 
     def _start_sending(self) -> None:
-        if self._sender:
+        if self._sending:
             return
         with self._changed, suppress(RuntimeError):  # no thread can start while Python exits; the spool has it all
-            if not (self._sender or self._closing):
-                courier = Courier(self._endpoint, self._spool, self.losses)
-                thread = threading.Thread(target=self._run, args=(courier,), name="spanreplay-exporter", daemon=True)
+            if not (self._sending or self._closing):
+                sender = Sender(self._endpoint, self._spool, self.losses)
+                thread = threading.Thread(target=self._run, args=(sender,), name="spanreplay-exporter", daemon=True)
                 thread.start()
-                self._sender = thread, courier
+                self._sending = thread, sender
 
-    def _run(self, courier: Courier) -> None:
+    def _run(self, sender: Sender) -> None:
         attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))  # or each request would make a span to send
         failures, asked, closing = 0, 0, False
         while not closing:
             with self._changed:
                 hurried, asked, closing = asked != self._flushes_asked, self._flushes_asked, self._closing
-            answered = courier.answered
-            self._setback = setback = self._deliver(courier)
-            if hurried or courier.answered > answered:
+            answered = sender.answered
+            self._retry = retry = self._deliver(sender)
+            if hurried or sender.answered > answered:
                 failures = 0
-            if setback:
+            if retry:
                 failures += 1
-                closing |= not self._rest(asked, pause_after(failures), setback.retry_after)
+                closing |= not self._rest(asked, pause_after(failures), retry.retry_after)
             else:
                 with self._changed:
                     self._flushes_done = self._flushes_asked if closing else asked
                     self._changed.notify_all()
                 self._rest(asked, POLL_SECONDS, 0)
-        courier.close()
+        sender.close()
         self._spool.close()
 
-    def _deliver(self, courier: Courier) -> Later | None:
+    def _deliver(self, sender: Sender) -> Retryable | None:
         try:
-            setback = courier.deliver()
+            retry = sender.deliver()
         except Exception as error:  # the thread must outlive anything
-            setback = Later(f"{type(error).__name__}: {error}.")
-        if setback and not self._closing and self.losses.is_news("outage"):
-            log.warning("Cannot send to %s: %s Traces wait in %s.", self._endpoint, setback.reason, self._spool.folder)
-        elif self._setback and not setback:
+            retry = Retryable(f"{type(error).__name__}: {error}.")
+        if retry and not self._closing and self.losses.is_news("outage"):
+            log.warning("Cannot send to %s: %s Traces wait in %s.", self._endpoint, retry.reason, self._spool.folder)
+        elif self._retry and not retry:
             log.info("Sending to %s again.", self._endpoint)
-        return setback
+        return retry
 
     def _rest(self, asked: int, pause: float, retry_after: float) -> bool:
         """A flush or a shutdown cuts our own pause short, but not the receiver's. Returns whether to send again."""
@@ -159,7 +159,7 @@ class RemoteDestination:
         if self._spool.bytes_in_memory:
             log.error("Some %ss for %s are lost: they could be neither sent nor spooled.", noun, self._endpoint)
         elif not self._spool.is_empty:
-            reason = self._setback.reason if self._setback else "it has not answered."
+            reason = self._retry.reason if self._retry else "it has not answered."
             advice = f"The next run sends them, and `spanreplay import` reads them, from {self._spool.folder}"
             log.warning("Some %ss have not reached %s: %s %s", noun, self._endpoint, reason, advice)
         if losses.dropped or losses.refused:

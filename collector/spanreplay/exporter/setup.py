@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from spanreplay.exporter import sdk_logs
-from spanreplay.exporter.endpoint import Protocol, endpoint_at, named_location
+from spanreplay.exporter.config import OtlpProtocol, endpoint_at, named_location, setting
 from spanreplay.exporter.exporters import (
     DirectLogProcessor,
     DirectSpanProcessor,
@@ -20,7 +20,6 @@ from spanreplay.exporter.exporters import (
     SpanreplaySpanExporter,
 )
 from spanreplay.exporter.limits import lift_on
-from spanreplay.exporter.variables import setting
 from spanreplay.otlp.signals import TRACES
 
 _lock = threading.RLock()
@@ -32,7 +31,7 @@ def setup_tracing(
     *,
     service_name: str | None = None,
     token: str | None = None,
-    protocol: Protocol | None = None,
+    protocol: OtlpProtocol | None = None,
 ) -> TracerProvider:
     """Keep this process's spans, and the log records within them, in a service or a store. Call it at the start.
 

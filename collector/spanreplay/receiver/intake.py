@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.otlp.census import TooManyValuesError
 from spanreplay.otlp.signals import TRACES, Batch, OtlpError, Response, Signal
+from spanreplay.otlp.value_limits import TooManyValuesError
 from spanreplay.receiver.ingest import commit, reject_invalid_spans
 from spanreplay.receiver.limits import Limits, reject_overflow
 from spanreplay.receiver.statuses import OverloadedError, Refusal, TooLargeError, refusal_for, shortened
-from spanreplay.receiver.tally import Tally
+from spanreplay.receiver.tally import IngestTally
 from spanreplay.store.interface import Written
 from spanreplay.store.sql.store import SqlStore
 
@@ -43,7 +43,7 @@ def _for_the_log(message: str) -> str:
 class Intake:
     def __init__(self, store: SqlStore, limits: Limits) -> None:
         self.limits = limits
-        self.tally = Tally()
+        self.tally = IngestTally()
         self._store = store
         self._lock = threading.Condition()
         self._working = 0

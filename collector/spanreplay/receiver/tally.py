@@ -15,20 +15,20 @@ COMMIT_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5
 
 
 @dataclass
-class Counts:
+class IngestCounts:
     records: Counter[tuple[str, str]] = field(default_factory=Counter)  # by signal: stored, duplicate or rejected
     refusals: Counter[tuple[str, int]] = field(default_factory=Counter)  # by signal and HTTP status
     commits: Counter[float] = field(default_factory=Counter)  # by the least bound that each stayed within
     commit_seconds: float = 0
 
 
-class Tally:
+class IngestTally:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._counts = Counts()
+        self._counts = IngestCounts()
 
     @property
-    def counts(self) -> Counts:
+    def counts(self) -> IngestCounts:
         with self._lock:
             return deepcopy(self._counts)
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
-from spanreplay.otlp.census import check_json
 from spanreplay.otlp.signals import MAX_DEPTH, NOT_UNICODE, STRING_INDEX, TOO_DEEP, Batch, OtlpError, Signal
+from spanreplay.otlp.value_limits import check_json
 from spanreplay.otlp.values import encodable
 
 ID_FIELDS = ("trace_id", "span_id", "parent_span_id")

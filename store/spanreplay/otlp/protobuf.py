@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from spanreplay.otlp import census, wire
+from spanreplay.otlp import value_limits, wire
 from spanreplay.otlp.signals import (
     LOGS,
     MAX_DEPTH,
@@ -30,7 +30,7 @@ def decode_protobuf(signal: Signal, data: bytes, most_values: int | None = None)
     batch = Batch(signal, signal.request())
     try:
         if most_values:
-            census.check_protobuf(batch.request.DESCRIPTOR, data, most_values)
+            value_limits.check_protobuf(batch.request.DESCRIPTOR, data, most_values)
         batch.request.ParseFromString(data)
     except OtlpError as error:
         raise _not_protobuf(batch, data, error) from None
@@ -68,7 +68,7 @@ def _salvage(batch: Batch, data: bytes, most_values: int | None) -> bytes:
     """The parser refuses a whole request for one bad string or deep value, so rewrite it without those."""
     try:
         if most_values:  # mending takes time for every field, also those that take no memory
-            census.count_protobuf(batch.request.DESCRIPTOR, data, most_values)
+            value_limits.count_protobuf(batch.request.DESCRIPTOR, data, most_values)
         mended = _mend(batch, batch.request.DESCRIPTOR, memoryview(data), 0)
         batch.request.ParseFromString(mended)
     except (OtlpError, DecodeError) as error:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 from starlette.responses import Response
 
-from spanreplay.receiver.http_door import JSON, PROTOBUF
+from spanreplay.receiver.routes import JSON, PROTOBUF
 from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.store.interface import Written
 from spanreplay.store.remote.contract import API, TRACE_ID_HEADER, Problem

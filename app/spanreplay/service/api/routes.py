@@ -17,7 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from spanreplay.errors import UsageError
-from spanreplay.receiver.http_door import JSON, HttpDoor, read_body
+from spanreplay.receiver.routes import JSON, OtlpRoutes, read_body
 from spanreplay.service.api import retention, traces
 from spanreplay.service.api.openapi import DOCUMENT_PATH, document
 from spanreplay.service.api.operation import Operation, Upload
@@ -37,7 +37,7 @@ log = logging.getLogger("spanreplay.service")
 
 
 class Api:
-    def __init__(self, store: SqlStore, door: HttpDoor) -> None:
+    def __init__(self, store: SqlStore, door: OtlpRoutes) -> None:
         self._store, self._door = store, door
 
     def routes(self) -> list[Route]:

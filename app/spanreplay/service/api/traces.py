@@ -9,7 +9,7 @@ from starlette.responses import Response
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
 from spanreplay.receiver.files.binary import length_prefixed
-from spanreplay.receiver.http_door import JSON, PROTOBUF
+from spanreplay.receiver.routes import JSON, PROTOBUF
 from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.store import Pin, Store, TraceSummary
 from spanreplay.store.interface import TraceFilter

@@ -15,53 +15,53 @@ from spanreplay.receiver.files.plain import any_value, key_values
 _Attributes = dict[str, Any] | None
 
 
-class _Resource(Struct, frozen=True):
+class _PrintedResource(Struct, frozen=True):
     attributes: _Attributes = None
     schema_url: str | None = None
 
 
-class _Scope(_Resource, frozen=True):
+class _PrintedScope(_PrintedResource, frozen=True):
     name: str | None = None
     version: str | None = None
 
 
-class _Context(Struct):
+class _PrintedContext(Struct):
     trace_id: str
     span_id: str
     trace_state: str = ""
 
 
-class _Event(Struct):
+class _PrintedEvent(Struct):
     name: str
     timestamp: datetime | None = None
     attributes: _Attributes = None
 
 
-class _Link(Struct):
-    context: _Context
+class _PrintedLink(Struct):
+    context: _PrintedContext
     attributes: _Attributes = None
 
 
-class _Status(Struct, frozen=True):
+class _PrintedStatus(Struct, frozen=True):
     status_code: str = "UNSET"
     description: str | None = None
 
 
-class _Span(Struct):
+class _PrintedSpan(Struct):
     name: str
-    context: _Context
+    context: _PrintedContext
     kind: str = ""
     parent_id: str | None = None
     start_time: datetime | None = None
     end_time: datetime | None = None
-    status: _Status = _Status()
+    status: _PrintedStatus = _PrintedStatus()
     attributes: _Attributes = None
-    events: list[_Event] | None = None
-    links: list[_Link] | None = None
-    resource: _Resource = _Resource()
+    events: list[_PrintedEvent] | None = None
+    links: list[_PrintedLink] | None = None
+    resource: _PrintedResource = _PrintedResource()
 
 
-class _Log(Struct):
+class _PrintedLog(Struct):
     body: Any
     severity_number: int | str | None = None  # older SDKs print "<SeverityNumber.INFO: 9>"
     severity_text: str | None = None
@@ -72,8 +72,8 @@ class _Log(Struct):
     trace_id: str | None = None
     span_id: str | None = None
     trace_flags: int | None = None
-    resource: _Resource | str | None = None
-    instrumentation_scope: _Scope | None = None
+    resource: _PrintedResource | str | None = None
+    instrumentation_scope: _PrintedScope | None = None
     event_name: str | None = None
 
 
@@ -86,7 +86,7 @@ def is_log(value: object) -> bool:
 
 
 def decode_span(value: object) -> Batch:
-    span = convert(value, _Span)
+    span = convert(value, _PrintedSpan)
     record = _ids(span.context) | {
         "parentSpanId": span.parent_id,
         "name": span.name,
@@ -106,7 +106,7 @@ def decode_span(value: object) -> Batch:
 
 
 def decode_log(value: object) -> Batch:
-    log = convert(value, _Log)
+    log = convert(value, _PrintedLog)
     record = {
         "traceId": log.trace_id,
         "spanId": log.span_id,
@@ -120,21 +120,23 @@ def decode_log(value: object) -> Batch:
         "attributes": key_values(log.attributes),
         "droppedAttributesCount": log.dropped_attributes,
     }
-    scope = log.instrumentation_scope or _Scope()
+    scope = log.instrumentation_scope or _PrintedScope()
     scoped = {
         "scope": {"name": scope.name, "version": scope.version, "attributes": key_values(scope.attributes)},
         "schemaUrl": scope.schema_url,
         "logRecords": [record],
     }
-    group = _group(log.resource if isinstance(log.resource, _Resource) else _Resource()) | {"scopeLogs": [scoped]}
+    group = _group(log.resource if isinstance(log.resource, _PrintedResource) else _PrintedResource()) | {
+        "scopeLogs": [scoped]
+    }
     return from_document(LOGS, {"resourceLogs": [group]})
 
 
-def _group(resource: _Resource) -> dict[str, Any]:
+def _group(resource: _PrintedResource) -> dict[str, Any]:
     return {"resource": {"attributes": key_values(resource.attributes)}, "schemaUrl": resource.schema_url}
 
 
-def _ids(context: _Context) -> dict[str, Any]:
+def _ids(context: _PrintedContext) -> dict[str, Any]:
     state = ",".join(map("=".join, re.findall(r"\{key=([^,]{1,256}), value=([^,=]{1,256})\}", context.trace_state)))
     return {"traceId": context.trace_id, "spanId": context.span_id, "traceState": state}
 

@@ -30,32 +30,32 @@ class _Process(Struct, rename="camel"):
     tags: list[_Tag] | None = None
 
 
-class _Log(Struct):
+class _JaegerLog(Struct):
     timestamp: Decimal | None = None
     fields: list[_Tag] | None = None
 
 
-class _Reference(Struct):
+class _JaegerReference(Struct):
     trace_id: str = field(name="traceID")
     span_id: str = field(name="spanID")
     ref_type: str = field(name="refType", default="CHILD_OF")
 
 
-class _Span(Struct, rename="camel"):
+class _JaegerSpan(Struct, rename="camel"):
     trace_id: str = field(name="traceID")
     span_id: str = field(name="spanID")
     parent_span_id: str | None = field(name="parentSpanID", default=None)
     process_id: str = field(name="processID", default="")
     process: _Process | None = None
     operation_name: str | None = None
-    references: list[_Reference] | None = None
+    references: list[_JaegerReference] | None = None
     start_time: Decimal | None = None  # microseconds, like the duration
     duration: Decimal | None = None
     tags: list[_Tag] | None = None
-    logs: list[_Log] | None = None
+    logs: list[_JaegerLog] | None = None
 
 
-class _Trace(Struct):
+class _JaegerTrace(Struct):
     spans: list[Any]
     processes: dict[str, _Process] | None = None
 
@@ -65,12 +65,12 @@ def is_trace(value: dict[str, Any]) -> bool:
 
 
 def decode_trace(value: dict[str, Any]) -> Batch:
-    trace = convert(value, _Trace)
+    trace = convert(value, _JaegerTrace)
     groups: dict[str, dict[str, Any]] = {}
     faults = []
     for raw in trace.spans:
         try:
-            span = convert(raw, _Span, strict=False)
+            span = convert(raw, _JaegerSpan, strict=False)
         except (ValidationError, UnicodeError) as error:
             faults.append(str(error))
             continue
@@ -86,7 +86,7 @@ def decode_trace(value: dict[str, Any]) -> Batch:
     return batch
 
 
-def _scoped(span: _Span) -> dict[str, Any]:
+def _scoped(span: _JaegerSpan) -> dict[str, Any]:
     tags = span.tags or []
     facts = {tag.key: str(tag.value) for tag in tags if tag.key in _FIELD_TAGS}
     references = span.references or []
@@ -113,7 +113,7 @@ def _scoped(span: _Span) -> dict[str, Any]:
     return {"scope": scope, "spans": [record]}
 
 
-def _ids(holder: _Span | _Reference) -> dict[str, Any]:
+def _ids(holder: _JaegerSpan | _JaegerReference) -> dict[str, Any]:
     """Jaeger leaves out leading zeros."""
     return {"traceId": holder.trace_id.zfill(32), "spanId": holder.span_id.zfill(16)}
 
@@ -123,7 +123,7 @@ def _nanoseconds(*microseconds: Decimal | None) -> Decimal:
         return (sum(filter(None, microseconds), Decimal(0)) * 1000).to_integral_value()
 
 
-def _event(log: _Log) -> dict[str, Any]:
+def _event(log: _JaegerLog) -> dict[str, Any]:
     tags = log.fields or []
     name = next((tag for tag in tags if tag.key == "event"), None)
     return {

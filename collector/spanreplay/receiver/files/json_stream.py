@@ -31,7 +31,7 @@ _SPREAD_OUT = re.compile(r'\[[ \t]*\n|\{[ \t]*\n\s*"')
 _MEANT_AS_JSON = re.compile(r'[\[\s]*\{\s*(?:"|$)')
 
 
-class Found(Struct, frozen=True):
+class ScannedValue(Struct, frozen=True):
     line: int
     value: Any
     in_wreckage: bool  # it may be just some inner part of a damaged document
@@ -42,7 +42,7 @@ class _MalformedError(Exception):
         self.cause, self.line = cause, line
 
 
-def scan(read: Callable[[int], str]) -> Iterator[Found | Flaw]:
+def scan(read: Callable[[int], str]) -> Iterator[ScannedValue | Flaw]:
     text = _Cursor(read)
     in_wreckage, reported = False, 0
     while first := text.peek():
@@ -58,7 +58,7 @@ def scan(read: Callable[[int], str]) -> Iterator[Found | Flaw]:
             continue
         try:
             for at, value in _objects(text, 0):
-                yield Found(at, value, in_wreckage)
+                yield ScannedValue(at, value, in_wreckage)
         except _MalformedError as error:
             # A line that was cut short is noticed only on the next one, or the one after.
             one_line = error.line <= line + 2 and not _SPREAD_OUT.match(ahead)

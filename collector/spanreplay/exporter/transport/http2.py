@@ -14,7 +14,7 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.exceptions import H2Error
 
-from spanreplay.exporter.transport import REPLY_BYTES
+from spanreplay.exporter.transport.answers import REPLY_BYTES
 
 _FRAME_HEADER = 9  # bytes: three of length, one of type, then flags and stream
 _GOAWAY = 7
@@ -29,7 +29,7 @@ class NotHttp2Error(ConnectionError):
 
 
 @dataclass
-class Reply:
+class Http2Reply:
     fields: dict[str, str] = field(default_factory=dict)  # headers and trailers
     body: bytes = b""
     is_whole: bool = False
@@ -44,12 +44,12 @@ class Http2Connection:
         self._unread = bytearray()
         self._last_stream: int | None = None  # that the receiver will finish, once it has said that it is leaving
 
-    def exchange(self, headers: dict[str, str], body: bytes, timeout: float) -> Reply:
+    def exchange(self, headers: dict[str, str], body: bytes, timeout: float) -> Http2Reply:
         """The time-out starts again whenever the receiver takes more, so a slow link is no fault. Raises `OSError`."""
         try:
             stream = self._state.get_next_available_stream_id()
             self._state.send_headers(stream, list(headers.items()))
-            reply, unsent, deadline = Reply(), memoryview(body), time.monotonic() + timeout
+            reply, unsent, deadline = Http2Reply(), memoryview(body), time.monotonic() + timeout
             while not reply.is_whole:
                 if self._last_stream is not None and self._last_stream < stream:
                     raise ConnectionError("it closed the connection")
@@ -72,7 +72,7 @@ class Http2Connection:
             raise NotHttp2Error("it closed the connection without a word") from None
         return reply
 
-    def tend(self) -> bool:
+    def keep_alive(self) -> bool:
         """Between requests, answers the receiver's pings. Returns whether it would take another request."""
         try:
             with suppress(BlockingIOError, ssl.SSLWantReadError):
@@ -108,7 +108,7 @@ class Http2Connection:
                 happened += self._state.receive_data(frame)
         return happened
 
-    def _note(self, event: events.Event, reply: Reply) -> None:
+    def _note(self, event: events.Event, reply: Http2Reply) -> None:
         match event:
             case events.ResponseReceived() | events.TrailersReceived():
                 reply.fields.update((str(name), str(value)) for name, value in event.headers)

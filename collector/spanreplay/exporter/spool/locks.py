@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from spanreplay.exporter import files
+from spanreplay.exporter.spool import files
 
 _SEGMENT = re.compile(r"\d{20}-(?P<writer>[0-9a-f]{16})\.pb\.zst")
 _LOCK = re.compile(r"\.(?P<writer>[0-9a-f]{16})\.lock")
 
 
-class Claims:
+class WriterLocks:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._writer = os.urandom(8).hex()

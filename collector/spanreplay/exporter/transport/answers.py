@@ -1,12 +1,11 @@
-"""One request to a receiver, and what its answer means for the records in it."""
+"""What a receiver's answer means for the records in the request."""
 
 from __future__ import annotations
 
-import codecs
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
-from spanreplay.exporter.endpoint import Endpoint
+from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.otlp.signals import Response
 from spanreplay.text.inert import one_line
 
@@ -30,37 +29,17 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class Later:
+class Retryable:
     """Anything that time or a person can mend."""
 
     reason: str
     retry_after: float = 0.0
 
 
-Answer: TypeAlias = Accepted | Refused | Later
+Answer: TypeAlias = Accepted | Refused | Retryable
 
 
-class Transport(Protocol):
-    def send(self, request: bytes) -> Answer: ...
-
-    def tend(self) -> None:
-        """Called often between requests. A receiver that stops waits for clients that do not answer it."""
-
-    def close(self) -> None: ...
-
-
-def transport_to(endpoint: Endpoint) -> Transport:
-    codecs.lookup("idna")  # now, since a fork could catch the sending thread half-way through importing it
-    if endpoint.protocol == "grpc":
-        from spanreplay.exporter.over_grpc import GrpcTransport
-
-        return GrpcTransport(endpoint)
-    from spanreplay.exporter.over_http import HttpTransport
-
-    return HttpTransport(endpoint)
-
-
-def accepted(endpoint: Endpoint, response: Response) -> Accepted:
+def accepted(endpoint: OtlpEndpoint, response: Response) -> Accepted:
     partial = response.partial_success
     rejected = getattr(partial, f"rejected_{endpoint.signal.records}")
     return Accepted(max(rejected, 0), quoted(endpoint, partial.error_message))
@@ -75,7 +54,7 @@ def advice_on(fault: str) -> str:
     return ""
 
 
-def quoted(endpoint: Endpoint, text: object) -> str:
+def quoted(endpoint: OtlpEndpoint, text: object) -> str:
     """Another program's words, fit for the agent's log: short, on one line, and without our credentials."""
     words = str(text)
     for secret in (*(value.rpartition(" ")[2] for value in endpoint.headers.values()), endpoint.address.query):

@@ -12,20 +12,20 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
 
-from spanreplay.exporter.connecting import compressed, proxy_for, tls_context
-from spanreplay.exporter.endpoint import Endpoint
-from spanreplay.exporter.transport import (
+from spanreplay.exporter.config import OtlpEndpoint
+from spanreplay.exporter.transport.answers import (
     CHECK_ENDPOINT,
     CHECK_TOKEN,
     REPLY_BYTES,
     USER_AGENT,
     Answer,
-    Later,
     Refused,
+    Retryable,
     accepted,
     advice_on,
     quoted,
 )
+from spanreplay.exporter.transport.connection import compressed, proxy_for, tls_context
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.text.http import parse_retry_after
 
@@ -34,13 +34,13 @@ _REFUSALS = (400, 413, 422)  # any other status says nothing against the records
 _FAULTS = (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError)
 _NO_HTTP_REPLY = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 
-Reply = TypeVar("Reply", bound=Message)
+M = TypeVar("M", bound=Message)
 
 
 class HttpTransport:
     """Uses no `httpx2.Client`, which would put a line in the agent's log for each request."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: OtlpEndpoint) -> None:
         self._endpoint = endpoint
         self._pool: httpx2.HTTPTransport | None = None
         with suppress(*_FAULTS):  # `send` reports it. Imports happen here, where a fork cannot catch them half done
@@ -54,13 +54,13 @@ class HttpTransport:
                 for piece in response.iter_bytes():
                     body += piece
                     if len(body) > REPLY_BYTES or time.monotonic() > deadline + self._endpoint.timeout:
-                        return Later(f"its reply does not end. {CHECK_ENDPOINT}")
+                        return Retryable(f"its reply does not end. {CHECK_ENDPOINT}")
         except _FAULTS as error:
             advice = CHECK_ENDPOINT if isinstance(error, _NO_HTTP_REPLY) else advice_on(str(error))
-            return Later(f"{quoted(self._endpoint, error) or type(error).__name__}. {advice}".strip())
+            return Retryable(f"{quoted(self._endpoint, error) or type(error).__name__}. {advice}".strip())
         return self._meaning(response, body)
 
-    def tend(self) -> None:
+    def keep_alive(self) -> None:
         """HTTP/1 asks nothing of a client between requests."""
 
     def close(self) -> None:
@@ -88,7 +88,7 @@ class HttpTransport:
         code = response.status_code
         if response.is_success:
             if (reply := _parsed(response, body, self._endpoint.signal.response())) is None:
-                return Later(f"it answered {code}, but not in OTLP. {CHECK_ENDPOINT}")  # a login page, say
+                return Retryable(f"it answered {code}, but not in OTLP. {CHECK_ENDPOINT}")  # a login page, say
             return accepted(self._endpoint, reply)
         status = _parsed(response, body, Status())
         words = quoted(self._endpoint, status.message if status and status.message else body.decode(errors="replace"))
@@ -100,10 +100,10 @@ class HttpTransport:
         elif code < 400:
             target = quoted(self._endpoint, response.headers.get("location", "").partition("?")[0])
             reason = f"it redirects to {target}, which is not followed since the token would go along."
-        return Later(reason, parse_retry_after(response.headers.get("retry-after", "")) or 0.0)
+        return Retryable(reason, parse_retry_after(response.headers.get("retry-after", "")) or 0.0)
 
 
-def _parsed(response: httpx2.Response, body: bytes, message: Reply) -> Reply | None:
+def _parsed(response: httpx2.Response, body: bytes, message: M) -> M | None:
     media_type = response.headers.get("content-type", "").lower()
     try:
         if body and "json" in media_type and body.lstrip().startswith(b"{"):

@@ -7,11 +7,12 @@ import shlex
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from spanreplay.exporter.endpoint import Endpoint
-from spanreplay.exporter.frames import Record, read_frames, request_of
+from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.exporter.losses import Losses
-from spanreplay.exporter.spool import SEGMENT_BYTES, Segment, Spool
-from spanreplay.exporter.transport import Accepted, Later, Refused, transport_to
+from spanreplay.exporter.spool.frames import Record, read_frames, request_of
+from spanreplay.exporter.spool.segments import SEGMENT_BYTES, Segment, Spool
+from spanreplay.exporter.transport import transport_to
+from spanreplay.exporter.transport.answers import Accepted, Refused, Retryable
 from spanreplay.text.counting import counted
 
 log = logging.getLogger("spanreplay.exporter")
@@ -31,35 +32,35 @@ class _Refusals:
         self.reason = self.reason or reason
 
 
-class Courier:
-    def __init__(self, endpoint: Endpoint, spool: Spool, losses: Losses) -> None:
+class Sender:
+    def __init__(self, endpoint: OtlpEndpoint, spool: Spool, losses: Losses) -> None:
         self._endpoint, self._spool, self._losses = endpoint, spool, losses
         self._transport = transport_to(endpoint)
         self.answered = 0  # requests that the receiver took or refused
-        self.dismissed = False
+        self.stopped = False
 
-    def deliver(self) -> Later | None:
+    def deliver(self) -> Retryable | None:
         """Go through the spool once. Returns what kept it from sending everything, if anything did."""
-        self._transport.tend()
+        self._transport.keep_alive()
         answered_before, unreadable = self.answered, None
         with closing(self._spool.waiting()) as segments:
             for segment in segments:
                 try:
                     parts = [records] if (records := self._read(segment)) else []
                 except OSError as error:  # it may pass, and need not hold up the others
-                    unreadable = Later(f"{segment.path} cannot be read: {error.strerror}.")
+                    unreadable = Retryable(f"{segment.path} cannot be read: {error.strerror}.")
                     continue
                 refusals = _Refusals()
-                setback = self._send(parts, refusals)
+                retry = self._send(parts, refusals)
                 # What fails where other requests pass may hold a record that the receiver chokes on. Halving it at
                 # each turn frees the others.
-                if setback and self.answered > answered_before:
+                if retry and self.answered > answered_before:
                     parts += _halves(parts.pop())
                 if refusals.count:
                     self._set_aside(refusals)
                 self._spool.settle(segment, [request_of(part) for part in parts])
-                if setback:
-                    return setback
+                if retry:
+                    return retry
         return unreadable
 
     def close(self) -> None:
@@ -77,19 +78,19 @@ class Courier:
             log.warning("%s is cut short or damaged. All but %s is sent.", segment.path, counted(damaged, "byte"))
         return records
 
-    def _send(self, parts: list[list[Record]], refusals: _Refusals) -> Later | None:
+    def _send(self, parts: list[list[Record]], refusals: _Refusals) -> Retryable | None:
         """Sends from the end of `parts`, and leaves there what is still to be sent."""
         while parts:
-            if self.dismissed:
-                return Later("the exporter was shut down.")
+            if self.stopped:
+                return Retryable("the exporter was shut down.")
             part = parts.pop()
             if len(request := request_of(part)) > SEGMENT_BYTES and len(part) > 1:
                 parts += _halves(part)
                 continue
             match self._transport.send(request):
-                case Later() as setback:
+                case Retryable() as retry:
                     parts.append(part)
-                    return setback
+                    return retry
                 case Refused() if len(part) > 1:
                     parts += _halves(part)
                 case Refused(reason):

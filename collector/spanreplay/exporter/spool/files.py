@@ -85,7 +85,7 @@ def bytes_in(folder: Path) -> int:
     return total
 
 
-class Usage:
+class FolderSize:
     """A folder's size. Other processes change it too, so it is measured again, in at most a hundredth of the time."""
 
     def __init__(self, folder: Path) -> None:

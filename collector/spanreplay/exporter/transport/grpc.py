@@ -18,21 +18,21 @@ from google.rpc import code_pb2
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanreplay.exporter.connecting import compressed, plain_socket, tls_context
-from spanreplay.exporter.endpoint import Endpoint
-from spanreplay.exporter.http2 import Http2Connection, NotHttp2Error, Reply
-from spanreplay.exporter.transport import (
+from spanreplay.exporter.config import OtlpEndpoint
+from spanreplay.exporter.transport.answers import (
     CHECK_ENDPOINT,
     CHECK_TOKEN,
     REPLY_BYTES,
     USER_AGENT,
     Answer,
-    Later,
     Refused,
+    Retryable,
     accepted,
     advice_on,
     quoted,
 )
+from spanreplay.exporter.transport.connection import compressed, plain_socket, tls_context
+from spanreplay.exporter.transport.http2 import Http2Connection, Http2Reply, NotHttp2Error
 from spanreplay.otlp.signals import LOGS, TRACES
 
 _METHODS = {
@@ -46,7 +46,7 @@ _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
 
 class GrpcTransport:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: OtlpEndpoint) -> None:
         self._endpoint = endpoint
         self._connection: Http2Connection | None = None
         self._tls: ssl.SSLContext | None = None
@@ -57,13 +57,13 @@ class GrpcTransport:
             answer = self._meaning(self._call(_PREFIX.pack(endpoint.compression != "none", len(message)) + message))
         except (OSError, ValueError) as error:
             advice = CHECK_ENDPOINT if isinstance(error, NotHttp2Error) else advice_on(str(error))
-            answer = Later(f"{quoted(endpoint, error)}. {advice}".strip())
-        if isinstance(answer, Later | Refused):  # the request may be half sent
+            answer = Retryable(f"{quoted(endpoint, error)}. {advice}".strip())
+        if isinstance(answer, Retryable | Refused):  # the request may be half sent
             self.close()
         return answer
 
-    def tend(self) -> None:
-        if self._connection and not self._connection.tend():
+    def keep_alive(self) -> None:
+        if self._connection and not self._connection.keep_alive():
             self.close()
 
     def close(self) -> None:
@@ -71,9 +71,9 @@ class GrpcTransport:
             self._connection.close()
             self._connection = None
 
-    def _call(self, body: bytes) -> Reply:
+    def _call(self, body: bytes) -> Http2Reply:
         headers, timeout = self._headers(), self._endpoint.timeout
-        self.tend()
+        self.keep_alive()
         if self._connection:
             with suppress(ConnectionError, ssl.SSLError):  # it was closed while idle, and word has not come yet
                 return self._connection.exchange(headers, body, timeout)
@@ -104,20 +104,20 @@ class GrpcTransport:
             **({} if endpoint.compression == "none" else {"grpc-encoding": endpoint.compression}),
         }
 
-    def _meaning(self, reply: Reply) -> Answer:
+    def _meaning(self, reply: Http2Reply) -> Answer:
         endpoint, code = self._endpoint, _CODES.get(reply.fields.get("grpc-status", ""))
         if code == "OK":
             with suppress(DecodeError, struct.error, zlib.error):
                 return accepted(endpoint, endpoint.signal.response.FromString(_message(reply.body)))
-            return Later(f"it answered OK, but not in OTLP. {CHECK_ENDPOINT}")
+            return Retryable(f"it answered OK, but not in OTLP. {CHECK_ENDPOINT}")
         if not code:  # from a proxy
             reason = f"it answered {(status := quoted(endpoint, reply.fields.get(':status')))}, but not in gRPC."
-            return Refused(reason) if status == "413" else Later(reason)
+            return Refused(reason) if status == "413" else Retryable(reason)
         reason = f"{code}: {quoted(endpoint, unquote(reply.fields.get('grpc-message', ''))) or 'no details'}."
         delay = _retry_delay(reply.fields)
         if code == "INVALID_ARGUMENT" or (code == "RESOURCE_EXHAUSTED" and delay is None):
             return Refused(reason)
-        return Later(f"{reason} {_ADVICE.get(code, '')}".strip(), delay or 0.0)
+        return Retryable(f"{reason} {_ADVICE.get(code, '')}".strip(), delay or 0.0)
 
 
 def _message(body: bytes) -> bytes:

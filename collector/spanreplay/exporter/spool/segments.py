@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
-from spanreplay.exporter import files
-from spanreplay.exporter.claims import Claims
-from spanreplay.exporter.frames import frame
+from spanreplay.exporter.spool import files
+from spanreplay.exporter.spool.frames import frame
+from spanreplay.exporter.spool.locks import WriterLocks
 
 SEGMENT_BYTES = 1_000_000  # before compression. A segment is one request, and proxies commonly take 1 MiB
 MEMORY_BYTES = 32 * 2**20
@@ -39,14 +39,14 @@ class Spool:
         self.disk_fault: OSError | None = None
         self.bytes_in_memory = 0
         self._mutex = threading.RLock()
-        self._claims = Claims(self.folder)
+        self._locks = WriterLocks(self.folder)
         self._own: dict[str, Segment] = {}
         self._open: Segment | None = None
-        self._usage, self._refused_usage = files.Usage(self.folder), files.Usage(self.refused)
+        self._usage, self._refused_usage = files.FolderSize(self.folder), files.FolderSize(self.refused)
 
     def after_fork(self) -> None:
         """What waits stays the parent's."""
-        self._claims.disown()
+        self._locks.disown()
         self._seal()
         self._start_afresh()
 
@@ -69,7 +69,7 @@ class Spool:
         """Oldest first: all that this process has appended so far, and all that ended processes have left."""
         with self._mutex:
             own = dict(self._own)
-        abandoned = self._claims.abandoned()
+        abandoned = self._locks.abandoned()
         for name in sorted(own.keys() | abandoned.keys()):
             if segment := own.get(name):
                 with self._mutex:
@@ -77,7 +77,7 @@ class Spool:
                         self._seal()
                 yield segment
             else:
-                with self._claims.borrowed(abandoned[name]) as held:
+                with self._locks.borrowed(abandoned[name]) as held:
                     if held and (path := self.folder / name).exists():  # or another process has sent it meanwhile
                         yield Segment(path)
 
@@ -87,7 +87,7 @@ class Spool:
         try:
             for request in unsent:
                 with self._mutex:
-                    self._claims.claim()
+                    self._locks.claim()
                     moved.append(self._new_path())
                 files.write_private(moved[-1], frame(request))
         except OSError:  # it stays whole, and the receiver drops what it has already
@@ -124,7 +124,7 @@ class Spool:
     def close(self) -> None:
         with self._mutex:
             self._seal()
-            self._claims.release()
+            self._locks.release()
         with suppress(OSError):  # it is not empty
             self.folder.rmdir()
 
@@ -135,7 +135,7 @@ class Spool:
             if self._open and self._open.file:
                 files.append_whole(self._open.file, data)
             else:
-                self._claims.claim()
+                self._locks.claim()
                 path = self._new_path()
                 self._start(Segment(path, file=files.start_private(path, data)))
         except OSError as error:
@@ -167,4 +167,4 @@ class Spool:
 
     def _new_path(self) -> Path:
         with self._mutex:
-            return self.folder / self._claims.new_name()
+            return self.folder / self._locks.new_name()

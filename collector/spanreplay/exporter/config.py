@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import logging
+import math
+import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
@@ -12,20 +15,26 @@ from typing import Literal, TypeAlias, get_args
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from spanreplay.errors import UsageError
-from spanreplay.exporter.variables import HEADER_VALUE, PREFIX, Variables, absolute, setting
-from spanreplay.otlp.signals import Signal
+from spanreplay.otlp.signals import LOGS, TRACES, Signal
 
-Protocol: TypeAlias = Literal["http/protobuf", "http/json", "grpc"]
+OtlpProtocol: TypeAlias = Literal["http/protobuf", "http/json", "grpc"]
 
 _GRPC_PORT = 4317
 _OUR_BEARER = "Bearer srt_"
 _SIGNAL_PATH = re.compile(r"(/v1/(traces|logs))?/*$")
+PREFIX = "OTEL_EXPORTER_OTLP_"
+HEADER_VALUE = re.compile(r"[ -~]*")
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
+_TIMEOUT_SECONDS = 10.0
+_LEAST_MILLISECONDS = 500  # the specification counts the time-out in milliseconds, and Python's exporters in seconds
+
+log = logging.getLogger("spanreplay.exporter")
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class OtlpEndpoint:
     signal: Signal
-    protocol: Protocol
+    protocol: OtlpProtocol
     address: SplitResult = field(repr=False)  # its query may hold a key
     given_headers: Mapping[str, str] = field(repr=False)
     token: str = field(repr=False)
@@ -64,8 +73,8 @@ class Endpoint:
 
 
 def endpoint_at(
-    signal: Signal, location: str | Path | None, token: str | None = None, protocol: Protocol | None = None
-) -> Endpoint | None:
+    signal: Signal, location: str | Path | None, token: str | None = None, protocol: OtlpProtocol | None = None
+) -> OtlpEndpoint | None:
     """None if the location is a store to write into."""
     named = named_location(location)
     if named and not re.match("https?://", named, re.IGNORECASE):
@@ -78,15 +87,15 @@ def endpoint_at(
     if named and given and not _same_origin(address, variables.with_scheme(given)):
         variables = Variables(None)  # they describe another back end, and may hold its key
 
-    if protocol and protocol not in get_args(Protocol):
-        raise UsageError(f"The protocol is one of {', '.join(get_args(Protocol))}, not {protocol!r}.")
+    if protocol and protocol not in get_args(OtlpProtocol):
+        raise UsageError(f"The protocol is one of {', '.join(get_args(OtlpProtocol))}, not {protocol!r}.")
     usual = "grpc" if address.port == _GRPC_PORT else "http/protobuf"
-    chosen = protocol or variables.choice("PROTOCOL", get_args(Protocol), usual)
+    chosen = protocol or variables.choice("PROTOCOL", get_args(OtlpProtocol), usual)
     if chosen == "grpc":
         address = address._replace(path="", query="")
     elif named or source != f"{PREFIX}{signal.name.upper()}_ENDPOINT":  # that one is used as given
         address = address._replace(path=_SIGNAL_PATH.sub(f"/v1/{signal.name}", address.path, count=1))
-    return Endpoint(
+    return OtlpEndpoint(
         signal,
         chosen,  # type: ignore[arg-type]
         address._replace(netloc=address.netloc.rpartition("@")[2], fragment=""),
@@ -140,3 +149,61 @@ def _same_origin(address: SplitResult, url: str) -> bool:
 
 def _port(address: SplitResult) -> int:
     return address.port or (443 if address.scheme == "https" else 80)
+
+
+def setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+class Variables:
+    """The OTLP variables that apply to a signal. As the specification asks, a bad value is reported and ignored."""
+
+    def __init__(self, signal: Signal | None) -> None:
+        self._prefixes = [f"{PREFIX}{signal.name.upper()}_", PREFIX] if signal else []
+        if signal is LOGS and not self.named("ENDPOINT")[1]:  # a trace's messages belong where its spans go
+            self._prefixes.insert(1, f"{PREFIX}{TRACES.name.upper()}_")
+
+    def named(self, name: str) -> tuple[str, str]:
+        found = ((prefix + name, value) for prefix in self._prefixes if (value := setting(prefix + name)))
+        return next(found, ("", ""))
+
+    def file(self, name: str) -> str | None:
+        return absolute(self.named(name)[1])
+
+    def with_scheme(self, url: str) -> str:
+        insecure = self.named("INSECURE")[1].lower() == "true"
+        return url if "://" in url else f"{'http' if insecure else 'https'}://{url}"
+
+    def choice(self, name: str, choices: tuple[str, ...], default: str) -> str:
+        variable, value = self.named(name)
+        if value and value.lower() not in choices:
+            log.warning("%s is one of %s, not %r. Using %s.", variable, ", ".join(choices), value, default)
+            return default
+        return value.lower() or default
+
+    def timeout(self) -> float:
+        variable, value = self.named("TIMEOUT")
+        try:
+            number = float(value or _TIMEOUT_SECONDS)
+        except ValueError:
+            number = math.nan
+        if not 0 < number < 10**9:
+            log.warning("%s is a positive number, not %r. Using %g s.", variable, value, _TIMEOUT_SECONDS)
+            return _TIMEOUT_SECONDS
+        return number / 1000 if number >= _LEAST_MILLISECONDS else number
+
+    def headers(self) -> dict[str, str]:
+        variable, text = self.named("HEADERS")
+        headers = {}
+        for number, pair in enumerate(text.split(","), 1):
+            name, equals, value = (unquote(part).strip() for part in pair.partition("="))
+            if equals and _HEADER_NAME.fullmatch(name.lower()) and HEADER_VALUE.fullmatch(value):
+                headers[name.lower()] = value
+            elif pair.strip():
+                log.warning("Entry %d of %s is not name=value in ASCII, and is left out.", number, variable)
+        return headers
+
+
+def absolute(path: str) -> str | None:
+    """The agent may change its folder before the file is read."""
+    return os.path.abspath(os.path.expanduser(path)) if path else None  # noqa: PTH100, PTH111 (these never raise)

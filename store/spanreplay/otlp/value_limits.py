@@ -48,10 +48,10 @@ def check_protobuf(schema: Descriptor, data: bytes, most: int) -> None:
 
 
 def count_protobuf(schema: Descriptor, data: bytes, most: int) -> None:
-    _Census(most).walk(schema, memoryview(data), 0)
+    _ValueCounter(most).walk(schema, memoryview(data), 0)
 
 
-class _Census:
+class _ValueCounter:
     def __init__(self, most: int) -> None:
         self._most, self._most_fields = most, 2 * _FIELDS_A_VALUE * most
         self._values = self._fields = 0

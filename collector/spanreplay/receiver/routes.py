@@ -34,7 +34,7 @@ _DECODERS: dict[str, Decoder] = {PROTOBUF: decode_protobuf, JSON: decode_json}
 log = logging.getLogger("spanreplay.receiver")
 
 
-class HttpDoor:
+class OtlpRoutes:
     """`workers` are its own, so that a store that takes no writes still has threads to be read with."""
 
     def __init__(self, intake: Intake, access: Access, workers: Executor) -> None:

@@ -12,12 +12,12 @@ from http.client import HTTPConnection, HTTPException
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from spanreplay.exporter.endpoint import Endpoint
+from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.store.remote.trust import trusting
 from spanreplay.text.http import is_loopback
 
 
-def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+def tls_context(endpoint: OtlpEndpoint) -> ssl.SSLContext:
     context = trusting(endpoint.ca_file)
     if endpoint.client_certificate:
         try:
@@ -28,7 +28,7 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     return context
 
 
-def proxy_for(endpoint: Endpoint) -> str | None:
+def proxy_for(endpoint: OtlpEndpoint) -> str | None:
     if is_loopback(endpoint.host) or proxy_bypass(endpoint.address.netloc):
         return None
     proxies = getproxies()
@@ -36,7 +36,7 @@ def proxy_for(endpoint: Endpoint) -> str | None:
     return proxy if not proxy or "://" in proxy else f"http://{proxy}"
 
 
-def plain_socket(endpoint: Endpoint) -> socket.socket:
+def plain_socket(endpoint: OtlpEndpoint) -> socket.socket:
     """To the receiver, through the proxy's tunnel if there is one."""
     if proxy_url := proxy_for(endpoint):
         proxy = urlsplit(proxy_url)
@@ -57,7 +57,7 @@ def plain_socket(endpoint: Endpoint) -> socket.socket:
         return connected.dup()
 
 
-def compressed(endpoint: Endpoint, data: bytes) -> bytes:
+def compressed(endpoint: OtlpEndpoint, data: bytes) -> bytes:
     if endpoint.compression == "none":
         return data
     return gzip.compress(data, 3) if endpoint.compression == "gzip" else zlib.compress(data, 3)

@@ -10,16 +10,15 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from spanreplay.errors import UsageError
-from spanreplay.exporter.endpoint import Endpoint
-from spanreplay.exporter.spool import Spool
-from spanreplay.exporter.variables import absolute, setting
+from spanreplay.exporter.config import OtlpEndpoint, absolute, setting
+from spanreplay.exporter.spool.segments import Spool
 from spanreplay.text.units import parse_size
 
 FORMAT = 1
 DEFAULT_LIMIT = 2**30
 
 
-def spool_for(endpoint: Endpoint) -> Spool:
+def spool_for(endpoint: OtlpEndpoint) -> Spool:
     name, limit = f"v{FORMAT}-{endpoint.identity}", _limit()
     if root := absolute(setting("SPANREPLAY_SPOOL")) or _state_folder():
         return Spool(Path(root, name), limit)
