@@ -21,7 +21,7 @@ from spanreplay.messages import (
     ToolResult,
 )
 from spanreplay.messages.shapes import SHAPES
-from spanreplay.providers import ProviderError, choose_provider, transport
+from spanreplay.providers import ProviderError, choose_provider, client
 from tests.support.sdk_types import request_faults
 from tests.support.stand_in import HANG, HANG_UP, Answer
 
@@ -54,7 +54,7 @@ def pauses(monkeypatch):
         noted.append(seconds)
         await sleep(0)
 
-    monkeypatch.setattr(transport, "sleep", note)
+    monkeypatch.setattr(client, "sleep", note)
     return noted
 
 

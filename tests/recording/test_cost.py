@@ -1,25 +1,17 @@
-import subprocess
-import sys
-
 import genai_prices
 import pytest
 from msgspec.structs import asdict
 
+from spanreplay.errors import UsageError
 from spanreplay.messages import Usage
-from spanreplay.recording import Route, price_list
+from spanreplay.recording import Route
 from spanreplay.recording.cost import cost_of, price
+from spanreplay.recording.price_list import Price, own_price, parse_prices
 from tests.support.recordings import asks, call, fails, run, says
 
 OPENAI = Route(provider="openai")
 USAGE = Usage(1000, 100)
 MINI = 1000 * 0.15e-6 + 100 * 0.6e-6
-
-
-@pytest.fixture(autouse=True)
-def rates_file(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    price_list._rates.cache_clear()
-    return tmp_path / "spanreplay" / "rates.json"
 
 
 @pytest.mark.parametrize("usage", [USAGE, Usage(9000, 50, 4000, 2000), Usage(400_000, 900, 100_000)])
@@ -36,7 +28,7 @@ def rates_file(monkeypatch, tmp_path):
         (None, "claude-haiku-4-5"),
     ],
 )
-def test_kept_rates_agree_with_the_library(provider, model, usage):
+def test_prices_agree_with_the_library(provider, model, usage):
     counts = {name: count for name, count in asdict(usage).items() if count}
     expected = genai_prices.calc_price(genai_prices.Usage(**counts), model, provider_id=provider).total_price
     assert price(Route(provider=provider), model, usage) == pytest.approx(float(expected))
@@ -79,25 +71,19 @@ def test_one_unknown_call_makes_the_sum_unknown(unknown):
     assert cost_of(run(asks(call("a")), says("Done.", **unknown)).steps) is None
 
 
-def test_a_second_process_needs_no_price_list():
-    price(OPENAI, "gpt-4o-mini", USAGE)
-    program = (
-        "import sys; from spanreplay.recording.cost import Route, Usage, price;"
-        "print(price(Route(provider='openai'), 'gpt-4o-mini', Usage(1000, 100)), 'genai_prices' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["0.00021", "False"]
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [("llama3", Price(1, 2)), ("gpt-4o-mini", None), ("gpt-4o", Price(3, 4)), ("gpt-4o-2024-08-06", Price(3, 4))],
+)
+def test_a_bare_price_is_for_unlisted_models_and_a_named_one_wins(model, expected):
+    assert own_price(parse_prices(["1,2", "gpt-4o=3,4"]), OPENAI, model) == expected
 
 
-@pytest.mark.parametrize("spoil", [lambda text: text[:20], lambda text: text.replace('"edition":"', '"edition":"old')])
-def test_a_damaged_or_outdated_cache_is_not_believed(rates_file, spoil):
-    price(OPENAI, "gpt-4o-mini", USAGE)
-    kept = rates_file.read_text()
-    assert "1.5e-7" in kept
-    rates_file.write_text(spoil(kept.replace("1.5e-7", "1.0")))
-    price_list._rates.cache_clear()
-    assert price(OPENAI, "gpt-4o-mini", USAGE) == pytest.approx(MINI)
+def test_an_own_price_is_in_dollars_a_million_tokens():
+    assert price(OPENAI, "llama3", USAGE, own=Price(0.15, 0.6)) == pytest.approx(MINI)
 
 
-def test_a_cache_that_cannot_be_written_does_no_harm(rates_file):
-    rates_file.parent.write_text("a file where the folder should be")
-    assert price(OPENAI, "gpt-4o-mini", USAGE) == pytest.approx(MINI)
+@pytest.mark.parametrize("value", ["", "1", "1,2,3", "a,b", "m=-1,2", "nan,1", "inf,1"])
+def test_what_is_no_price_is_refused(value):
+    with pytest.raises(UsageError, match="is not a price"):
+        parse_prices([value])

@@ -74,7 +74,7 @@ def test_no_cap_can_be_kept_with_a_hosted_tool(live):
 
 @pytest.mark.parametrize(("failure", "attempts"), [(HANG_UP, 2), (Answer(429, headers={"Retry-After": "0"}), 4)])
 def test_an_attempt_that_may_be_billed_counts_against_the_cap(live, monkeypatch, failure, attempts):
-    monkeypatch.setattr("spanreplay.providers.transport._FIRST_PAUSE", 0)
+    monkeypatch.setattr("spanreplay.providers.client._FIRST_PAUSE", 0)
     live.answers = [failure]
 
     result = staged(agent(says("Done."))).rerun(mode="live", retries=3, max_cost=0.006)  # room for two at most

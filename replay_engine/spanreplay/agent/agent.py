@@ -23,7 +23,7 @@ from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.messages import Api, Message, OutputFormat, Usage
 from spanreplay.messages.jsontext import parse_or_text
 from spanreplay.providers import Provider, choose_provider
-from spanreplay.providers.endpoint import Endpoint
+from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.recording import AgentStep, Blueprint, Route
 from spanreplay.recording.native.attributes import CHILDREN_KEY, SCOPE
 
@@ -180,7 +180,7 @@ class Agent:
     def to_dict(self) -> dict[str, Any]:
         """The agent as JSON values. It holds no code and no key, nor a password or query of `base_url`."""
         data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self.blueprint))
-        base_url = Endpoint(self._base_url, "base_url").without_secrets if self._base_url else None
+        base_url = BaseUrl(self._base_url, "base_url").without_secrets if self._base_url else None
         running = _Running(self.max_steps, base_url, self._timeout, self._retries, self._chosen_provider)
         return data | dict(msgspec.to_builtins(running))
 

@@ -16,7 +16,7 @@ from spanreplay.messages.parts import Frozen, Media, Message
 _EXCERPT = 60
 
 
-class Difference(Frozen, frozen=True):
+class RequestDifference(Frozen, frozen=True):
     field: str
     recorded: str
     actual: str
@@ -52,23 +52,23 @@ def in_call_order(messages: Sequence[Message]) -> tuple[Message, ...]:
     return tuple(ordered)
 
 
-def request_difference(recorded: Request, actual: Request, skip: Collection[str] = ()) -> Difference | None:
+def request_difference(recorded: Request, actual: Request, skip: Collection[str] = ()) -> RequestDifference | None:
     """The first difference, leaving out the facts named in `skip`."""
     return next(
         (found for fact, matcher in MATCHERS.items() if fact not in skip for found in matcher(recorded, actual)), None
     )
 
 
-def _unequal(field: str, recorded: object, actual: object) -> Iterator[Difference]:
+def _unequal(field: str, recorded: object, actual: object) -> Iterator[RequestDifference]:
     if recorded != actual:
-        yield Difference(field, as_text(recorded), as_text(actual))
+        yield RequestDifference(field, as_text(recorded), as_text(actual))
 
 
 def _media(parts: Sequence[object]) -> list[str | None]:
     return [part.data or part.uri or part.file_id for part in parts if isinstance(part, Media)]
 
 
-def _message_differences(field: str, recorded: Message, actual: Message) -> Iterator[Difference]:
+def _message_differences(field: str, recorded: Message, actual: Message) -> Iterator[RequestDifference]:
     if recorded is actual or recorded == actual:
         return
     yield from _unequal(f"{field}.role", recorded.role, actual.role)
@@ -78,23 +78,25 @@ def _message_differences(field: str, recorded: Message, actual: Message) -> Iter
     yield from _unequal(f"{field}.tool_calls", *([call.name for call in m.tool_calls] for m in (recorded, actual)))
     for was, now in zip(recorded.tool_calls, actual.tool_calls, strict=False):
         if not same_arguments(was.arguments, now.arguments):
-            yield Difference(f"{field}.arguments of {was.name}", was.arguments, now.arguments)
+            yield RequestDifference(f"{field}.arguments of {was.name}", was.arguments, now.arguments)
     yield from _unequal(f"{field}.results", len(recorded.tool_results), len(actual.tool_results))
     for seen, given in zip(recorded.tool_results, actual.tool_results, strict=False):
         if not same_text(seen.content, given.content):
-            yield Difference(f"{field}.result" + (f" of {seen.name}" if seen.name else ""), seen.content, given.content)
+            yield RequestDifference(
+                f"{field}.result" + (f" of {seen.name}" if seen.name else ""), seen.content, given.content
+            )
         yield from _unequal(f"{field}.result.media", _media(seen.media), _media(given.media))
 
 
-def _model(recorded: Request, actual: Request) -> Iterator[Difference]:
+def _model(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     return _unequal("model", recorded.model, actual.model)
 
 
-def _system(recorded: Request, actual: Request) -> Iterator[Difference]:
+def _system(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     return _unequal("system prompt", recorded.system or "", actual.system or "")
 
 
-def _messages(recorded: Request, actual: Request) -> Iterator[Difference]:
+def _messages(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     if recorded.messages == actual.messages:
         return
     pairs = zip(in_call_order(recorded.messages), in_call_order(actual.messages), strict=False)
@@ -103,7 +105,7 @@ def _messages(recorded: Request, actual: Request) -> Iterator[Difference]:
     yield from _unequal("number of messages", len(recorded.messages), len(actual.messages))
 
 
-def _tools(recorded: Request, actual: Request) -> Iterator[Difference]:
+def _tools(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     if recorded.tools == actual.tools:
         return
     offered = {tool.name: tool for tool in actual.tools}
@@ -112,20 +114,20 @@ def _tools(recorded: Request, actual: Request) -> Iterator[Difference]:
         now = offered.get(was.name, was)
         yield from _unequal(f"description of {was.name}", was.description or "", now.description or "")
         if not same_value(was.parameters, now.parameters):
-            yield Difference(f"parameters of {was.name}", as_text(was.parameters), as_text(now.parameters))
+            yield RequestDifference(f"parameters of {was.name}", as_text(was.parameters), as_text(now.parameters))
 
 
-def _output_format(recorded: Request, actual: Request) -> Iterator[Difference]:
+def _output_format(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     was, now = (request.output_format and (request.output_format.schema or {}) for request in (recorded, actual))
     return _unequal("output schema", was, now)
 
 
-def _parameters(recorded: Request, actual: Request) -> Iterator[Difference]:
+def _parameters(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     for name in recorded.parameters.__struct_fields__:
         yield from _unequal(name, getattr(recorded.parameters, name), getattr(actual.parameters, name))
 
 
-Matcher: TypeAlias = Callable[[Request, Request], Iterator[Difference]]
+Matcher: TypeAlias = Callable[[Request, Request], Iterator[RequestDifference]]
 MATCHERS: dict[str, Matcher] = {
     "model": _model,
     "system": _system,

@@ -11,15 +11,15 @@ from urllib.parse import urlsplit
 
 from spanreplay.errors import UsageError
 from spanreplay.messages import Api
-from spanreplay.providers.endpoint import Endpoint
+from spanreplay.providers.client import RetryPolicy
+from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.provider import Provider
-from spanreplay.providers.service import Service
-from spanreplay.providers.services import SERVICES, home_of, maker_of, named, runner_of, split_model
-from spanreplay.providers.transport import Patience
+from spanreplay.providers.service import ProviderService
+from spanreplay.providers.services import SERVICES, default_service, maker_of, named, service_at, split_model
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _RecordedRoute:
     """What the trace says."""
 
     provider: str | None
@@ -28,13 +28,13 @@ class _Origin:
     model: str | None
 
     @property
-    def service(self) -> Service | None:
+    def service(self) -> ProviderService | None:
         if self.provider:
             return named(self.provider)[0]
-        return runner_of(self.host) or maker_of(self.model)
+        return service_at(self.host) or maker_of(self.model)
 
     @property
-    def spoken(self) -> Api | None:
+    def wire_api(self) -> Api | None:
         """LiteLLM and its like record every provider in OpenAI's shape; only a proxy really speaks it for them."""
         service = self.service
         if service is None or self.api in service.apis:
@@ -42,13 +42,18 @@ class _Origin:
         by_proxy = not service.runs(self.host) if self.host else not self.provider
         return self.api if self.api and by_proxy else service.apis[0]
 
-    def candidates(self) -> Iterator[Service]:
-        api = self.spoken
-        for service in (self.service, runner_of(self.host), home_of(api) if api else maker_of(self.model), SERVICES[0]):
+    def candidates(self) -> Iterator[ProviderService]:
+        api = self.wire_api
+        for service in (
+            self.service,
+            service_at(self.host),
+            default_service(api) if api else maker_of(self.model),
+            SERVICES[0],
+        ):
             if service and (api is None or api in service.apis):
                 yield service
 
-    def allows(self, service: Service, endpoint: Endpoint, *, configured: bool) -> bool:
+    def allows(self, service: ProviderService, endpoint: BaseUrl, *, configured: bool) -> bool:
         """Whether the run may go there unasked: to a server of the user's own, or back to where it has been."""
         if endpoint.host == self.host or not service.runs(endpoint.host):
             return True
@@ -60,7 +65,9 @@ class _Origin:
         return self.host is None and service is self.service and not is_borrowed
 
 
-def _asked_service(origin: _Origin, provider: str | None, model: str | None) -> tuple[Service | None, Api | None]:
+def _asked_service(
+    origin: _RecordedRoute, provider: str | None, model: str | None
+) -> tuple[ProviderService | None, Api | None]:
     if provider:
         service, api = named(provider)
         if service is None:
@@ -72,12 +79,12 @@ def _asked_service(origin: _Origin, provider: str | None, model: str | None) -> 
         return service, api
     maker, recorded = maker_of(model), origin.service
     # Azure and proxies serve a maker's models too, and asking for one more of them is no wish to leave.
-    is_deployed = any(other and not other.takes_revisions for other in (recorded, runner_of(origin.host)))
-    stays = maker in (maker_of(origin.model), recorded) or (is_deployed and maker is home_of("openai_chat"))
+    is_deployed = any(other and not other.takes_revisions for other in (recorded, service_at(origin.host)))
+    stays = maker in (maker_of(origin.model), recorded) or (is_deployed and maker is default_service("openai_chat"))
     return (None if stays else maker), None
 
 
-def _asked_endpoint(service: Service, model: str | None) -> Endpoint:
+def _asked_endpoint(service: ProviderService, model: str | None) -> BaseUrl:
     endpoint = service.configured_endpoint() or service.default_endpoint()
     if endpoint is None:
         raise UsageError(f"A live call to {service.option} needs its address. Set {service.url_variables[0]}.")
@@ -86,15 +93,15 @@ def _asked_endpoint(service: Service, model: str | None) -> Endpoint:
     return endpoint
 
 
-def _unasked_endpoint(origin: _Origin) -> tuple[Service, Endpoint]:
+def _unasked_endpoint(origin: _RecordedRoute) -> tuple[ProviderService, BaseUrl]:
     candidates = list(origin.candidates())
     for service in candidates:
         endpoint = configured = service.configured_endpoint()
-        if endpoint is None and service.hosts and service in (origin.service, runner_of(origin.host)):
+        if endpoint is None and service.hosts and service in (origin.service, service_at(origin.host)):
             endpoint = service.default_endpoint()
         if endpoint and origin.allows(service, endpoint, configured=configured is not None):
             return service, endpoint
-    service = runner if (runner := runner_of(origin.host)) in candidates and runner else candidates[0]
+    service = runner if (runner := service_at(origin.host)) in candidates and runner else candidates[0]
     facts = {"on": origin.host, "by": origin.provider, "with": origin.model}
     recorded = " ".join(f"{word} {value[:80]!r}" for word, value in facts.items() if value)
     doubt = f"This run was made {recorded}, which" if recorded else "This run names no provider, and so"
@@ -124,18 +131,22 @@ def choose_provider(
     """
     prefix, model = split_model(model)
     provider = provider or prefix
-    origin = _Origin(provider, api or named(provider)[1], host.lower().removesuffix(":443") if host else None, model)
+    origin = _RecordedRoute(
+        provider, api or named(provider)[1], host.lower().removesuffix(":443") if host else None, model
+    )
     prefix, asked_model = split_model(asked_model)
     if prefix and asked_provider and named(prefix)[0] is not named(asked_provider)[0]:
         raise UsageError(f"--model names the provider {prefix}, but --provider names {asked_provider}. Give one.")
     service, asked_api = _asked_service(origin, asked_provider or prefix, asked_model)
     if base_url:
-        service, endpoint = service or next(origin.candidates()), Endpoint(base_url, "base_url")
+        service, endpoint = service or next(origin.candidates()), BaseUrl(base_url, "base_url")
     elif service:
         endpoint = _asked_endpoint(service, asked_model or model)
     else:
         service, endpoint = _unasked_endpoint(origin)
-    spoken = origin.spoken
-    chosen = asked_api or (spoken if spoken and spoken in service.apis else service.apis[0])
-    patience = Patience.of(timeout, retries)
-    return Provider(service, chosen, endpoint, service.credentials(endpoint, api_key), patience, recorded_api=spoken)
+    wire_api = origin.wire_api
+    chosen = asked_api or (wire_api if wire_api and wire_api in service.apis else service.apis[0])
+    retry_policy = RetryPolicy.of(timeout, retries)
+    return Provider(
+        service, chosen, endpoint, service.credentials(endpoint, api_key), retry_policy, recorded_api=wire_api
+    )

@@ -12,7 +12,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _VERSION = "api-version"  # the one field of a query that is known to be no secret
 
 
-class Endpoint:
+class BaseUrl:
     def __init__(self, url: str, source: str) -> None:
         try:
             parts = urlsplit(url.strip())

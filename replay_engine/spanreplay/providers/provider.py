@@ -13,11 +13,11 @@ from spanreplay.messages.shapes import SHAPES, ShapeError
 from spanreplay.messages.shapes.normal import with_call_ids
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import refusals
-from spanreplay.providers.endpoint import Endpoint
+from spanreplay.providers.client import HttpClient, ProviderError, RetryPolicy
+from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.fitting import Target, fit
-from spanreplay.providers.service import Credentials, Service
-from spanreplay.providers.services import home_of, runner_of, split_model
-from spanreplay.providers.transport import Patience, ProviderError, Transport
+from spanreplay.providers.service import Credentials, ProviderService
+from spanreplay.providers.services import default_service, service_at, split_model
 
 # These come with status 200. Taken for an answer, one would read as a decision to call no tool.
 _BROKEN_OFF = frozenset(
@@ -41,11 +41,11 @@ class Provider:
 
     def __init__(
         self,
-        service: Service,
+        service: ProviderService,
         api: Api,
-        endpoint: Endpoint,
+        endpoint: BaseUrl,
         credentials: Credentials,
-        patience: Patience,
+        retry_policy: RetryPolicy,
         recorded_api: Api | None,
     ) -> None:
         self.name: str = service.name
@@ -53,9 +53,9 @@ class Provider:
         self.host: str = endpoint.host
         self.endpoint: str = str(endpoint)
         # False where a request must name a deployment, so that the revision that answered cannot be pinned.
-        self.takes_revisions: bool = (runner_of(endpoint.host) or service).takes_revisions
+        self.takes_revisions: bool = (service_at(endpoint.host) or service).takes_revisions
         self._service, self._endpoint, self._recorded_api = service, endpoint, recorded_api
-        self._transport = Transport(endpoint, credentials, patience, " or ".join(service.key_variables))
+        self._client = HttpClient(endpoint, credentials, retry_policy, " or ".join(service.key_variables))
         self._refused: dict[str, frozenset[str]] = {}  # by model, so that each refusal costs one request
 
     def __repr__(self) -> str:
@@ -65,7 +65,7 @@ class Provider:
         model = split_model(request.model)[1]
         if not model:
             raise UsageError("No model is named for this call. Give one with --model.")
-        is_openai = home_of("openai_chat").makes(model) or not self.takes_revisions
+        is_openai = default_service("openai_chat").makes(model) or not self.takes_revisions
         return Target(self.api, model, self._recorded_api or self.api, is_openai)
 
     def prepare(self, request: Request, *, deterministic: bool = False) -> tuple[Request, tuple[str, ...]]:
@@ -99,7 +99,7 @@ class Provider:
             body = rewrite(body) if rewrite else body
             with_own = {name.lower(): value for name, value in (headers or {}).items()} | self._service.headers(sent)
             try:
-                answer = await self._transport.post(
+                answer = await self._client.post(
                     path, with_own, body, repeatable=repeatable, before_paying_again=before_paying_again
                 )
             except ProviderError as error:
@@ -126,7 +126,7 @@ class Provider:
         try:
             response = SHAPES[self.api].read_response(answer)
         except ShapeError as error:
-            raise self._transport.error("gave an answer that cannot be read", str(error), 200) from None
+            raise self._client.error("gave an answer that cannot be read", str(error), 200) from None
         if response.finish_reason in _BROKEN_OFF:
-            raise self._transport.error("did not finish its reply", f"it ended as {response.finish_reason}", 200)
+            raise self._client.error("did not finish its reply", f"it ended as {response.finish_reason}", 200)
         return replace(response, message=with_call_ids(response.message))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Reasoning, Request
 from spanreplay.messages.shapes.wire import Body
-from spanreplay.providers.transport import ProviderError
+from spanreplay.providers.client import ProviderError
 
 CAP_SPELLING = "the spelling of the output cap"
 _THINKING, _EFFORT = "reasoning_content", "tools while reasoning"

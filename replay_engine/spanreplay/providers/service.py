@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from spanreplay.errors import UsageError
 from spanreplay.messages import Api, Request
-from spanreplay.providers.endpoint import Endpoint
+from spanreplay.providers.endpoint import BaseUrl
 
 # Where addresses and keys are looked up. A gateway in the user's process has pointed the real variables at itself.
 environment: ContextVar[Mapping[str, str]] = ContextVar("environment", default=os.environ)
@@ -46,7 +46,7 @@ def path_segment(model: str) -> str:
     return quote(model, safe="", errors="replace")
 
 
-class Service:
+class ProviderService:
     name: ClassVar[str]  # as OpenTelemetry names it
     option: ClassVar[str]  # as users name it
     aliases: ClassVar[tuple[str, ...]] = ()  # as other instrumentations do
@@ -64,21 +64,21 @@ class Service:
     def makes(self, model: str | None) -> bool:
         return bool(self.models and model and re.match(self.models, model))
 
-    def configured_endpoint(self) -> Endpoint | None:
+    def configured_endpoint(self) -> BaseUrl | None:
         found = setting(*self.url_variables)
-        return Endpoint(found[1], source=found[0]) if found else None
+        return BaseUrl(found[1], source=found[0]) if found else None
 
-    def default_endpoint(self) -> Endpoint | None:
-        return Endpoint(self.default_url, self.url_variables[0]) if self.default_url else None
+    def default_endpoint(self) -> BaseUrl | None:
+        return BaseUrl(self.default_url, self.url_variables[0]) if self.default_url else None
 
-    def credentials(self, endpoint: Endpoint, api_key: str | None) -> Credentials:
+    def credentials(self, endpoint: BaseUrl, api_key: str | None) -> Credentials:
         found = ("api_key", api_key.strip()) if api_key and api_key.strip() else setting(*self.key_variables)
         if found is None:
             return self.without_key(endpoint)
         source, key = found
         return Credentials(self.key_headers(header_value(source, key), source), [key])
 
-    def without_key(self, endpoint: Endpoint) -> Credentials:
+    def without_key(self, endpoint: BaseUrl) -> Credentials:
         if self.runs(endpoint.host):
             raise UsageError(f"A live call to {endpoint.host} needs a key. Set {' or '.join(self.key_variables)}.")
         return Credentials()
@@ -89,6 +89,6 @@ class Service:
     def headers(self, request: Request) -> dict[str, str]:
         return {}
 
-    def path(self, endpoint: Endpoint, api: Api, model: str) -> str:
+    def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
         """What follows the base URL."""
         return "/responses" if api == "openai_responses" else "/chat/completions"

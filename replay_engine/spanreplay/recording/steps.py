@@ -12,6 +12,7 @@ from typing import ClassVar, Literal, TypeAlias
 from spanreplay.messages import Media, Message, Request, Response, ToolCall, ToolResult
 from spanreplay.messages.parts import Frozen
 from spanreplay.recording.blueprint import Blueprint, Route, Stage
+from spanreplay.recording.price_list import Price
 
 Source: TypeAlias = Literal["recorded", "stale", "live", "override", "miss"]
 Fact: TypeAlias = Literal["model", "system", "messages", "tools", "output_format", "parameters"]
@@ -72,6 +73,8 @@ class ModelStep(_Step, frozen=True, kw_only=True, tag="llm"):
     response: Response | None = None
     lacks: tuple[Fact, ...] = ()  # what of the request the trace does not hold for this call: inferred or empty
     transition: Transition | None = None
+    status: int | None = None  # the HTTP status of a failed call, where it is known
+    price: Price | None = None  # the user's own, where one was given for this live call
 
 
 class ToolStep(_Step, frozen=True, kw_only=True, tag="tool"):

@@ -18,7 +18,7 @@ from spanreplay.providers.fitting.target import Target
 
 
 @dataclass(eq=False)
-class _Call:
+class _PairedCall:
     call: ToolCall
     message: int
     part: int
@@ -29,7 +29,7 @@ def _label(name: str | None, call_id: str | None) -> str:
     return " ".join(filter(None, (f"{name!r:.80}" if name else None, f"(id {call_id!r:.80})" if call_id else None)))
 
 
-def _answered(result: ToolResult, waiting: Sequence[_Call]) -> _Call:
+def _answered(result: ToolResult, waiting: Sequence[_PairedCall]) -> _PairedCall:
     if result.call_id and (same := [entry for entry in waiting if entry.call.id == result.call_id]):
         return same[0]
     by_name = [entry for entry in waiting if result.name in (None, entry.call.name)]
@@ -45,9 +45,9 @@ def _answered(result: ToolResult, waiting: Sequence[_Call]) -> _Call:
     )
 
 
-def _match(messages: Sequence[Message]) -> list[_Call]:
-    calls: list[_Call] = []
-    waiting: list[_Call] = []
+def _match(messages: Sequence[Message]) -> list[_PairedCall]:
+    calls: list[_PairedCall] = []
+    waiting: list[_PairedCall] = []
     foreign: list[object] = []  # ids of calls that we carry as opaque parts
     for role, run in groupby(enumerate(messages), lambda pair: pair[1].role):
         parts = [(index, position, part) for index, message in run for position, part in enumerate(message.parts)]
@@ -55,7 +55,7 @@ def _match(messages: Sequence[Message]) -> list[_Call]:
             parts.sort(key=lambda found: not (isinstance(found[2], ToolResult) and found[2].call_id))
         for index, position, part in parts:
             if isinstance(part, ToolCall):
-                calls.append(_Call(part, index, position))
+                calls.append(_PairedCall(part, index, position))
                 waiting.append(calls[-1])
             elif isinstance(part, Opaque):
                 foreign.append(part.payload.get("id"))
@@ -88,7 +88,7 @@ def _with_part(message: Message, position: int, part: Part) -> Message:
     return replace(message, parts=(*message.parts[:position], part, *message.parts[position + 1 :]))
 
 
-def _fit_ids(messages: list[Message], calls: Sequence[_Call], target: Target, notes: list[str]) -> None:
+def _fit_ids(messages: list[Message], calls: Sequence[_PairedCall], target: Target, notes: list[str]) -> None:
     used: set[str | None] = set()
     for number, entry in enumerate(calls):
         call_id = entry.call.id
@@ -109,7 +109,7 @@ def _fit_ids(messages: list[Message], calls: Sequence[_Call], target: Target, no
             messages[entry.result] = Message.tool(replace(result, call_id=None, name=entry.call.name))
 
 
-def _results_first(messages: Sequence[Message], calls: Sequence[_Call]) -> list[Message]:
+def _results_first(messages: Sequence[Message], calls: Sequence[_PairedCall]) -> list[Message]:
     """Each result straight behind the message that called for it."""
     owners = {entry.result: entry.message for entry in calls}
     behind: defaultdict[int, list[Message]] = defaultdict(list)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spanreplay.messages import Api
-from spanreplay.providers.service import Service
+from spanreplay.providers.service import ProviderService
 from spanreplay.providers.services.anthropic import Anthropic
 from spanreplay.providers.services.azure import Azure
 from spanreplay.providers.services.bedrock import Bedrock
@@ -12,7 +12,7 @@ from spanreplay.providers.services.ollama import Ollama
 from spanreplay.providers.services.openai import OpenAI
 from spanreplay.providers.services.openrouter import OpenRouter
 
-SERVICES: tuple[Service, ...] = (
+SERVICES: tuple[ProviderService, ...] = (
     OpenAI(),
     Anthropic(),
     Gemini(),
@@ -24,7 +24,7 @@ SERVICES: tuple[Service, ...] = (
 _API_SUFFIXES: dict[str, Api] = {"chat": "openai_chat", "responses": "openai_responses"}
 
 
-def named(name: str | None) -> tuple[Service | None, Api | None]:
+def named(name: str | None) -> tuple[ProviderService | None, Api | None]:
     """The service of that name, and the API where the name picks one, as `openai-responses` does."""
     name = (name or "").strip().lower()
     stem, _, suffix = name.replace(".", "-").rpartition("-")
@@ -43,14 +43,14 @@ def split_model(model: str | None) -> tuple[str | None, str | None]:
     return (prefix, rest) if rest and named(prefix)[0] else (None, model)
 
 
-def maker_of(model: str | None) -> Service | None:
+def maker_of(model: str | None) -> ProviderService | None:
     return next((service for service in SERVICES if service.makes(model)), None)
 
 
-def runner_of(host: str | None) -> Service | None:
+def service_at(host: str | None) -> ProviderService | None:
     return next((service for service in SERVICES if service.runs(host)), None)
 
 
-def home_of(api: Api) -> Service:
+def default_service(api: Api) -> ProviderService:
     """The service whose base URL variable stands for any server that speaks this API."""
     return next(service for service in SERVICES if api in service.apis)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from spanreplay.messages import Api, Request
-from spanreplay.providers.endpoint import Endpoint
-from spanreplay.providers.service import Service
+from spanreplay.providers.endpoint import BaseUrl
+from spanreplay.providers.service import ProviderService
 
 
-class Anthropic(Service):
+class Anthropic(ProviderService):
     name = option = "anthropic"
     aliases = ("anthropic.messages",)
     apis = ("anthropic_messages",)
@@ -26,5 +26,5 @@ class Anthropic(Service):
         # The SDK of the newer version has no sampling parameters, so a request with them is of the older one.
         return {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
 
-    def path(self, endpoint: Endpoint, api: Api, model: str) -> str:
+    def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
         return "/messages" if endpoint.path.endswith("/v1") else "/v1/messages"

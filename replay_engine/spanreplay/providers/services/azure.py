@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from spanreplay.messages import Api
-from spanreplay.providers.endpoint import Endpoint
-from spanreplay.providers.service import Service
+from spanreplay.providers.endpoint import BaseUrl
+from spanreplay.providers.service import ProviderService
 
 
-class Azure(Service):
+class Azure(ProviderService):
     name = "azure.ai.openai"
     option = "azure"
     aliases = ("az.ai.openai", "azure_openai", "azure-openai")
@@ -20,7 +20,7 @@ class Azure(Service):
     def key_headers(self, key: str, source: str) -> dict[str, str]:
         return super().key_headers(key, source) if source == "AZURE_OPENAI_AD_TOKEN" else {"api-key": key}
 
-    def path(self, endpoint: Endpoint, api: Api, model: str) -> str:
+    def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
         if endpoint.path.endswith("/v1") or "/deployments/" in endpoint.path:
             return super().path(endpoint, api, model)
         return ("/v1" if endpoint.path.endswith("/openai") else "/openai/v1") + super().path(endpoint, api, model)

@@ -11,10 +11,10 @@ from typing import Any
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.messages import Api
-from spanreplay.providers.endpoint import Endpoint
+from spanreplay.providers.client import ProviderError
+from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.secrets import scrubbed_log
-from spanreplay.providers.service import Credentials, Service, path_segment, setting
-from spanreplay.providers.transport import ProviderError
+from spanreplay.providers.service import Credentials, ProviderService, path_segment, setting
 
 
 @contextmanager
@@ -60,7 +60,7 @@ class _Signature(Credentials):
         return dict(request.headers.items())
 
 
-class Bedrock(Service):
+class Bedrock(ProviderService):
     name = "aws.bedrock"
     option = "bedrock"
     aliases = ("aws", "aws_bedrock", "amazon-bedrock", "amazon_bedrock", "bedrock_converse")
@@ -70,10 +70,10 @@ class Bedrock(Service):
     hosts = r"bedrock-runtime(-fips)?\.[\w-]+\.amazonaws\.com"
     models = r"arn:aws[\w-]*:bedrock:|([a-z-]+\.)?(ai21|amazon|anthropic|cohere|deepseek|meta|mistral|openai|qwen)\."
 
-    def default_endpoint(self) -> Endpoint:
-        return Endpoint(f"https://bedrock-runtime.{_region()}.amazonaws.com", "AWS_REGION")
+    def default_endpoint(self) -> BaseUrl:
+        return BaseUrl(f"https://bedrock-runtime.{_region()}.amazonaws.com", "AWS_REGION")
 
-    def without_key(self, endpoint: Endpoint) -> Credentials:
+    def without_key(self, endpoint: BaseUrl) -> Credentials:
         if not find_spec("botocore"):
             raise UsageError(
                 "A live call to Bedrock needs a key. Set AWS_BEARER_TOKEN_BEDROCK, "
@@ -92,5 +92,5 @@ class Bedrock(Service):
             )
         return Credentials()
 
-    def path(self, endpoint: Endpoint, api: Api, model: str) -> str:
+    def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
         return f"/model/{path_segment(model)}/converse"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 
 from spanreplay.messages import Api
-from spanreplay.providers.endpoint import Endpoint
-from spanreplay.providers.service import Service, path_segment
+from spanreplay.providers.endpoint import BaseUrl
+from spanreplay.providers.service import ProviderService, path_segment
 
 
-class Gemini(Service):
+class Gemini(ProviderService):
     name = "gcp.gemini"
     option = "gemini"
     aliases = ("gcp.gen_ai", "google", "google-gla", "google_genai", "google.generative-ai")
@@ -23,7 +23,7 @@ class Gemini(Service):
     def key_headers(self, key: str, source: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
 
-    def path(self, endpoint: Endpoint, api: Api, model: str) -> str:
+    def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
         version = "" if re.search(r"/v1(alpha|beta)?\d*$", endpoint.path) else "/v1beta"
         collection = "tunedModels/" if model.startswith("tunedModels/") else "models/"
         return f"{version}/{collection}{path_segment(model.removeprefix(collection))}:generateContent"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from spanreplay.messages import Request
-from spanreplay.providers.service import Service, header_value, setting
+from spanreplay.providers.service import ProviderService, header_value, setting
 
 _BILLING = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
-class OpenAI(Service):
+class OpenAI(ProviderService):
     name = option = "openai"
     apis = ("openai_chat", "openai_responses")
     url_variables = ("OPENAI_BASE_URL", "OPENAI_API_BASE")

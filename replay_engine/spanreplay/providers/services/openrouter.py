@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from spanreplay.providers.service import Service
+from spanreplay.providers.service import ProviderService
 
 
-class OpenRouter(Service):
+class OpenRouter(ProviderService):
     name = option = "openrouter"
     apis = ("openai_chat", "openai_responses")
     url_variables = ("OPENROUTER_BASE_URL",)

@@ -16,7 +16,6 @@ R = TypeVar("R")
 
 _one_spelling = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _NOISE = re.compile(r"[\s\"'{}\[\](),:=]+")
-_REVISION = re.compile(r"\d{4}-?\d\d-?\d\d|[-@]\d{3,4}$|:\d+$")
 _HANDOFF = re.compile(r"^(transfer|delegate)[_ -]?(back[_ -]?)?to(?![a-z])|hand[_ -]?(off|over)", re.IGNORECASE)
 
 
@@ -46,12 +45,6 @@ def outline(message: Message) -> Hashable:
 
 def is_handoff(tool_name: str) -> bool:
     return _HANDOFF.search(tool_name) is not None
-
-
-def is_revision(model: str, of: str | None = None) -> bool:
-    """Whether a model's name is dated or numbered, and with `of`, whether it is that alias's."""
-    mark = _REVISION.search(model)
-    return mark is not None and (of is None or model[: mark.start()].rstrip("-@") == of.rpartition("/")[2])
 
 
 def match(

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanreplay.messages import Parameters, Reasoning, Request
+from spanreplay.messages.revisions import is_exact, is_revision
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
-from spanreplay.recording.assembly.fingerprints import is_revision
 from spanreplay.recording.assembly.routes import route_of
 from spanreplay.recording.assembly.tool_definitions import ToolDefinitions
 from spanreplay.recording.observation import Observation, with_unset_from
@@ -118,7 +118,7 @@ def _note_reply_gaps(call: ModelDraft) -> None:
     served = seen.served_model
     if served is not None and served == seen.model:
         served = seen.served_model = call.request.model
-    if served is None or (served == call.request.model and not is_revision(served)):
+    if served is None or (served == call.request.model and not is_exact(served)):
         note(PendingGap("response_model"))
     thoughts = [part for part in seen.reply.parts if isinstance(part, Reasoning)] if seen.reply and call.asks else []
     if call.route.api in ("anthropic_messages", "bedrock_converse") and any(

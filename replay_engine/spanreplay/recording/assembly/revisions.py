@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import takewhile
 
+from spanreplay.messages.revisions import is_revision
 from spanreplay.recording.assembly.drafts import ModelDraft
-from spanreplay.recording.assembly.fingerprints import is_revision
 from spanreplay.recording.assembly.span_tree import SpanNode
 
 # As JSON or printed. Only a completion has its time before its model: a setting that names one proves nothing.

@@ -10,7 +10,7 @@ from msgspec import UNSET
 from spanreplay.agent.bounded import UncheckableError, search
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import dump_json, same_value
-from spanreplay.messages.matching import Difference
+from spanreplay.messages.matching import RequestDifference
 from spanreplay.recording import ModelStep, Recording, ToolStep
 from spanreplay.recording.cases import Case, Expectations
 from spanreplay.recording.cases.case import LISTS
@@ -77,7 +77,7 @@ def _calls_made(run: Recording) -> set[str]:
 
 def _of_the_answer(expect: Expectations, answer: str, ignore: Ignore) -> Iterator[str]:
     if expect.output is not None and answer != expect.output:
-        yield str(Difference("the answer", expect.output, answer)).replace(": recorded ", " should be ", 1)
+        yield str(RequestDifference("the answer", expect.output, answer)).replace(": recorded ", " should be ", 1)
     yield from (f"the answer does not contain {_quoted(text)}" for text in expect.contains if text not in answer)
     for pattern in expect.matches:
         try:

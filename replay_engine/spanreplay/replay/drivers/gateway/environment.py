@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from spanreplay.guard.link import GATEWAY_VARIABLE
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers.secrets import REAL_KEY_LENGTH
-from spanreplay.providers.services import SERVICES, named, runner_of
+from spanreplay.providers.services import SERVICES, named, service_at
 from spanreplay.recording import Recording
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.plan import Plan
@@ -62,7 +62,7 @@ def input_of(plan: Plan) -> str:
 def _recorded_keys(recording: Recording) -> Iterator[str]:
     """The key variables of the providers that the recorded run called."""
     for route in {step.route for step in recording.model_steps}:
-        if service := runner_of(route.host) or named(route.provider)[0]:
+        if service := service_at(route.host) or named(route.provider)[0]:
             yield from service.key_variables[:1]
         words = re.split(r"\W", f"{route.provider} {route.host}".replace("x_ai", "xai").replace("_", " ").upper())
         yield from (name for name in _OTHER_KEYS if name.removesuffix("_API_KEY") in words)

@@ -11,7 +11,7 @@ from spanreplay.errors import UsageError
 from spanreplay.messages import Api, Request
 from spanreplay.messages.shapes import SHAPES
 from spanreplay.messages.shapes.wire import Body
-from spanreplay.providers.services import home_of
+from spanreplay.providers.services import default_service
 from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.requests import same_model
@@ -40,8 +40,8 @@ class OwnRequest:
 
     def route(self, recorded: Route) -> Route:
         """The recorded route, while this request's API is one that its provider speaks."""
-        home = home_of(self.api)
-        stays = home_of(recorded.api) is home if recorded.api else recorded.provider in (None, home.name)
+        home = default_service(self.api)
+        stays = default_service(recorded.api) is home if recorded.api else recorded.provider in (None, home.name)
         return replace(recorded, api=self.api) if stays else Route(provider=home.name, api=self.api)
 
 

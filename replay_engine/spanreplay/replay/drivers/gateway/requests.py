@@ -11,7 +11,8 @@ from msgspec.structs import asdict, replace
 from spanreplay.errors import UsageError
 from spanreplay.messages import Message, Parameters, Request, Text, ToolDefinition
 from spanreplay.messages.jsontext import as_text, parse_or_text
-from spanreplay.messages.matching import Difference, request_difference
+from spanreplay.messages.matching import RequestDifference, request_difference
+from spanreplay.messages.revisions import is_revision
 from spanreplay.recording import AgentStep, ModelStep
 
 # Some instrumentations record the provider's echo of the request, which has these filled in.
@@ -26,7 +27,6 @@ _DEFAULTS = {
 }
 _SAMPLING = ("temperature", "top_p")  # whatever records a parameter records these too,
 _RECORDED_ALONE = {"max_tokens", "tool_choice", "parallel_tool_calls"}  # but for some frameworks that keep only these
-_REVISION = re.compile(r"[-@]\d{4}(-?\d\d-?\d\d)?")
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
 _VOLATILE = {
     "dates": re.compile(
@@ -59,8 +59,7 @@ def same_model(step: ModelStep, asked: str | None) -> bool:
         return True
     # Such a trace holds the revision that answered, and not the alias that was asked for.
     only_the_revision = step.response is None or step.response.model == recorded
-    alias = asked.removesuffix("-latest")
-    return only_the_revision and recorded.startswith(alias) and bool(_REVISION.fullmatch(recorded[len(alias) :]))
+    return only_the_revision and is_revision(recorded, of=asked)
 
 
 def unrecorded(step: ModelStep, agent: AgentStep, request: Request) -> Iterator[str]:
@@ -78,7 +77,9 @@ def unrecorded(step: ModelStep, agent: AgentStep, request: Request) -> Iterator[
         yield "what the framework adds to the tools' schemas"
 
 
-def difference(step: ModelStep, agent: AgentStep, request: Request, ignored: Collection[str] = ()) -> Difference | None:
+def difference(
+    step: ModelStep, agent: AgentStep, request: Request, ignored: Collection[str] = ()
+) -> RequestDifference | None:
     recorded, skip = step.request, {*step.lacks, *ignored, *unrecorded(step, agent, request)}
     sent = asdict(request.parameters)
     excused = {
@@ -120,9 +121,13 @@ def _less_finish(sent: Any, recorded: object, name: str) -> Any:
     return {key: _less_finish(value, recorded.get(key), key) for key, value in kept}
 
 
-def _withdrawn_tool(step: ModelStep, request: Request) -> Difference | None:
+def _withdrawn_tool(step: ModelStep, request: Request) -> RequestDifference | None:
     """Where the trace lacks the definitions, it still shows that the tools which were called were on offer."""
     offered = sorted(tool.name for tool in request.tools)
     reply = step.response.message if step.response and "tools" in step.lacks else Message("assistant")
     called = sorted({call.name for call in reply.tool_calls})
-    return None if set(called) <= set(offered) else Difference("tools", f"at least {as_text(called)}", as_text(offered))
+    return (
+        None
+        if set(called) <= set(offered)
+        else RequestDifference("tools", f"at least {as_text(called)}", as_text(offered))
+    )

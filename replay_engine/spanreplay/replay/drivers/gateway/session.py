@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Message, Part, Request, Response, ToolCall
-from spanreplay.messages.matching import Difference, same_message
+from spanreplay.messages.matching import RequestDifference, same_message
 from spanreplay.messages.shapes.normal import new_id
 from spanreplay.recording import ModelStep
 from spanreplay.recording.steps import last_input
@@ -105,7 +105,7 @@ class Session:
             use.seen = use.seen or ""
         return found
 
-    def _difference(self, conversation: Conversation, request: Request, *also_ignored: str) -> Difference | None:
+    def _difference(self, conversation: Conversation, request: Request, *also_ignored: str) -> RequestDifference | None:
         assert conversation.turn is not None
         recorded, comparable = conversation.turn.step, self._results.comparable(request)
         # A fix or an update can give a setting that the original trace left out.
@@ -144,7 +144,7 @@ class Session:
         return not (differs or outdated or self._gone_live)
 
     def _note_served(
-        self, conversation: Conversation, recorded: ModelStep, request: Request, found: Difference | None
+        self, conversation: Conversation, recorded: ModelStep, request: Request, found: RequestDifference | None
     ) -> None:
         if found:
             self.findings.note(
@@ -159,7 +159,7 @@ class Session:
         own: OwnRequest,
         request: Request,
         recorded: ModelStep | None,
-        found: Difference | None,
+        found: RequestDifference | None,
     ) -> ModelStep:
         require_room(self.plan, conversation, self.conversations, self.findings)
         if not (self._gone_live or self._ask_anew) and (found or not recorded):
@@ -207,7 +207,7 @@ class Session:
             yield part
 
 
-def _why_not_served(recorded: ModelStep | None, found: Difference | None, *, advise: bool = True) -> str:
+def _why_not_served(recorded: ModelStep | None, found: RequestDifference | None, *, advise: bool = True) -> str:
     if recorded:
         return f"The request of step {recorded.index} is not the recorded one. {found}"
     return "Your code makes a model call that the recording lacks." + " --mode live can go on from here." * advise

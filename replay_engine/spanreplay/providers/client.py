@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.messages.shapes import wire
-from spanreplay.providers.endpoint import Endpoint
+from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.secrets import HIDDEN, REAL_KEY_LENGTH, scrub, scrubbed_log
 from spanreplay.providers.service import Credentials, setting
 from spanreplay.text.http import parse_retry_after
@@ -43,12 +43,12 @@ class ProviderError(SpanreplayError):
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     timeout: float  # seconds for one attempt
     retries: int
 
     @classmethod
-    def of(cls, timeout: float | None, retries: int | None) -> Patience:
+    def of(cls, timeout: float | None, retries: int | None) -> RetryPolicy:
         seconds = _limit("timeout", timeout, "SPANREPLAY_PROVIDER_TIMEOUT", 600, least=0.001)
         return cls(seconds, int(_limit("retries", retries, "SPANREPLAY_PROVIDER_RETRIES", 2, least=0)))
 
@@ -62,10 +62,10 @@ def _limit(name: str, given: float | None, variable: str, default: float, least:
 
 
 @dataclass(frozen=True)
-class _Failure:
+class _FailedAttempt:
     error: ProviderError
-    passing: bool  # another attempt may succeed
-    untouched: bool  # the model has certainly not started on the request
+    retryable: bool  # another attempt may succeed
+    not_started: bool  # the model has certainly not started on the request
     wait: float | None = None
 
 
@@ -97,11 +97,11 @@ def _words(body: object) -> str:
     return " ".join([words, *(f"({detail})" for detail in details if detail and detail not in words)])
 
 
-class Transport:
+class HttpClient:
     """Holds no connection between calls, so any thread and any event loop may use it."""
 
-    def __init__(self, endpoint: Endpoint, credentials: Credentials, patience: Patience, key_source: str) -> None:
-        self._endpoint, self._credentials, self._patience = endpoint, credentials, patience
+    def __init__(self, endpoint: BaseUrl, credentials: Credentials, retry_policy: RetryPolicy, key_source: str) -> None:
+        self._endpoint, self._credentials, self._retry_policy = endpoint, credentials, retry_policy
         self._key_source = key_source
 
     @property
@@ -125,9 +125,13 @@ class Transport:
         """A request that is not `repeatable` is sent again only if the model cannot have started on it."""
         url, content = self._endpoint.url(path), dump_json(body).encode()
         attempt = 0
-        while isinstance(outcome := await self._attempt(url, headers, content), _Failure):
-            outcome.error.may_be_billed |= outcome.error.status is None and not outcome.untouched
-            if attempt >= self._patience.retries or not outcome.passing or not (repeatable or outcome.untouched):
+        while isinstance(outcome := await self._attempt(url, headers, content), _FailedAttempt):
+            outcome.error.may_be_billed |= outcome.error.status is None and not outcome.not_started
+            if (
+                attempt >= self._retry_policy.retries
+                or not outcome.retryable
+                or not (repeatable or outcome.not_started)
+            ):
                 raise outcome.error
             if outcome.error.may_be_billed and before_paying_again:
                 before_paying_again()
@@ -136,7 +140,7 @@ class Transport:
             attempt += 1
         return outcome
 
-    async def _attempt(self, url: str, headers: Mapping[str, str], content: bytes) -> wire.Body | _Failure:
+    async def _attempt(self, url: str, headers: Mapping[str, str], content: bytes) -> wire.Body | _FailedAttempt:
         import httpx2
 
         signed = await self._credentials.sign(url, content)
@@ -154,17 +158,17 @@ class Transport:
             ) from None
         try:
             with scrubbed_log("httpx2", self._secrets):
-                async with client, asyncio.timeout(self._patience.timeout):
+                async with client, asyncio.timeout(self._retry_policy.timeout):
                     answer = await client.post(url, headers=headers, content=content)
         except TimeoutError:
             advice = "--timeout or SPANREPLAY_PROVIDER_TIMEOUT allows more."
-            late = self.error(f"did not answer within {self._patience.timeout:g} s", advice=advice)
-            return _Failure(late, passing=True, untouched=False)
+            late = self.error(f"did not answer within {self._retry_policy.timeout:g} s", advice=advice)
+            return _FailedAttempt(late, retryable=True, not_started=False)
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
-            untouched = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-            what = "cannot be reached" if untouched else "gave no answer"
+            not_started = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+            what = "cannot be reached" if not_started else "gave no answer"
             failed = self.error(what, str(error) or type(error).__name__, advice=f"Check {self._endpoint.source}.")
-            return _Failure(failed, isinstance(error, httpx2.TransportError), untouched)
+            return _FailedAttempt(failed, isinstance(error, httpx2.TransportError), not_started)
         return self._read(answer) if answer.is_success else self._refusal(answer)
 
     def _read(self, answer: httpx2.Response) -> wire.Body:
@@ -179,16 +183,16 @@ class Transport:
             raise self.error("reported an error", _words(body), answer.status_code)
         return body
 
-    def _refusal(self, answer: httpx2.Response) -> _Failure:
+    def _refusal(self, answer: httpx2.Response) -> _FailedAttempt:
         status, wait = answer.status_code, _retry_after(answer)
-        passing = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in answer.text
-        passing = {"true": True, "false": False}.get(answer.headers.get("x-should-retry", ""), passing)
+        retryable = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in answer.text
+        retryable = {"true": True, "false": False}.get(answer.headers.get("x-should-retry", ""), retryable)
         advice = ""
         if status in (401, 403):
             advice = f"Check {self._key_source}."
         elif 300 <= status < 400:
             advice = f"A redirect is not followed, since the key would go along. Correct {self._endpoint.source}."
-        elif passing and wait is not None and wait > _LONGEST_RETRY_AFTER:
-            passing, advice = False, f"It asks to be left alone for {math.ceil(wait)} s."
+        elif retryable and wait is not None and wait > _LONGEST_RETRY_AFTER:
+            retryable, advice = False, f"It asks to be left alone for {math.ceil(wait)} s."
         error = self.error(f"answered {status}", _words(parse_or_text(answer.text)), status, advice)
-        return _Failure(error, passing, untouched=status == 429, wait=wait)
+        return _FailedAttempt(error, retryable, not_started=status == 429, wait=wait)
