@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from spanreplay.recording.cases import CaseFile
+from spanreplay.cases import CaseFile
 from tests.support.own_code import own
 from tests.support.shop import POLICY, SYSTEM
 from tests.support.staged import live

@@ -2,10 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from spanreplay.cases import Expectations, as_file, stored_case
 from spanreplay.errors import NotReplayableError, UsageError
-from spanreplay.recording.cases import Expectations
 from spanreplay.replay import Replay
-from spanreplay.replay.cases import as_file, stored_case
 from spanreplay.store import open_store
 from tests.support.shop import HALF, POLICY, SYSTEM, from_corpus
 from tests.support.stored import store_corpus, store_recording

@@ -8,12 +8,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from spanreplay.recording.cases import CaseError, CaseFile, Expectations, case_text
-from spanreplay.recording.cases.yaml_text import dump, load
+from spanreplay.cases import CaseError, CaseFile, Expectations, as_case, as_file, case_text
+from spanreplay.cases.finding import checked_case
+from spanreplay.cases.yaml_text import dump, load
 from spanreplay.regression import run_suite
 from spanreplay.replay import Replay
-from spanreplay.replay.cases import as_case, as_file
-from spanreplay.replay.cases.finding import checked_case
 from tests.support.corpus import EVERY_REPLAYABLE
 from tests.support.shop import POLICY, SYSTEM, from_corpus
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from spanreplay.cases import Case, Expectations
+from spanreplay.cases.expectations import unmet
 from spanreplay.recording import AgentStep, ToolStep
-from spanreplay.recording.cases import Case, Expectations
 from spanreplay.regression.outcomes import Cause, Outcome
 from spanreplay.replay import Fork, RerunResult
-from spanreplay.replay.cases.expectations import unmet
 from spanreplay.replay.comparison import headline
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 

@@ -14,16 +14,16 @@ from typing import Unpack
 
 import pytest
 
+from spanreplay.cases import CaseFile
+from spanreplay.cases.case import merged
+from spanreplay.cases.finding import checked_case
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.recording.cases import CaseFile
-from spanreplay.recording.cases.case import merged
 from spanreplay.regression.judging import judged
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.suite import Suite
 from spanreplay.regression.trials import Trial
 from spanreplay.replay import Replay
 from spanreplay.replay.budget import Budget
-from spanreplay.replay.cases.finding import checked_case
 from spanreplay.replay.changes import OptionKeywords
 from spanreplay.replay.drivers.gateway import rerun_callable
 from spanreplay.replay.plan import tool_names

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Unpack
 
 from spanreplay.agent.blocking import run_blocking
+from spanreplay.cases import SUFFIXES, Case, CaseError, CaseFile
+from spanreplay.cases.finding import case_paths, checked_case
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.recording.cases import SUFFIXES, Case, CaseError, CaseFile
 from spanreplay.regression.outcomes import Outcome, SuiteResult
 from spanreplay.regression.trials import CaseRunner, Trial
 from spanreplay.replay import Fork, Replay
 from spanreplay.replay.budget import Budget
-from spanreplay.replay.cases.finding import case_paths, checked_case
 from spanreplay.replay.changes import OptionKeywords
 from spanreplay.replay.plan import tool_names
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from spanreplay.cases import Case, CaseFile
+from spanreplay.cases.case import merged
 from spanreplay.errors import UsageError
 from spanreplay.recording import ToolStep
-from spanreplay.recording.cases import Case, CaseFile
-from spanreplay.recording.cases.case import merged
 from spanreplay.recording.cost import cost_of
 from spanreplay.regression.judging import judged
 from spanreplay.regression.outcomes import Outcome

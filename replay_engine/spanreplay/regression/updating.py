@@ -7,19 +7,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from spanreplay.cases import Case, CaseFile
+from spanreplay.cases.case import steady
+from spanreplay.cases.fixed import as_fixed
+from spanreplay.cases.making import why_incomplete
+from spanreplay.cases.redaction import secret_warnings
+from spanreplay.cases.saving import write_whole
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Message, ToolCall, ToolResult
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
-from spanreplay.recording.cases import Case, CaseFile
-from spanreplay.recording.cases.case import steady
-from spanreplay.recording.cases.secrets import secret_warnings
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.regression.judging import first_difference, judged, unmet_expectations
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.replay import Fork, RerunResult
-from spanreplay.replay.cases.fixed import as_fixed
-from spanreplay.replay.cases.making import why_incomplete
-from spanreplay.replay.cases.saving import write_whole
 
 
 def updated(outcome: Outcome, file: CaseFile, case: Case, fork: Fork, result: RerunResult, *, strict: bool) -> Outcome:

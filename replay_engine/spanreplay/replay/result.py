@@ -88,8 +88,7 @@ class RerunResult:
         The keywords are what the case also expects, and patterns to redact. Likely secrets raise a warning.
         """
         # Imported here because saving a case replays it, and because a replay alone has no use for YAML.
-        from spanreplay.recording.cases import expectations_from
-        from spanreplay.replay.cases import CaseFolder, as_case, pin_source
+        from spanreplay.cases import CaseFolder, as_case, expectations_from, pin_source
 
         lists = {"contains": contains, "matches": matches, "called": called, "not_called": not_called}
         expect = expectations_from(output=output, json=json, **lists)

@@ -73,10 +73,10 @@ def add(
     The case of a rerun expects the fix, and holds the original beside it. A run that already has a case keeps it, with
     your edits. Exits with 3 if a run cannot be replayed; the others are still added.
     """
+    from spanreplay.cases import expectations_from
+    from spanreplay.cases.adding import add_cases, expected_json
     from spanreplay.catalog.digests import DIGESTER
     from spanreplay.cli.views.suites import print_added
-    from spanreplay.recording.cases import expectations_from
-    from spanreplay.regression.adding import add_cases, expected_json
     from spanreplay.store import open_store
 
     if bool(ids) == any(given is not None for given in (agent, service, status, since, search, reruns, limit)):

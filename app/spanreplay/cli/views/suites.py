@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rich.text import Text
 
+from spanreplay.cases.adding import Added
 from spanreplay.cli.output import console
 from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.cli.views.layout import block, emit, heading, indented, joined, line, page_width
 from spanreplay.cli.views.marks import marked
 from spanreplay.cli.views.reruns import progress
-from spanreplay.regression.adding import Added
 from spanreplay.regression.outcomes import Outcome, SuiteResult
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import inert, tell

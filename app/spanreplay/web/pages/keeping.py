@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from spanreplay.recording.cases.secrets import secret_warnings
-from spanreplay.replay.cases import as_file, stored_case
-from spanreplay.replay.cases.making import why_incomplete
+from spanreplay.cases import as_file, stored_case
+from spanreplay.cases.making import why_incomplete
+from spanreplay.cases.redaction import secret_warnings
 from spanreplay.store import Pin
 from spanreplay.text.units import parse_until
 from spanreplay.web.library import Run

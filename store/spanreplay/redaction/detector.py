@@ -1,11 +1,11 @@
-"""Text that should probably not be committed. A warning names its kind and place, and never the text."""
+"""The detector of likely secrets. It names the kind of a secret, and never its text."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from spanreplay.recording.cases.texts import texts_of, views
+from spanreplay.redaction.escapes import views
 
 _NAMED = r"(?i)(?:password|passwd|secret|api[_-]?key|token)[\"']?\s?[:=]\s?[\"']?"
 # Each pattern also serves for --redact, which is given `\K` where the group starts.
@@ -26,7 +26,7 @@ _STAND_IN = re.compile(r"redacted[-_]\d|.*@example\.(com|org|net)$", re.IGNORECA
 
 
 def likely_secrets(text: str) -> list[str]:
-    """Their kinds."""
+    """Return the kinds of secret that the text seems to hold."""
     return list(dict.fromkeys(kind for view, _ in views(text) for kind in _kinds_in(view)))
 
 
@@ -42,18 +42,6 @@ def _luhn(number: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
-def secret_warnings(case: object) -> list[str]:
-    """A sentence for each kind that the case seems to hold, with the pattern that would redact it."""
-    fields: dict[str, dict[str, None]] = {}
-    for text, field in texts_of(case).items():
-        for kind in likely_secrets(text):
-            fields.setdefault(kind, {})[field] = None
-    return [
-        f"It seems to hold {kind} (in: {', '.join(where)}). Before you commit it, add it again with "
-        f"--redact {_as_option(_KINDS[kind])}"
-        for kind, where in fields.items()
-    ]
-
-
-def _as_option(pattern: str) -> str:
-    return "'" + pattern.replace("(?P<value>", r"\K(?:").replace("'", r"\x27") + "'"
+def pattern_for(kind: str) -> str:
+    """Return the `--redact` pattern for a kind of secret. It holds no single quote, so a shell can quote it."""
+    return _KINDS[kind].replace("(?P<value>", r"\K(?:").replace("'", r"\x27")

@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import count
+from typing import Any, TypeVar
 
 import regex
+from msgspec import Struct
+from msgspec.structs import replace
 
+from spanreplay.cases.case import Case
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import parse_or_text
-from spanreplay.recording.cases.case import Case
-from spanreplay.recording.cases.texts import texts_of, views, with_texts
+from spanreplay.redaction.detector import likely_secrets, pattern_for
+from spanreplay.redaction.escapes import views
 
+Value = TypeVar("Value")
+
+# Fields that hold our own words, ids or encoded bytes, and nothing that a person or a tool wrote.
+_NOT_PROSE = frozenset(
+    (
+        *("role", "system_role", "outcome", "stage", "kind", "lacks", "changed", "mode", "blocks", "code", "shape"),
+        *("api", "provider", "model", "served_model", "finish_reason", "replay_class", "modality", "mime_type"),
+        *("trace_id", "id", "call_id", "next_id", "data", "signature", "encrypted"),
+    )
+)
 _SECONDS = 5.0  # for one pattern on one text
 _STAND_IN = re.compile(r"REDACTED-\d+|redacted-\d+@example\.com")
+
+
+def secret_warnings(case: object) -> list[str]:
+    """A sentence for each kind that the case seems to hold, with the pattern that would redact it."""
+    fields: dict[str, dict[str, None]] = {}
+    for text, field in texts_of(case).items():
+        for kind in likely_secrets(text):
+            fields.setdefault(kind, {})[field] = None
+    return [
+        f"It seems to hold {kind} (in: {', '.join(where)}). Before you commit it, add it again with "
+        f"--redact '{pattern_for(kind)}'"
+        for kind, where in fields.items()
+    ]
 
 
 def redacted(case: Case, patterns: Sequence[str]) -> tuple[Case, list[int]]:
@@ -102,3 +129,37 @@ def _stand_in(value: str, number: int) -> str:
     if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", value):
         return f"9{number:0{max(len(value) - 1, 4)}}"
     return f"redacted-{number}@example.com" if re.fullmatch(r"[^@\s]+@[\w.-]+", value) else f"REDACTED-{number}"
+
+
+def with_texts(value: Value, rewrite: Callable[[str, str], str]) -> Value:
+    """The value with `rewrite(field, text)` in place of each text in it."""
+    done: dict[int, Any] = {}  # every request holds the same earlier messages
+
+    def visit(field: str, item: Any) -> Any:
+        if isinstance(item, str):
+            return rewrite(field, item)
+        if field == "json" and type(item) in (int, float):  # an expected number, which stands as text in the answer
+            return item if (text := rewrite(field, str(item))) == str(item) else parse_or_text(text)
+        if isinstance(item, Struct):
+            if id(item) not in done:
+                names = (name for name in item.__struct_fields__ if name not in _NOT_PROSE)
+                done[id(item)] = replace(item, **{name: visit(name, getattr(item, name)) for name in names})
+            return done[id(item)]
+        if isinstance(item, dict):
+            return {rewrite(field, key): visit(field, inner) for key, inner in item.items()}
+        return type(item)(visit(field, inner) for inner in item) if isinstance(item, list | tuple) else item
+
+    result: Value = visit("", value)
+    return result
+
+
+def texts_of(value: object) -> dict[str, str]:
+    """Each distinct text, in order, with the field in which it first stands."""
+    found: dict[str, str] = {}
+
+    def note(field: str, text: str) -> str:
+        found.setdefault(text, field)
+        return text
+
+    with_texts(value, note)
+    return found

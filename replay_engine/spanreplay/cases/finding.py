@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from spanreplay.cases.case import Case
+from spanreplay.cases.expectations import require_checkable
+from spanreplay.cases.files import SUFFIXES, CaseFile
+from spanreplay.cases.yaml_text import FlawError
 from spanreplay.errors import UsageError
-from spanreplay.recording.cases import SUFFIXES, Case, CaseFile
-from spanreplay.recording.cases.yaml_text import FlawError
-from spanreplay.replay.cases.expectations import require_checkable
 
 _AFTER_A_RENAME = (".yaml", ".yml", ".txt", ".case")  # by a person, a browser's download or an editor's "save as"
 _HEAD = 4096  # bytes

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from spanreplay.cases.case import Expectations
+from spanreplay.cases.making import stored_case
+from spanreplay.cases.saving import CaseFolder, Saved, pin_source
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.messages.jsontext import Json, JsonObject
-from spanreplay.recording.cases import Expectations
-from spanreplay.replay.cases import CaseFolder, Saved, pin_source, stored_case
 from spanreplay.store import Store
 
 

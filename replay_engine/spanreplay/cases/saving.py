@@ -14,16 +14,15 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from spanreplay.cases.case import Case, merged
+from spanreplay.cases.expectations import known_tools, require_checkable, unmet
+from spanreplay.cases.files import SUFFIXES, CaseFile, case_text, file_name
+from spanreplay.cases.finding import case_paths, checked_case
+from spanreplay.cases.making import effect_of
+from spanreplay.cases.redaction import redacted, secret_warnings
+from spanreplay.cases.yaml_text import CaseError, FlawError
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.recording import Recording
-from spanreplay.recording.cases import SUFFIXES, Case, CaseError, CaseFile, case_text, file_name
-from spanreplay.recording.cases.case import merged
-from spanreplay.recording.cases.redaction import redacted
-from spanreplay.recording.cases.secrets import secret_warnings
-from spanreplay.recording.cases.yaml_text import FlawError
-from spanreplay.replay.cases.expectations import known_tools, require_checkable, unmet
-from spanreplay.replay.cases.finding import case_paths, checked_case
-from spanreplay.replay.cases.making import effect_of
 from spanreplay.replay.comparison import Ignore, Verdict
 from spanreplay.replay.replay import Replay
 from spanreplay.store import Store

@@ -11,12 +11,12 @@ from typing import Any
 
 from msgspec import UNSET
 
+from spanreplay.cases.case import LISTS, Case, Change, Expectations
+from spanreplay.cases.runs import read_run, write_run
+from spanreplay.cases.values import mapping, plain, require_known, typed
+from spanreplay.cases.yaml_text import CaseError, FlawError, Place, dump, load
 from spanreplay.errors import UsageError
-from spanreplay.recording.cases.case import LISTS, Case, Change, Expectations
-from spanreplay.recording.cases.runs import read_run, write_run
-from spanreplay.recording.cases.secrets import likely_secrets
-from spanreplay.recording.cases.values import mapping, plain, require_known, typed
-from spanreplay.recording.cases.yaml_text import CaseError, FlawError, Place, dump, load
+from spanreplay.redaction.detector import likely_secrets
 
 FORMAT = 1
 SUFFIXES = (".case.yaml", ".case.yml")

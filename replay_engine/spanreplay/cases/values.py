@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from spanreplay.recording.cases.yaml_text import FlawError, Place
+from spanreplay.cases.yaml_text import FlawError, Place
 from spanreplay.text.suggestions import did_you_mean
 
 _KINDS = {

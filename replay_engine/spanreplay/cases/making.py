@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from spanreplay.cases.case import Case, Change, steady
+from spanreplay.cases.files import case_text, file_name
+from spanreplay.cases.fixed import as_fixed
 from spanreplay.errors import NotReplayableError
 from spanreplay.recording import Recording
-from spanreplay.recording.cases import Case, Change, case_text, file_name
-from spanreplay.recording.cases.case import steady
 from spanreplay.recording.read import read_trace
-from spanreplay.replay.cases.fixed import as_fixed
 from spanreplay.replay.comparison import compare, headline
 from spanreplay.replay.plan import require_replayable
 from spanreplay.store import Store, UnknownTraceError

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from msgspec import UNSET
 
 from spanreplay.agent.bounded import UncheckableError, search
+from spanreplay.cases.case import LISTS, Case, Expectations
+from spanreplay.cases.yaml_text import FlawError
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import dump_json, same_value
 from spanreplay.messages.matching import RequestDifference
 from spanreplay.recording import ModelStep, Recording, ToolStep
-from spanreplay.recording.cases import Case, Expectations
-from spanreplay.recording.cases.case import LISTS
-from spanreplay.recording.cases.yaml_text import FlawError
 from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.plan import tool_names
 from spanreplay.text.suggestions import nearest

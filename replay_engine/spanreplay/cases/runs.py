@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from spanreplay.cases.values import mapping, plain, require_known, typed
+from spanreplay.cases.yaml_text import Counts, FlawError, Place
 from spanreplay.messages import Message, Request, Response, ToolCall
-from spanreplay.recording.cases.values import mapping, plain, require_known, typed
-from spanreplay.recording.cases.yaml_text import Counts, FlawError, Place
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
