@@ -3,6 +3,7 @@
 from spanreplay.replay.comparison.comparison import Comparison as Comparison
 from spanreplay.replay.comparison.comparison import Verdict as Verdict
 from spanreplay.replay.comparison.comparison import compare as compare
+from spanreplay.replay.comparison.declarations import ToolDeclarations as ToolDeclarations
 from spanreplay.replay.comparison.fields import FieldChange as FieldChange
 from spanreplay.replay.comparison.fields import Ignore as Ignore
 from spanreplay.replay.comparison.fields import json_changes as json_changes

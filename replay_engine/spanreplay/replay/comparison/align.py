@@ -9,7 +9,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
-from spanreplay.replay.comparison.differences import Judge
+from spanreplay.replay.comparison.differences import StepDiffer
 from spanreplay.replay.comparison.fields import Ignore
 from spanreplay.replay.comparison.pairs import Difference, Pair, Status
 from spanreplay.replay.comparison.sequences import Match, in_any_order, in_order
@@ -35,7 +35,7 @@ class Alignment:
             self._mark_unused()
         # Asides run beside the main run, so where they fall among its steps is chance.
         asides = in_any_order(self._left.asides, self._right.asides, lambda agent: agent.name, lambda _: None)
-        _finish(self._steps(Judge(ignore), asides, 0))
+        _finish(self._steps(StepDiffer(ignore), asides, 0))
 
         self.decisions_differ = self._first_decision is not None
         first = self._first_decision if self.decisions_differ else self._first_rewording
@@ -44,65 +44,67 @@ class Alignment:
 
     def _bodies(self, left: Step | None, right: Step | None, depth: int) -> Walk:
         agents = (step for step in (left, right) if isinstance(step, AgentStep))
-        judge = Judge(self._ignore, frozenset(name for agent in agents for name in agent.blueprint.output_tools))
+        differ = StepDiffer(self._ignore, frozenset(name for agent in agents for name in agent.blueprint.output_tools))
         ours, theirs = self._left.body(left), self._right.body(right)
 
         def decision(turn: Turn) -> Hashable:
-            return tools(turn), tuple(sorted(map(self._ignore.call_key, judge.calls(turn.lead))))
+            return tools(turn), tuple(sorted(map(self._ignore.call_key, differ.calls(turn.lead))))
 
         def tools(turn: Turn) -> Hashable:
             lead = turn.lead
             failed = isinstance(lead, ModelStep) and lead.error is not None
-            names = frozenset([lead.name] if isinstance(lead, AgentStep) else [c.name for c in judge.calls(lead)])
+            names = frozenset([lead.name] if isinstance(lead, AgentStep) else [c.name for c in differ.calls(lead)])
             return lead.kind, failed, names
 
         def kind(turn: Turn) -> Hashable:
             return turn.lead.kind, turn.lead.name if isinstance(turn.lead, ToolStep) else None
 
-        yield self._steps(judge, in_any_order(ours.opening, theirs.opening, _guardrail_name), depth)
+        yield self._steps(differ, in_any_order(ours.opening, theirs.opening, _guardrail_name), depth)
         for our_turn, their_turn in in_order(ours.turns, theirs.turns, decision, tools, kind):
-            yield self._turns(judge, our_turn, their_turn, depth)
-        yield self._steps(judge, in_any_order(ours.closing, theirs.closing, _guardrail_name), depth)
+            yield self._turns(differ, our_turn, their_turn, depth)
+        yield self._steps(differ, in_any_order(ours.closing, theirs.closing, _guardrail_name), depth)
 
-    def _turns(self, judge: Judge, left: Turn | None, right: Turn | None, depth: int) -> Walk:
+    def _turns(self, differ: StepDiffer, left: Turn | None, right: Turn | None, depth: int) -> Walk:
         for ours, theirs in zip_longest(left.retried if left else (), right.retried if right else ()):
             self._add(ours, theirs, depth, "retried")
             for our_child, their_child in self._children_apart(ours, theirs):
-                self._alone(judge, our_child, their_child, depth + 1, excused=True)
-        yield self._steps(judge, [(left.lead if left else None, right.lead if right else None)], depth)
+                self._alone(differ, our_child, their_child, depth + 1, excused=True)
+        yield self._steps(differ, [(left.lead if left else None, right.lead if right else None)], depth)
 
         subjects = {id(check): turn.checked_by(check) for turn in (left, right) if turn for check in turn.checks}
 
         def subject(check: GuardrailStep) -> Hashable:
             tool = subjects[id(check)]
-            return _guardrail_name(check), judge.tool_key(tool) if tool else None
+            return _guardrail_name(check), differ.tool_key(tool) if tool else None
 
         checks = in_any_order(left.checks if left else (), right.checks if right else (), subject, _guardrail_name)
-        tools = self._pair_tools(judge, left.tools if left else (), right.tools if right else ())
+        tools = self._pair_tools(differ, left.tools if left else (), right.tools if right else ())
         matches: list[Match[Step]] = [*tools, *checks]
         matches.sort(key=lambda match: (0, match[0].index) if match[0] else (1, match[1].index if match[1] else 0))
-        yield self._steps(judge, matches, depth)
+        yield self._steps(differ, matches, depth)
 
-    def _pair_tools(self, judge: Judge, left: Sequence[ToolStep], right: Sequence[ToolStep]) -> list[Match[ToolStep]]:
+    def _pair_tools(
+        self, differ: StepDiffer, left: Sequence[ToolStep], right: Sequence[ToolStep]
+    ) -> list[Match[ToolStep]]:
         def with_result(step: ToolStep) -> Hashable:
-            return judge.tool_key(step), step.error is None, self._ignore.key(step.name, step.result or "")
+            return differ.tool_key(step), step.error is None, self._ignore.key(step.name, step.result or "")
 
         if len(left) == len(right) == 1 and left[0].name == right[0].name:
             return [(left[0], right[0])]
-        matches = in_any_order(left, right, with_result, judge.tool_key)
+        matches = in_any_order(left, right, with_result, differ.tool_key)
         pairs: list[Match[ToolStep]] = [(ours, theirs) for ours, theirs in matches if ours and theirs]
         dropped = [(ours.call, ours) for ours, theirs in matches if ours and not theirs]
         added = [(theirs.call, theirs) for ours, theirs in matches if theirs and not ours]
         steps = {id(call): step for call, step in dropped + added}
-        rest = judge.pair_calls([call for call, _ in dropped], [call for call, _ in added])
+        rest = differ.pair_calls([call for call, _ in dropped], [call for call, _ in added])
         return pairs + [(steps.get(id(ours)), steps.get(id(theirs))) for ours, theirs in rest]
 
-    def _steps(self, judge: Judge, matches: Iterable[Match[Step]], depth: int) -> Walk:
+    def _steps(self, differ: StepDiffer, matches: Iterable[Match[Step]], depth: int) -> Walk:
         for left, right in matches:
             if left is None or right is None:
-                self._alone(judge, left, right, depth)
+                self._alone(differ, left, right, depth)
                 continue
-            differences = (*self._differences(judge, left, right), *_miss(right))
+            differences = (*self._differences(differ, left, right), *_miss(right))
             position = self._add(left, right, depth, _status(left, right, differences), differences)
             # How an agent or a tool ended follows from the steps beneath it, so those are looked at first.
             if isinstance(left, ModelStep) or any(found.kind in ("arguments", "handoff") for found in differences):
@@ -110,41 +112,43 @@ class Alignment:
             ours, theirs = self._left.children(left), self._right.children(right)
             if bool(ours) != bool(theirs) and _not_entered(left, right, right if ours else left):
                 for our_child, their_child in self._children_apart(left, right):
-                    self._alone(judge, our_child, their_child, depth + 1, excused=True)
+                    self._alone(differ, our_child, their_child, depth + 1, excused=True)
             elif ours or theirs:
                 yield self._bodies(left, right, depth + 1)
             self._note(position)
 
-    def _differences(self, judge: Judge, left: Step, right: Step) -> Iterable[Difference]:
+    def _differences(self, differ: StepDiffer, left: Step, right: Step) -> Iterable[Difference]:
         match left, right:
             case ModelStep(), ModelStep():
-                return judge.of_models(left, right)
+                return differ.of_models(left, right)
             case ToolStep(), ToolStep():
-                return judge.of_tools(left, right)
+                return differ.of_tools(left, right)
             case GuardrailStep(), GuardrailStep():
-                return judge.of_guardrails(left, right)
+                return differ.of_guardrails(left, right)
         assert isinstance(left, AgentStep)
         assert isinstance(right, AgentStep)
         explained = _ends_badly(self._left.children(left)) and _ends_badly(self._right.children(right))
-        return judge.of_agents(left, right, error_explained=explained)
+        return differ.of_agents(left, right, error_explained=explained)
 
     def _children_apart(self, left: Step | None, right: Step | None) -> Iterator[Match[Step]]:
         return in_order(self._left.children(left) if left else (), self._right.children(right) if right else ())
 
-    def _alone(self, judge: Judge, left: Step | None, right: Step | None, depth: int, *, excused: bool = False) -> None:
+    def _alone(
+        self, differ: StepDiffer, left: Step | None, right: Step | None, depth: int, *, excused: bool = False
+    ) -> None:
         """Add a step that only one run has, with all beneath it."""
         tree, top = (self._left, left) if left else (self._right, right)
         assert top is not None
-        judges = {top.parent: judge}
+        differ_of = {top.parent: differ}
         for step, below in tree.subtree(top):
             if isinstance(step, AgentStep):
-                judges[step.index] = Judge(self._ignore, frozenset(step.blueprint.output_tools))
+                differ_of[step.index] = StepDiffer(self._ignore, frozenset(step.blueprint.output_tools))
             ours, theirs = (step, None) if left else (None, step)
             no_verdict = isinstance(step, GuardrailStep) and step.passed is not False
             if (excused or no_verdict) and not _miss(theirs):
                 self._add(ours, theirs, depth + below, "unchecked")
             else:
-                differences = (*judges.get(step.parent, judge).of_calls(ours, theirs), *_miss(theirs))
+                differences = (*differ_of.get(step.parent, differ).of_calls(ours, theirs), *_miss(theirs))
                 self._note(self._add(ours, theirs, depth + below, "dropped" if left else "added", differences))
 
     def _add(

@@ -15,7 +15,7 @@ _MOST_CALLS_WEIGHED = 30  # with more changed calls in one reply, those of one t
 
 
 @dataclass(frozen=True)
-class Judge:
+class StepDiffer:
     ignore: Ignore
     output_tools: frozenset[str] = frozenset()
 
