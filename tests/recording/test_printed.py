@@ -5,7 +5,7 @@ from enum import Enum
 
 import pytest
 
-from spanreplay.recording.dialects.printed import value_of
+from spanreplay.guard.literals import repr_as_json
 from tests.support.foreign import Spans, flattened, gaps
 
 
@@ -22,7 +22,7 @@ def test_an_object_is_read_as_its_fields():
 
     Turn.__qualname__ = "Turn"
     parts = ['it\'s <b>"bold"</b>\n\\', {"total": -1.5, "paid": True}, None]
-    assert value_of(repr(Turn(Role.USER, parts, lambda: 0))) == {"role": "user", "parts": parts, "function": None}
+    assert repr_as_json(repr(Turn(Role.USER, parts, lambda: 0))) == {"role": "user", "parts": parts, "function": None}
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_an_object_is_read_as_its_fields():
     ids=range(8),
 )
 def test_anything_else_is_not_read(text):
-    assert value_of(text) is None
+    assert repr_as_json(text) is None
 
 
 def test_a_result_that_is_in_no_readable_form_is_a_gap_and_not_an_empty_result():

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 from msgspec.structs import replace
 from opentelemetry import trace
 
 from spanreplay.agent.blocking import run_blocking
-from spanreplay.agent.enclosure import enclosing_player
 from spanreplay.agent.guardrails import Guardrail, distinct
-from spanreplay.agent.live import LiveWorld, route_of
+from spanreplay.agent.live import LiveBackend, route_of
 from spanreplay.agent.loop import Ending, Loop
+from spanreplay.agent.nested_agents import NestedAgents
 from spanreplay.agent.settings import parameters_from
 from spanreplay.agent.signatures import schema_of, typed
 from spanreplay.agent.tools import Tool, ToolLike, by_name
@@ -54,6 +54,8 @@ class AgentResult:
 
 @dataclass(frozen=True)
 class Finished:
+    """The outcome of one agent's loop, live or replayed."""
+
     ending: Ending
     messages: tuple[Message, ...]
     usage: Usage
@@ -61,8 +63,12 @@ class Finished:
     notices: tuple[str, ...] = ()
 
 
-class _Running(msgspec.Struct, omit_defaults=True):
-    """What `to_dict` holds beside the blueprint. None of it is ever taken from a trace."""
+AgentRunner: TypeAlias = Callable[["Agent", tuple[Message, ...]], Awaitable[Finished]]
+nested_agents: NestedAgents[AgentRunner] = NestedAgents()
+
+
+class _RunSettings(msgspec.Struct, omit_defaults=True):
+    """The settings that `to_dict` stores beside the blueprint. They are never taken from a trace."""
 
     max_steps: int = MAX_STEPS
     base_url: str | None = None
@@ -72,9 +78,10 @@ class _Running(msgspec.Struct, omit_defaults=True):
 
 
 class Agent:
-    """`parameters` are the model's settings, such as `temperature` and `max_tokens`.
+    """An agent that calls a model and tools in a loop, and traces each step.
 
-    The endpoint and key come from the provider's usual environment variables unless they are given here.
+    `parameters` are the model's settings, such as `temperature` and `max_tokens`. The endpoint and key come from the
+    provider's usual environment variables unless they are given here.
     """
 
     def __init__(
@@ -113,9 +120,13 @@ class Agent:
             output_format=OutputFormat(schema_of(output_type), output_type.__name__) if output_type else None,
             guardrails=tuple(guardrail.spec for guardrail in self.guardrails),
         )
-        self._output_type, self._tracer_provider = output_type, tracer_provider
-        self._base_url, self._api_key = base_url, api_key
-        self._timeout, self._retries, self._chosen_provider = timeout, retries, provider
+        self._output_type = output_type
+        self._tracer_provider = tracer_provider
+        self._base_url = base_url
+        self._api_key = api_key
+        self._timeout = timeout
+        self._retries = retries
+        self._chosen_provider = provider
 
     @property
     def name(self) -> str:
@@ -126,12 +137,12 @@ class Agent:
 
     async def arun(self, input: str | Message, *, history: Sequence[Message] = ()) -> AgentResult:
         messages = (*history, Message.user(input) if isinstance(input, str) else input)
-        for other in (message for message in messages if not isinstance(message, Message)):
+        if others := [message for message in messages if not isinstance(message, Message)]:
             raise UsageError(
-                f"The input is text or a Message, and the history a list of Messages; {other!r:.80} is neither. "
-                "Make them with spanreplay.messages.Message.user(text) and Message.assistant(text)."
+                f"The input is text or a Message, and the history a list of Messages; {others[0]!r:.80} is "
+                "neither. Make them with spanreplay.messages.Message.user(text) and Message.assistant(text)."
             )
-        run = await (enclosing_player(self.name) or Agent._run_live)(self, messages)
+        run = await (nested_agents.runner_for(self.name) or Agent._run_live)(self, messages)
         if (output := run.ending.output) is None:
             kind = GuardrailError if run.ending.blocked_by else AgentError
             raise kind(run.ending.error or f"Agent {self.name} ended without an answer.", run.trace_id)
@@ -142,8 +153,9 @@ class Agent:
         return AgentResult(output, run.trace_id, run.messages, run.usage, value, run.notices)
 
     def connect(self) -> Provider:
-        """The provider that this agent's model calls go to."""
-        route, model = self.blueprint.route, self.blueprint.model or self.blueprint.served_model
+        """Return the provider that this agent's model calls go to."""
+        route = self.blueprint.route
+        model = self.blueprint.model or self.blueprint.served_model
         return choose_provider(
             provider=route.provider,
             api=route.api,
@@ -159,11 +171,12 @@ class Agent:
     async def _run_live(self, messages: tuple[Message, ...]) -> Finished:
         if uncoded := [rail.spec.name for rail in self.guardrails if rail.spec.kind == "code" and not rail.check]:
             raise UsageError(f"Guardrail {uncoded[0]} has no code. Supply it with guardrails=[Guardrail.code(...)].")
-        provider, tracer = self.connect(), trace.get_tracer(SCOPE, tracer_provider=self._tracer_provider)
+        provider = self.connect()
+        tracer = trace.get_tracer(SCOPE, tracer_provider=self._tracer_provider)
         model = self.blueprint.model or self.blueprint.served_model
         blueprint = replace(self.blueprint, route=route_of(provider), model=model)
-        world = LiveWorld(blueprint, provider, self.tools, self.guardrails, tracer, self.max_steps)
-        loop = Loop(blueprint, messages, world)
+        backend = LiveBackend(blueprint, provider, self.tools, self.guardrails, tracer, self.max_steps)
+        loop = Loop(blueprint, messages, backend)
         with traced(tracer, AgentStep(name=self.name, blueprint=blueprint, messages=messages, outcome="failed")) as run:
             try:
                 ending = await loop.run()
@@ -173,15 +186,15 @@ class Agent:
             except SpanreplayError as error:
                 raise AgentError(str(error), run.trace_id) from error
             finally:
-                run.step = replace(run.step, blueprint=replace(blueprint, served_model=world.served_model))
-                run.placement[CHILDREN_KEY] = world.step_count
-        return Finished(ending, loop.conversation, world.usage, run.trace_id, tuple(world.notices))
+                run.step = replace(run.step, blueprint=replace(blueprint, served_model=backend.served_model))
+                run.placement[CHILDREN_KEY] = backend.step_count
+        return Finished(ending, loop.conversation, backend.usage, run.trace_id, tuple(backend.notices))
 
     def to_dict(self) -> dict[str, Any]:
-        """The agent as JSON values. It holds no code and no key, nor a password or query of `base_url`."""
+        """Return the agent as JSON values, without code, keys, or a password or query of `base_url`."""
         data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self.blueprint))
         base_url = BaseUrl(self._base_url, "base_url").without_secrets if self._base_url else None
-        running = _Running(self.max_steps, base_url, self._timeout, self._retries, self._chosen_provider)
+        running = _RunSettings(self.max_steps, base_url, self._timeout, self._retries, self._chosen_provider)
         return data | dict(msgspec.to_builtins(running))
 
     @classmethod
@@ -194,9 +207,10 @@ class Agent:
         api_key: str | None = None,
         tracer_provider: trace.TracerProvider | None = None,
     ) -> Agent:
-        """The agent that `to_dict` described. `tools` and `guardrails` supply code by name."""
+        """Build the agent that `to_dict` described. `tools` and `guardrails` supply code by name."""
         try:
-            blueprint, running = msgspec.convert(data, Blueprint), msgspec.convert(data, _Running)
+            blueprint = msgspec.convert(data, Blueprint)
+            running = msgspec.convert(data, _RunSettings)
         except msgspec.ValidationError as error:
             raise UsageError(f"This is not an agent as Agent.to_dict() writes one: {error}") from None
         agent = cls(

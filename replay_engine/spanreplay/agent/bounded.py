@@ -36,7 +36,7 @@ def search(pattern: str, text: str, seconds: float | None = None) -> bool:
 
 
 def schema_violation(schema: dict[str, Any], value: Json) -> str | None:
-    """The first way in which the value does not fit the schema."""
+    """Describe the first violation of the schema, or return None if the value fits."""
     from jsonschema import Draft202012Validator, ValidationError, validators
     from referencing import Registry
 

@@ -14,7 +14,7 @@ from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.recording import GuardrailSpec, GuardrailStep
 from spanreplay.recording.blueprint import Stage
 
-Check: TypeAlias = Callable[[str], bool | Awaitable[bool]]
+GuardrailCheck: TypeAlias = Callable[[str], bool | Awaitable[bool]]
 _ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\.")
 
 
@@ -26,7 +26,7 @@ class Guardrail:
     """
 
     spec: GuardrailSpec
-    check: Check | None = None
+    check: GuardrailCheck | None = None
 
     def __post_init__(self) -> None:
         if self.spec.stage not in get_args(Stage):
@@ -72,7 +72,7 @@ class Guardrail:
 
     @classmethod
     def code(
-        cls, check: Check, *, name: str | None = None, stage: Stage = "output", blocking: bool = True
+        cls, check: GuardrailCheck, *, name: str | None = None, stage: Stage = "output", blocking: bool = True
     ) -> Guardrail:
         """The function, sync or async, must return true for the text. A trace holds only its verdicts."""
         if not callable(check):
@@ -91,7 +91,7 @@ class Guardrail:
         return cls(spec)
 
     async def judge(self, text: str) -> GuardrailStep:
-        """The verdict. `passed` is None where there is none: the check has no code here, or it broke."""
+        """Check the text. `passed` is None if the check raised, or its code was not supplied."""
         spec = self.spec
         text = _unescaped(text) if spec.stage == "tool_call" else text
         try:
@@ -106,7 +106,7 @@ class Guardrail:
 
 
 def distinct(guardrails: Iterable[Guardrail]) -> tuple[Guardrail, ...]:
-    """A trace tells one guardrail's verdicts from another's by name and stage alone."""
+    """Refuse two guardrails with the same name and stage, since a trace tells them apart by nothing else."""
     found: dict[tuple[str, Stage], Guardrail] = {}
     for guardrail in guardrails:
         if not isinstance(guardrail, Guardrail):
@@ -118,7 +118,7 @@ def distinct(guardrails: Iterable[Guardrail]) -> tuple[Guardrail, ...]:
 
 
 def _unescaped(arguments: str) -> str:
-    """The same JSON without needless escapes, behind which a model could pass any pattern."""
+    """Remove needless JSON escapes, which a model could use to get past a pattern."""
 
     def plainest(escape: re.Match[str]) -> str:
         quoted = f'"{escape[0]}"'

@@ -1,4 +1,4 @@
-"""The world of a live run: a real model, the tools' own code, and a span for every step."""
+"""The backend of a live run. It calls a real model and the tools' code, and writes a span for each step."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def route_of(provider: Provider) -> Route:
     return Route(provider=provider.name, api=provider.api, host=provider.host)
 
 
-class LiveWorld:
+class LiveBackend:
     def __init__(
         self,
         blueprint: Blueprint,
@@ -34,8 +34,12 @@ class LiveWorld:
         tracer: Tracer,
         max_steps: int,
     ) -> None:
-        self._blueprint, self._provider, self._tools = blueprint, provider, tools
-        self._guardrails, self._tracer, self._max_steps = guardrails, tracer, max_steps
+        self._blueprint = blueprint
+        self._provider = provider
+        self._tools = tools
+        self._guardrails = guardrails
+        self._tracer = tracer
+        self._max_steps = max_steps
         self._model_calls = 0
         self.step_count = 0
         self.usage = Usage()

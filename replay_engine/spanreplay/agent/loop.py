@@ -1,4 +1,4 @@
-"""The agent loop. The same code runs a live agent and a replay; only the world that answers it differs."""
+"""The agent loop. The same code runs a live agent and a replay; only the backend that answers it differs."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ class Ending(Struct, frozen=True):
     blocked_by: str | None = None  # a guardrail's name
 
 
-class World(Protocol):
-    """Where the loop's answers come from. It keeps the steps, too."""
+class Backend(Protocol):
+    """Answers the loop's model calls, tool calls and guardrail checks, and records each as a step."""
 
     def revise(self, request: Request) -> Request:
-        """The request after whatever a framework changes between calls."""
+        """Apply the changes that a framework makes to the request between calls."""
 
     async def ask(self, request: Request) -> ModelStep: ...
 
     async def use_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolStep]:
-        """One step a call, in the order of the calls."""
+        """Return one step for each call, in the order of the calls."""
 
     async def check(self, guardrail: GuardrailSpec, text: str) -> GuardrailStep: ...
 
@@ -38,7 +38,7 @@ class World(Protocol):
         """Whether the call is to an output tool, and so ends the run."""
 
     def settle(self, ending: Ending | None) -> Ending | None:
-        """The last word on whether the run ends after this turn. None means that it goes on."""
+        """Confirm or replace the loop's ending after a turn. Return None to go on."""
 
 
 class _BlockedError(Exception):
@@ -47,9 +47,9 @@ class _BlockedError(Exception):
 
 
 class Loop:
-    def __init__(self, blueprint: Blueprint, messages: tuple[Message, ...], world: World) -> None:
+    def __init__(self, blueprint: Blueprint, messages: tuple[Message, ...], backend: Backend) -> None:
         self._guardrails = blueprint.guardrails
-        self._world = world
+        self._backend = backend
         self._request = blueprint.request(messages)
 
     @property
@@ -61,7 +61,7 @@ class Loop:
             await self._guard("input", [last_input(self.conversation)])
             ending = None
             while ending is None:
-                ending = self._world.settle(await self._turn())
+                ending = self._backend.settle(await self._turn())
             if ending.output is not None:
                 await self._guard("output", [ending.output])
         except _BlockedError as blocked:
@@ -71,16 +71,16 @@ class Loop:
         return ending
 
     async def _turn(self) -> Ending | None:
-        self._request = self._world.revise(self._request)
-        step = await self._world.ask(self._request)
+        self._request = self._backend.revise(self._request)
+        step = await self._backend.ask(self._request)
         if step.response is None:
             return Ending("failed", error=step.error)
         reply = step.response.message
-        answers = [call for call in reply.tool_calls if self._world.is_answer(call)]
+        answers = [call for call in reply.tool_calls if self._backend.is_answer(call)]
         calls = [call for call in reply.tool_calls if call not in answers]
         # Every call is checked before any runs, so that a blocked one stops its siblings as well.
         await self._guard("tool_call", [call.arguments for call in calls])
-        results = await self._world.use_tools(calls) if calls else ()
+        results = await self._backend.use_tools(calls) if calls else ()
         await self._guard("tool_result", [result.result for result in results if result.result is not None])
         self._request = extended(self._request, reply, *(result.message for result in results))
         if answers or not calls:
@@ -91,6 +91,6 @@ class Loop:
         for text in texts:
             for guardrail in self._guardrails:
                 if guardrail.stage == stage:
-                    verdict = await self._world.check(guardrail, text)
+                    verdict = await self._backend.check(guardrail, text)
                     if verdict.passed is False and guardrail.blocking:
                         raise _BlockedError(verdict)

@@ -1,4 +1,4 @@
-"""Model parameters as people write them."""
+"""Validation of the model parameters that a user gives."""
 
 import sys
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
 
 
 def checked_parameters(given: Mapping[str, object]) -> dict[str, object]:
-    """The same settings under their own names and in their own types. None unsets one."""
+    """Return the parameters under their canonical names and types. A value of None unsets one."""
     checked: dict[str, object] = {}
     for spelling, value in given.items():
         name = _SPELLINGS.get(spelling, spelling)

@@ -18,7 +18,7 @@ _DESCRIBED = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?: (.+(?:\n\1[ \t]+.+)*)", r
 
 
 def schema_of(kind: object) -> dict[str, Any]:
-    """A schema whose root is written out, as providers require, with nested types under `$defs`."""
+    """Return a JSON schema whose root is written out, as providers require, with nested types under `$defs`."""
     nested: dict[str, Any] = {}
 
     def foreign(model: Any) -> dict[str, Any]:  # Pydantic models describe themselves
@@ -37,7 +37,7 @@ def schema_of(kind: object) -> dict[str, Any]:
 
 
 def typed(value: Json, kind: Any) -> Any:
-    """The value as an instance of the type. Raises ValueError where it does not fit."""
+    """Convert the value to the type. Raises ValueError where it does not fit."""
     try:
         return msgspec.convert(value, kind, strict=False, dec_hook=_foreign_instance)
     except msgspec.ValidationError as error:
@@ -51,7 +51,7 @@ def _foreign_instance(kind: Any, value: Any) -> Any:
 
 
 def plain(value: object) -> Any:
-    """What a tool returned, as JSON values."""
+    """Convert a tool's return value to JSON values."""
 
     def foreign(item: Any) -> Any:
         return item.model_dump(mode="json") if hasattr(item, "model_dump") else str(item)
@@ -63,7 +63,7 @@ def plain(value: object) -> Any:
 
 
 class Signature:
-    """How a model calls a function: by keyword, with JSON values."""
+    """A function's parameters as a JSON schema, and the binding of a model's arguments to them."""
 
     def __init__(self, function: Callable[..., object], name: str) -> None:
         parameters = inspect.signature(function).parameters.values()
@@ -85,7 +85,7 @@ class Signature:
             self.schema["properties"][key].setdefault("description", described[key])
 
     def bind(self, arguments: Json) -> dict[str, Any]:
-        """The keyword arguments. Raises ValueError, in words that a model can act on."""
+        """Return the keyword arguments. Raises ValueError, in words that a model can act on."""
         if not isinstance(arguments, dict):
             raise ValueError("the arguments are not a JSON object")
         if missing := [key for key in self.schema["required"] if key not in arguments]:
@@ -111,7 +111,9 @@ def _written_type(parameter: inspect.Parameter) -> Any:
 
 
 def _read_docstring(docstring: str | None) -> tuple[str | None, dict[str, str]]:
-    """The description, and each argument's from an `Args:` section."""
+    """Return the tool's description, and each argument's from an `Args:` section."""
+    # Not docstring_parser: it drops sections such as `Example:` from the description, and raises on a stray line.
+    # The description goes to the model, so any change to it makes the agent's stored runs diverge.
     description, *sections = _SECTION.split(docstring or "")
     described = {name: " ".join(text.split()) for _, name, text in _DESCRIBED.findall(sections[0] if sections else "")}
     return description.strip() or None, described

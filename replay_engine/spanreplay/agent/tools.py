@@ -47,7 +47,7 @@ class Tool:
         return self.definition.name
 
     async def run(self, call: ToolCall) -> ToolStep:
-        """Whatever the code raises is a result too: the model is told, and may recover."""
+        """Run the function. An exception becomes the result, so that the model is told and may recover."""
         try:
             arguments = self.signature.bind(parse_or_text(call.arguments.strip() or "{}"))
             code = partial(self.function, **arguments)

@@ -20,7 +20,7 @@ AnyStep = TypeVar("AnyStep", AgentStep, ModelStep, ToolStep, GuardrailStep)
 
 @dataclass
 class Traced(Generic[AnyStep]):
-    """A step under way. What `step` holds when the span ends is what the span says."""
+    """A step in progress. The span's attributes are written from `step` when the span ends."""
 
     step: AnyStep
     trace_id: str | None  # None where no tracer provider is set up

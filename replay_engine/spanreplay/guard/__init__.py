@@ -2,6 +2,6 @@
 
 from spanreplay.guard.classes import RecordedToolError, ReplayClass
 from spanreplay.guard.decorator import replayable
-from spanreplay.guard.link import ReplayStopped
+from spanreplay.guard.protocol import ReplayStopped
 
 __all__ = ["RecordedToolError", "ReplayClass", "ReplayStopped", "replayable"]

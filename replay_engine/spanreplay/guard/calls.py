@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanreplay.guard.classes import Guard, RecordedToolError
-from spanreplay.guard.link import ReplayStopped, send
 from spanreplay.guard.literals import parse
+from spanreplay.guard.protocol import ReplayStopped, send
 from spanreplay.guard.values import UnfitError, as_json, holds_a_set, recorded_value, return_type
 
 _running: ContextVar[int | None] = ContextVar("running_call", default=None)
@@ -25,13 +25,13 @@ class _Verbatim(str):
 
 
 @dataclass(frozen=True)
-class Call:
+class GuardedCall:
     guard: Guard
     gateway: str
-    order: dict[str, Any]
+    instruction: dict[str, Any]
 
     @classmethod
-    def reported(cls, guard: Guard, gateway: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
+    def reported(cls, guard: Guard, gateway: str, args: tuple[object, ...], kwargs: dict[str, object]) -> GuardedCall:
         arguments = as_json(_by_name(guard.function, args, kwargs))
         named = {"name": guard.name, "replay_class": guard.replay_class}
         given = {"arguments": arguments, "unordered": holds_a_set(arguments), "within": _running.get()}
@@ -39,20 +39,20 @@ class Call:
 
     @property
     def runs(self) -> bool:
-        return bool(self.order["action"] == "run")
+        return bool(self.instruction["action"] == "run")
 
     def served(self) -> object:
         """Return what the gateway gave in place of running the function, or raise it."""
-        order, text = self.order, self.order["text"]
-        if order["action"] == "raise":
-            raise self._error(text, order["error_type"])
+        instruction, text = self.instruction, self.instruction["text"]
+        if instruction["action"] == "raise":
+            raise self._error(text, instruction["error_type"])
         try:
-            return recorded_value(text, order["raw"], return_type(self.guard.function))
+            return recorded_value(text, instruction["raw"], return_type(self.guard.function))
         except UnfitError as unfit:
-            if order["action"] == "substitute":
+            if instruction["action"] == "substitute":
                 return text
             # Without a tool span nothing marks an error but that its text is no value of the tool's.
-            if order["may_be_error"] and (self.guard.raises or not unfit.structured):
+            if instruction["may_be_error"] and (self.guard.raises or not unfit.structured):
                 # The label is the code's doing, so it must add it again. Left on, its removal would go unseen.
                 label, message = found.groups() if (found := _LABELLED_ERROR.fullmatch(text)) else (None, text)
                 raise self._error(message, label) from None
@@ -74,9 +74,9 @@ class Call:
 
     @contextmanager
     def running(self) -> Iterator[list[object]]:
-        """Around the function's real run. What it returns or yields goes into the list."""
+        """Report the function's real run. The caller appends what it returns or yields to the list."""
         given: list[object] = []
-        token = _running.set(self.order["call"])
+        token = _running.set(self.instruction["call"])
         try:
             yield given
         except Exception as error:
@@ -87,11 +87,11 @@ class Call:
         self._report("ran", value=as_json(given[-1] if given else None))
 
     def _report(self, topic: str, **message: object) -> None:
-        send(self.gateway, topic, call=self.order["call"], **message)
+        send(self.gateway, topic, call=self.instruction["call"], **message)
 
 
 def _by_name(function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
-    """Raises TypeError where the call itself would. A decorator beneath ours may supply or take arguments."""
+    """Bind the arguments to their names. An inner decorator may supply or take some, so then they need not fit."""
     signature = inspect.signature(function)
     try:
         bound = signature.bind(*args, **kwargs)

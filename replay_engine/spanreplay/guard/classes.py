@@ -1,4 +1,4 @@
-"""What a guard declares: above all its replay class, which says how safe it is to run the tool again."""
+"""A guard's declaration. Its replay class says how safe it is to run the tool again."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any, Literal, TypeAlias, get_args
 
 ReplayClass: TypeAlias = Literal["read_only", "idempotent", "side_effecting"]
 
-MARK, NAME_MARK = "__replay_class__", "__replay_name__"
+MARK = "__replay_class__"
+NAME_MARK = "__replay_name__"
 
 
 class RecordedToolError(Exception):
-    """What a guard raises for a recorded error, unless `raises` names another class."""
+    """The exception that a guard raises for a recorded error, unless `raises` names another class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Guard:
 
 
 def replay_class_of(function: object) -> ReplayClass:
-    """An unmarked function is taken to have side effects."""
+    """Return the declared class. A function without a guard is taken to have side effects."""
     declared: ReplayClass = getattr(function, MARK, "side_effecting")
     return declared if declared in get_args(ReplayClass) else "side_effecting"
 
@@ -34,5 +35,5 @@ def declares_replay_class(function: object) -> bool:
 
 
 def tool_name_of(function: object, otherwise: str = "") -> str:
-    """The name given to `@replayable`, or `otherwise`, or else the function's own."""
+    """Return the name given to `@replayable`, or `otherwise`, or else the function's own."""
     return str(getattr(function, NAME_MARK, None) or otherwise or getattr(function, "__name__", ""))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, get_args, overl
 from weakref import WeakSet
 
 from spanreplay.guard.classes import MARK, NAME_MARK, Guard, ReplayClass
-from spanreplay.guard.link import ReplayStopped, current_gateway, send
+from spanreplay.guard.protocol import ReplayStopped, current_gateway, send
 
 if TYPE_CHECKING:
-    from spanreplay.guard.calls import Call
+    from spanreplay.guard.calls import GuardedCall
 
 Function = TypeVar("Function", bound=Callable[..., object])
 ErrorClasses: TypeAlias = type[Exception] | tuple[type[Exception], ...]
@@ -75,17 +75,17 @@ def _require_function(function: object) -> None:
         )
 
 
-def _reported(guard: Guard, args: tuple[object, ...], kwargs: dict[str, object]) -> Call | None:
-    """None outside a replay. The gateway answers at once, so waiting for it is harmless under any event loop."""
+def _reported(guard: Guard, args: tuple[object, ...], kwargs: dict[str, object]) -> GuardedCall | None:
+    """Report the call, or return None outside a replay. The gateway answers at once, so blocking is harmless."""
     if not (gateway := current_gateway()):
         return None
-    from spanreplay.guard.calls import Call  # production has no use for it
+    from spanreplay.guard.calls import GuardedCall  # production has no use for it
 
-    return Call.reported(guard, gateway, args, kwargs)
+    return GuardedCall.reported(guard, gateway, args, kwargs)
 
 
 def _wrapper(guard: Guard) -> Callable[..., object]:
-    """Of the function's own kind, since frameworks ask."""
+    """Return a wrapper of the function's own kind (sync, async or generator), since frameworks inspect that."""
     if inspect.isasyncgenfunction(guard.function):
         return _async_generator(guard)
     if inspect.isgeneratorfunction(guard.function):

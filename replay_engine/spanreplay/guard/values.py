@@ -1,4 +1,4 @@
-"""Between a tool's own values and the text of a trace."""
+"""Conversion between a tool's Python values and the JSON or text of a trace."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _TROUBLE = re.compile(r"error|exception|fail", re.IGNORECASE)
 
 
 class UnfitError(Exception):
-    """`structured`: the text spells a value, only not one of the declared type."""
+    """A recorded result does not fit the declared type. `structured` is true if the text parsed as some value."""
 
     def __init__(self, reason: str, *, structured: bool) -> None:
         super().__init__(reason)
@@ -61,7 +61,7 @@ def as_json(value: object, enclosing: tuple[int, ...] = ()) -> object:
 
 
 def holds_a_set(value: object) -> bool:
-    """Of what `as_json` gave."""
+    """Whether a result of `as_json` has a list that was a set."""
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return isinstance(value, _Unordered) or any(map(holds_a_set, items))
 
@@ -80,7 +80,7 @@ def _fields(value: Any) -> abc.Mapping[Any, Any] | None:
 
 
 def return_type(function: Callable[..., object]) -> object:
-    """Resolved apart from the arguments' hints, which may name what is imported only for a type checker."""
+    """Resolve the return annotation alone: the arguments' may name types imported only for a type checker."""
     function = inspect.unwrap(function)
     written = getattr(function, "__annotations__", {}).get("return", Any)
     holder = types.SimpleNamespace(__annotations__={"return": written})
@@ -93,7 +93,7 @@ def return_type(function: Callable[..., object]) -> object:
 
 
 def recorded_value(seen: str, raw: str | None, kind: object) -> object:
-    """`seen` is the text that the model saw, and `raw` what the tool returned, where a trace holds that too."""
+    """Convert a recorded result to `kind`. `seen` is the text that the model saw, and `raw` the tool's own value."""
     text = seen if raw is None else raw
     value = parse(text, _NO_VALUE)
     if raw is not None and as_json(spelled := parse(seen, _NO_VALUE)) == as_json(value) != UNKNOWN:
@@ -116,7 +116,7 @@ def recorded_value(seen: str, raw: str | None, kind: object) -> object:
 
 
 def _embedded(text: str) -> object:
-    """The value in a text such as `Result: {"id": 7}`."""
+    """Parse the value inside a text such as `Result: {"id": 7}`."""
     if (opening := _BRACKET.search(text)) is None or _TROUBLE.search(text[: opening.start()]):
         return _NO_VALUE
     return parse(text[opening.start() : max(map(text.rfind, "]}")) + 1], _NO_VALUE)

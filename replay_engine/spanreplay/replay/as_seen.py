@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import re
-import warnings
 
 from msgspec.structs import replace
 
+from spanreplay.guard.literals import repr_as_json
 from spanreplay.messages.jsontext import dump_json, parse_or_text, same_text
 from spanreplay.recording import ToolStep
 
-_LONGEST_LITERAL = 1_000_000
 _TELLS_OF_FAILURE = re.compile("error|exception|fail", re.IGNORECASE)
 
 
@@ -36,17 +34,15 @@ def _same_value(result: str, recorded: ToolStep) -> bool:
     if any(same_text(result, text) for text in (recorded.result, recorded.raw_result) if text is not None):
         return True
     # Not as JSON at large, where the text "1.10" would be "1.1".
-    return parse_or_text(recorded.result) == result or same_text(result, _repr_as_json(recorded.result))
+    return parse_or_text(recorded.result) == result or same_text(result, _respelled(recorded.result))
 
 
-def _repr_as_json(text: str) -> str:
-    if len(text) > _LONGEST_LITERAL or not (text.startswith(("{", "[", "(")) or text in ("True", "False", "None")):
+def _respelled(text: str) -> str:
+    """Rewrite a Python collection or constant as JSON. Any other text stays as it is."""
+    if not (text.startswith(("{", "[", "(")) or text in ("True", "False", "None")):
         return text
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return dump_json(ast.literal_eval(text))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return text
+    value = repr_as_json(text, otherwise=text, skip_objects=False)
+    return text if value is text else dump_json(value)
 
 
 def carried_up(result: str | None, old_answer: str | None, new_answer: str) -> str | None:

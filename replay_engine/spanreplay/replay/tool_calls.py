@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanreplay.agent import Agent
-from spanreplay.agent.agent import Finished
-from spanreplay.agent.enclosure import enclosing
+from spanreplay.agent.agent import Finished, nested_agents
 from spanreplay.agent.loop import Ending
 from spanreplay.agent.tools import answered_call, failed_call
 from spanreplay.messages import Message, ToolCall
@@ -108,7 +107,7 @@ async def _run(stage: Stage, call: ToolCall, answer: Run, into: list[Node]) -> N
             return await stage.play_supplied(agent, messages, next(recorded_agents, None), node.children)
 
         try:
-            with enclosing(play_inside):
+            with nested_agents.run_by(play_inside):
                 step = await answer.tool.run(call)
         except SystemExit as exit:  # it would end the command with a status that is no verdict
             step = failed_call(call, f"the code called sys.exit({exit.code!r})", "SystemExit")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from spanreplay.guard.literals import repr_as_json
 from spanreplay.messages import Message, Part, Text, ToolDefinition, ToolResult
 from spanreplay.messages.shapes import ShapeError, normal, normalize, wire
-from spanreplay.recording.dialects import printed
 from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing import bodies, fragments
 from spanreplay.recording.parsing.attributes import SpanSource, json_object, quietly, take_conversation, text
@@ -60,4 +60,4 @@ def _read_tools(value: object) -> tuple[ToolDefinition, ...]:
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
-    return [wire.mapping(printed.value_of(item), "a printed object") for item in wire.one_or_many(value)]
+    return [wire.mapping(repr_as_json(item), "a printed object") for item in wire.one_or_many(value)]

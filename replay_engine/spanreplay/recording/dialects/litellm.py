@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from spanreplay.guard.literals import repr_as_json
 from spanreplay.messages.shapes import detect
-from spanreplay.recording.dialects import printed
 from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing import bodies
 from spanreplay.recording.parsing.attributes import SpanSource, quietly
@@ -26,4 +26,4 @@ def read(source: SpanSource) -> Observation | None:
 
 def _literal(value: object) -> object:
     """Lists and objects are written as Python prints them."""
-    return printed.value_of(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
+    return repr_as_json(value) if isinstance(value, str) and value.startswith(("{", "[")) else value

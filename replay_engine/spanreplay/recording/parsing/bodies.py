@@ -7,9 +7,9 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from spanreplay.guard.literals import repr_as_json
 from spanreplay.messages import Message, Parameters, Response
 from spanreplay.messages.shapes import ShapeError, detect, split_system, wire
-from spanreplay.recording.dialects import printed
 from spanreplay.recording.observation import Observation, Payload
 from spanreplay.recording.parsing import fragments, langchain
 from spanreplay.recording.parsing.attributes import as_text, parsed, quietly, take_conversation, text
@@ -99,7 +99,7 @@ def _read_response(value: object, written: object) -> Observation:
     if response is None and (response := quietly(detect.read_response, value)):
         api = detect.api_of(value)
     if response is None:
-        raw = wire.section(printed.value_of(wire.section(value).get("raw")))  # the provider's own response
+        raw = wire.section(repr_as_json(wire.section(value).get("raw")))  # the provider's own response
         response = Response(message=_read_reply(value, written), model=text(raw, "model"), id=text(raw, "id"))
     return Observation(
         api=api,

@@ -11,7 +11,7 @@ from spanreplay.recording.native import new_trace_id, with_new_span_ids
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.recording.tree import Node, numbered
 from spanreplay.replay.drivers.gateway.conversations import Conversation
-from spanreplay.replay.drivers.gateway.programs import Exit
+from spanreplay.replay.drivers.gateway.programs import ProgramExit
 from spanreplay.replay.drivers.gateway.result import Tested
 from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.drivers.gateway.uses import Use
@@ -21,7 +21,7 @@ _QUOTED_ERROR = 200
 
 
 class Ending:
-    def __init__(self, session: Session, ended: Exit) -> None:
+    def __init__(self, session: Session, ended: ProgramExit) -> None:
         self._session, self._ended, self._plan = session, ended, session.plan
         self._played, self._findings = session.played, session.findings
         self._untested = self._beneath_served_tools()

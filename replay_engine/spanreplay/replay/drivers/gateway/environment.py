@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from spanreplay.guard.link import GATEWAY_VARIABLE
+from spanreplay.guard.protocol import GATEWAY_VARIABLE
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers.secrets import REAL_KEY_LENGTH
 from spanreplay.providers.services import SERVICES, named, service_at

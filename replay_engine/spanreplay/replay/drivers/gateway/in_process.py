@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from spanreplay.errors import UsageError
-from spanreplay.guard.link import GATEWAY_VARIABLE, task_gateway, thread_gateways
+from spanreplay.guard.protocol import GATEWAY_VARIABLE, task_gateway, thread_gateways
 
 _SDK_CLIENTS = {"openai": ("OpenAI", "AsyncOpenAI"), "anthropic": ("Anthropic", "AsyncAnthropic")}
 _SHARED_WORKERS = ("concurrent.", "asyncio.", "anyio.", "multiprocessing.")

@@ -22,7 +22,7 @@ _GRACE = 1.0
 
 
 @dataclass
-class Exit:
+class ProgramExit:
     output: str = ""
     status: int | None = None
     crash: str | None = None  # it ended in an error, which may be the recorded one
@@ -34,7 +34,7 @@ class Exit:
 async def run_command(
     command: Sequence[str],
     environment: Mapping[str, str],
-    ended: Exit,
+    ended: ProgramExit,
     *,
     seconds: float,
     halted: Callable[[], bool],
@@ -98,7 +98,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def catching(ended: Exit) -> Iterator[None]:
+def catching(ended: ProgramExit) -> Iterator[None]:
     """Around a call of the user's function."""
     try:
         yield

@@ -20,7 +20,7 @@ class GuardCall(Declaration, frozen=True):
     within: int | None = None  # the call whose code made this one
 
 
-class Order(Struct, frozen=True):
+class GuardInstruction(Struct, frozen=True):
     """`return` gives a recorded result, and `substitute` one that the user supplied."""
 
     action: Literal["run", "return", "substitute", "raise"]

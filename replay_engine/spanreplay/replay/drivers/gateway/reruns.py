@@ -18,7 +18,7 @@ from spanreplay.replay.drivers.gateway.environment import input_of
 from spanreplay.replay.drivers.gateway.programs import catching
 from spanreplay.replay.drivers.gateway.requests import require_known_parts
 from spanreplay.replay.drivers.gateway.result import OwnCodeResult
-from spanreplay.replay.drivers.gateway.runs import Command, Gateway
+from spanreplay.replay.drivers.gateway.runs import CommandRunner, Gateway
 from spanreplay.replay.plan import Plan, make_plan, tool_names
 from spanreplay.replay.repeat import repeat, require_repeatable
 
@@ -53,7 +53,7 @@ async def arerun_command(
 ) -> OwnCodeResult:
     """Cancelling it ends the command, and stores what ran."""
     gateway = Gateway(_plan(fork, options), fork.store, budget, ask_anew)
-    return await Command(gateway, command, command_timeout).run()
+    return await CommandRunner(gateway, command, command_timeout).run()
 
 
 def repeat_command(
@@ -71,8 +71,8 @@ def repeat_command(
     _require_repeatable(plan, times)
     changed = Gateway(plan, fork.store, None, ask_anew=True)
     unchanged = Gateway(dataclasses.replace(plan, changes=Changes()), fork.store, changed.budget, ask_anew=True)
-    control = Command(unchanged, command, command_timeout) if fork.changes.described else None
-    return run_blocking(repeat(Command(changed, command, command_timeout), control, times, done))
+    control = CommandRunner(unchanged, command, command_timeout) if fork.changes.described else None
+    return run_blocking(repeat(CommandRunner(changed, command, command_timeout), control, times, done))
 
 
 def require_repeatable_command(fork: Fork, times: int, **options: Unpack[OptionKeywords]) -> None:

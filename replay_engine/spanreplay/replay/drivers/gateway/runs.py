@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from spanreplay.errors import UsageError
 from spanreplay.guard.decorator import guards
 from spanreplay.replay.budget import Budget
-from spanreplay.replay.drivers.gateway.doors import Doors
 from spanreplay.replay.drivers.gateway.endings import Ending
 from spanreplay.replay.drivers.gateway.environment import replay_variables
 from spanreplay.replay.drivers.gateway.in_process import in_this_process, real_environment
-from spanreplay.replay.drivers.gateway.programs import Exit, run_command
+from spanreplay.replay.drivers.gateway.programs import ProgramExit, run_command
 from spanreplay.replay.drivers.gateway.protocol import Declaration
 from spanreplay.replay.drivers.gateway.result import OwnCodeResult
+from spanreplay.replay.drivers.gateway.routes import GatewayRoutes
 from spanreplay.replay.drivers.gateway.server import serving
 from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.live_model import LiveModel
@@ -29,11 +29,11 @@ COMMAND_TIMEOUT = 120.0
 
 
 @dataclass
-class Run:
+class GatewayRun:
     session: Session
     outside: dict[str, str] = field(default_factory=real_environment)
     variables: dict[str, str] = field(default_factory=dict)
-    ended: Exit = field(default_factory=Exit)
+    ended: ProgramExit = field(default_factory=ProgramExit)
 
 
 class Gateway:
@@ -50,12 +50,12 @@ class Gateway:
                 store.require_writable()
 
     @contextmanager
-    def open(self) -> Iterator[Run]:
-        run = Run(Session(self.plan, self._model, ask_anew=self._ask_anew, capped=self.budget is not None))
+    def open(self) -> Iterator[GatewayRun]:
+        run = GatewayRun(Session(self.plan, self._model, ask_anew=self._ask_anew, capped=self.budget is not None))
         findings = run.session.findings
         try:
             with (
-                serving(Doors(run.session, run.outside).answer) as url,
+                serving(GatewayRoutes(run.session, run.outside).answer) as url,
                 replay_variables(self.plan, url, run.outside, findings) as run.variables,
             ):
                 yield run
@@ -68,13 +68,13 @@ class Gateway:
             raise
 
     @contextmanager
-    def in_process(self) -> Iterator[Run]:
+    def in_process(self) -> Iterator[GatewayRun]:
         with self.open() as run, in_this_process(run.variables):
             for guard in list(guards):
                 run.session.tools.declare(Declaration(guard.name, guard.replay_class))
             yield run
 
-    def result(self, run: Run) -> OwnCodeResult:
+    def result(self, run: GatewayRun) -> OwnCodeResult:
         ended = run.ended
         recording, tested = Ending(run.session, ended).conclude()
         recording = failed_if_untested(self.plan, recording, run.session.findings)
@@ -89,7 +89,7 @@ class Gateway:
         )
 
 
-class Command:
+class CommandRunner:
     def __init__(self, gateway: Gateway, command: Sequence[str], timeout: float | None) -> None:
         if isinstance(command, str) or not command:
             raise UsageError('A command is a list of words, such as ["python", "app.py"].')

@@ -17,7 +17,7 @@ from spanreplay.messages.jsontext import dump_json
 
 
 @dataclass(frozen=True)
-class Asked:
+class HttpRequest:
     method: str
     path: str  # without the secret and the query
     headers: Mapping[str, str]  # by their names in lower case
@@ -46,7 +46,7 @@ class _Server(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, answer: Callable[[Asked], Reply]) -> None:
+    def __init__(self, answer: Callable[[HttpRequest], Reply]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer, self.secret = answer, secrets.token_hex(16)
 
@@ -62,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         secret, _, path = self.path.removeprefix("/").partition("?")[0].partition("/")
         if hmac.compare_digest(secret.encode(), self.server.secret.encode()):
             headers = {name.lower(): value for name, value in self.headers.items()}
-            reply = self.server.answer(Asked(self.command, f"/{path}", headers, b"".join(self._pieces())))
+            reply = self.server.answer(HttpRequest(self.command, f"/{path}", headers, b"".join(self._pieces())))
         else:
             reply = error_reply(403, "This gateway answers only the code that it was started for.")
         self.send_response(reply.status)
@@ -87,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(answer: Callable[[Asked], Awaitable[Reply]]) -> Iterator[str]:
+def serving(answer: Callable[[HttpRequest], Awaitable[Reply]]) -> Iterator[str]:
     """Yields the address. Every `answer` runs on one event loop, in a thread that the user's code cannot block."""
     started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
 
@@ -96,7 +96,7 @@ def serving(answer: Callable[[Asked], Awaitable[Reply]]) -> Iterator[str]:
         started.set_result((asyncio.get_running_loop(), closing))
         await closing.wait()
 
-    def from_a_thread(asked: Asked) -> Reply:
+    def from_a_thread(asked: HttpRequest) -> Reply:
         async def answered() -> Reply:
             return await answer(asked)
 

@@ -59,7 +59,7 @@ class Session:
             self._skip_failed_tries(conversation)
             turn = conversation.turn
         recorded = turn.step if turn else None
-        self.tools.clearance.require_for_unasked_tools(recorded)
+        self.tools.permissions.require_for_unasked_tools(recorded)
         found = self._difference(conversation, own.request) if recorded else None
         if found and self._difference(conversation, own.request, "dates") is None:
             self.findings.note("The requests differ only in a date. --ignore request:dates leaves dates out.")

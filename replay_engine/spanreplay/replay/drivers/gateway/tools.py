@@ -13,9 +13,9 @@ from spanreplay.messages.jsontext import as_text, dump_json, parse_or_text
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.tree import Node
 from spanreplay.replay.as_seen import spelled_as_recorded
-from spanreplay.replay.drivers.gateway.clearance import Clearance, how_to_allow, is_handoff
+from spanreplay.replay.drivers.gateway.permissions import Permissions, how_to_allow, is_handoff
 from spanreplay.replay.drivers.gateway.played import Played
-from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Order, Raised, Ran, Unfit
+from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, GuardInstruction, Raised, Ran, Unfit
 from spanreplay.replay.drivers.gateway.uses import Use, disagreements
 from spanreplay.replay.findings import Findings
 from spanreplay.replay.plan import Plan
@@ -43,7 +43,7 @@ class Tools:
         self._plan, self._played, self._findings = plan, played, findings
         self._held_before = plan.fork.at if plan.forked else 0
         self.guarded: dict[str, Tool] = {}
-        self.clearance = Clearance(plan, self.guarded, findings)
+        self.permissions = Permissions(plan, self.guarded, findings)
         self.uses: list[Use] = []
         steps = ((node.step, node) for node in played.recorded)
         self._unasked = [Call(step, node) for step, node in steps if isinstance(step, ToolStep) and not step.call_id]
@@ -62,7 +62,7 @@ class Tools:
 
     def hand_out(self, reply: Message, asker: Asker) -> list[Use]:
         """Decide on every call of a reply. If one must not be made, the run ends and the code gets none."""
-        self.clearance.require_for_other_calls(reply)
+        self.permissions.require_for_other_calls(reply)
         uses = [self._use(call, asker) for call in reply.tool_calls]
         for use in uses:
             if use.kind != "output" or use.recorded:
@@ -84,53 +84,55 @@ class Tools:
         use = Use(call, "guarded", answer, recorded, asker.rules, definition)
         if (recorded and recorded.handoff) or (call.name not in self.guarded and is_handoff(definition)):
             if call.name not in self.guarded:
-                self.clearance.require_for_handoff(call, definition, recorded)
+                self.permissions.require_for_handoff(call, definition, recorded)
             use.kind = "handoff"
         elif call.name in self.guarded:
-            if isinstance(answer, Enter) and not self.clearance.may_run(call.name):
+            if isinstance(answer, Enter) and not self.permissions.may_run(call.name):
                 self._findings.fail(
                     f"The fork is inside {call.name}, which may have side effects. {how_to_allow(call.name)}"
                 )
-        elif self.clearance.is_output_tool(call.name, definition, asker.script.agent):
+        elif self.permissions.is_output_tool(call.name, definition, asker.script.agent):
             use.kind = "output"
         else:
-            self.clearance.require_allowed(call.name)
+            self.permissions.require_allowed(call.name)
             use.kind = "allowed"
         if isinstance(answer, Replace) and use.kind != "guarded":
             self._findings.fail(f"{call.name} has no guard, so its result cannot be replaced. Mark it @replayable.")
         return use
 
-    def order(self, asked: GuardCall) -> Order:
+    def order(self, asked: GuardCall) -> GuardInstruction:
         """What a guard is to do about a call of its function."""
         self.declare(asked)
         use = self._called(asked)
         use.reported, number, answer = True, self.uses.index(use), use.answer
         if isinstance(answer, Run | Enter):
-            if not self.clearance.may_run(asked.name):  # another function of that name declared a harmless class
+            if not self.permissions.may_run(asked.name):  # another function of that name declared a harmless class
                 self._findings.fail(f"{asked.name} was not run: it may have side effects. {how_to_allow(asked.name)}")
             use.running = use.ran = True
             self._update(use, replace(use.step, source="live"))
-            return Order("run", number)
+            return GuardInstruction("run", number)
         if isinstance(answer, Replace):
             edit = answer.edit
             self._findings.edited.update([use.recorded.index] if use.recorded else [])
             step = replace(use.step, result=edit.result, error=edit.result if edit.failed else None, source="override")
             self._update(use, step)
-            return Order("raise" if edit.failed else "substitute", number, edit.result)
+            return GuardInstruction("raise" if edit.failed else "substitute", number, edit.result)
         if isinstance(answer, Serve) and (order := self._serve(use, answer.recorded.step, number)):
             return order
         miss = answer if isinstance(answer, Miss) else Miss(f"The trace holds no result for {asked.name}.", True)
         self._miss(use, miss)
-        return Order("raise", number, f"{asked.name} is not available for this call.")
+        return GuardInstruction("raise", number, f"{asked.name} is not available for this call.")
 
-    def _serve(self, use: Use, recorded: ToolStep, number: int) -> Order | None:
+    def _serve(self, use: Use, recorded: ToolStep, number: int) -> GuardInstruction | None:
         use.served = recorded.result if recorded.error is None else recorded.error
         if use.served is None:
             return None
         self._update(use, replace(recorded, call_id=use.call.id, arguments=use.call.arguments, source="recorded"))
         if recorded.error is not None:
-            return Order("raise", number, recorded.error, error_type=recorded.error_type)
-        return Order("return", number, use.served, recorded.raw_result, may_be_error=recorded.raw_result is None)
+            return GuardInstruction("raise", number, recorded.error, error_type=recorded.error_type)
+        return GuardInstruction(
+            "return", number, use.served, recorded.raw_result, may_be_error=recorded.raw_result is None
+        )
 
     def _miss(self, use: Use, miss: Miss) -> None:
         use.reported = True
@@ -183,7 +185,7 @@ class Tools:
         if recorded:
             self._unasked.remove(recorded)
         elif isinstance(answer, Miss):
-            how = "--live-tools" if self.clearance.may_run(call.name) else f"--live-tools --allow-tool {call.name}"
+            how = "--live-tools" if self.permissions.may_run(call.name) else f"--live-tools --allow-tool {call.name}"
             reason = f"Your code called {call.name} unasked, and the trace holds no such call. {how} lets it run."
             answer = Miss(reason, answer.ends_the_run)
         use = Use(call, "guarded", answer, recorded.step if recorded else None, self._program_rules)

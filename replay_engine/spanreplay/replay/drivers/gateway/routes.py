@@ -16,10 +16,10 @@ from spanreplay.messages.shapes import SHAPES, wire
 from spanreplay.messages.shapes.streams import stream_of
 from spanreplay.providers.service import environment
 from spanreplay.replay.drivers.gateway.forwarding import OwnRequest
-from spanreplay.replay.drivers.gateway.kept_items import KeptItems
 from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Raised, Ran, Unfit
-from spanreplay.replay.drivers.gateway.server import Asked, Reply, error_reply, json_reply
+from spanreplay.replay.drivers.gateway.server import HttpRequest, Reply, error_reply, json_reply
 from spanreplay.replay.drivers.gateway.session import Session
+from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
 from spanreplay.replay.findings import HaltError
 
 _APIS: Mapping[str, Api] = {
@@ -31,14 +31,14 @@ _STATUS = re.compile(r"(?<![\w.:-])[45]\d\d\b")
 _MOST_REPEATS = 10  # of a failed call, by a client that does not mark its retries
 
 
-class Doors:
+class GatewayRoutes:
     def __init__(self, session: Session, outside: Mapping[str, str]) -> None:
         self._session, self._findings, self._outside = session, session.findings, outside
-        self._kept = KeptItems()
+        self._kept = StoredResponses()
         self._replies: dict[bytes, asyncio.Task[Reply]] = {}  # the latest to each body
         self._repeats = 0
 
-    async def answer(self, asked: Asked) -> Reply:
+    async def answer(self, asked: HttpRequest) -> Reply:
         environment.set(self._outside)  # a function's replay has pointed `os.environ` at this gateway
         try:
             self._findings.raise_if_halted()
@@ -75,14 +75,14 @@ class Doors:
                 tools.unfit(msgspec.convert(message, Unfit))
         return {}
 
-    async def _once(self, api: Api, asked: Asked) -> Reply:
+    async def _once(self, api: Api, asked: HttpRequest) -> Reply:
         """A client's retry gets the first answer again, so it uses no recorded step and costs nothing."""
         key = hashlib.sha256(asked.body).digest()
         if key not in self._replies or not self._is_retry(asked, self._replies[key]):
             self._replies[key] = asyncio.create_task(self._model(api, asked))
         return await self._replies[key]
 
-    def _is_retry(self, asked: Asked, earlier: asyncio.Task[Reply]) -> bool:
+    def _is_retry(self, asked: HttpRequest, earlier: asyncio.Task[Reply]) -> bool:
         if (count := asked.headers.get("x-stainless-retry-count")) is not None:
             return count != "0"
         if not earlier.done() or earlier.result().status == 200 or self._session.expects_another_try:
@@ -90,7 +90,7 @@ class Doors:
         self._repeats += 1
         return self._repeats <= _MOST_REPEATS
 
-    async def _model(self, api: Api, asked: Asked) -> Reply:
+    async def _model(self, api: Api, asked: HttpRequest) -> Reply:
         body = wire.mapping(json.loads(asked.body), "a request")
         if api == "openai_responses":
             body = self._kept.expanded(body)

@@ -8,7 +8,7 @@ from spanreplay.messages.shapes.normal import new_id
 from spanreplay.messages.shapes.wire import Body
 
 
-class KeptItems:
+class StoredResponses:
     def __init__(self) -> None:
         self._conversations: dict[str, list[object]] = {}  # by the id of the response that ends them
         self._items: dict[str, Body] = {}

@@ -20,7 +20,7 @@ _HANDS_OVER = re.compile(r"hands? ?(the conversation |control )?(off|over) to ",
 _MARK_IT = "Mark the function with @replayable (spanreplay.guard)."
 
 
-class Clearance:
+class Permissions:
     def __init__(self, plan: Plan, guarded: Mapping[str, Tool], findings: Findings) -> None:
         """`guarded` grows as the code declares its guards."""
         self._plan, self._guarded, self._findings = plan, guarded, findings
