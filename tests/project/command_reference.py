@@ -21,7 +21,8 @@ HEAD = """\
 |---|---|
 | `--store WHERE`, or `SPANREPLAY_STORE` | A file, a `postgresql://` URL or the URL of a [running service](api.md). \
 By default `spanreplay/traces.db` in your data folder |
-| `--json` | Print one JSON value and nothing else on standard output |
+| `--json` | Print one JSON value and nothing else on standard output. For an error it has `error`, the sentence, and \
+`code`: `invalid_request`, `unknown_trace`, `not_replayable`, `damaged_trace`, `unavailable` or `failed` |
 
 An id may be any unique prefix of one, in either case, or a `traceparent`.
 

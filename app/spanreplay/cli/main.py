@@ -6,13 +6,16 @@ import io
 import signal
 import sys
 from importlib import import_module
+from itertools import takewhile
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from spanreplay.cli.help import lay_out
 from spanreplay.cli.options import Status
+from spanreplay.cli.output import json_owed, print_json_error
 from spanreplay.errors import NotReplayableError, SpanreplayError, UsageError
 from spanreplay.text.inert import tell
 
@@ -22,7 +25,21 @@ MODULES = (
     *("export", "pin", "delete", "retention", "db", "token"),
 )
 
+# Click's UsageError. Newer Typers keep it in a private module, and export only this subclass.
+_CLICK_USAGE_ERROR: Any = typer.BadParameter.__base__
+
+
+class _RootGroup(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except _CLICK_USAGE_ERROR as error:  # Typer goes on to print it and exit
+            print_json_error(UsageError.code, error.format_message())
+            raise
+
+
 app = typer.Typer(
+    cls=_RootGroup,
     help="Store an AI agent's OpenTelemetry traces, replay them with one thing changed, and keep them as tests.",
     no_args_is_help=True,
     add_completion=False,
@@ -73,10 +90,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe or console may not take every character
     on_terminate = signal.signal(signal.SIGTERM, _as_interrupt)
+    json_owed.set("--json" in takewhile(lambda word: word != "--", sys.argv[1:]))
     try:
         app(prog_name="spanreplay")
     except SpanreplayError as error:
         tell(f"error: {error}")
+        print_json_error(error.code, str(error))
         sys.exit(status_of(error))
     finally:
         signal.signal(signal.SIGTERM, on_terminate)

@@ -18,15 +18,20 @@ from spanreplay.otlp import Trace
 class StoreUnavailableError(SpanreplayError):
     """The store is busy, full, unreachable or broken. Nothing of the call was kept, and it can be tried again."""
 
+    code = "unavailable"
+
 
 class DamagedTraceError(SpanreplayError):
     """Part of one trace is missing or altered in the database. Other traces are not affected."""
 
+    code = "damaged_trace"
     problem = ""  # what is wrong, without the id or advice
 
 
 class UnknownTraceError(UsageError):
     """No trace has this id, or several begin with it."""
+
+    code = "unknown_trace"
 
 
 class Digest(Struct, frozen=True, kw_only=True):

@@ -43,9 +43,9 @@ def problem(status: int, message: str, name: str | None = None) -> Response:
 def problem_for(error: Exception) -> Response:
     match error:
         case UnknownTraceError():
-            return problem(404, str(error), "unknown_trace")
+            return problem(404, str(error), error.code)
         case DamagedTraceError():
-            return problem(500, str(error), "damaged_trace")
+            return problem(500, str(error), error.code)
         case UsageError() | OtlpError() | StoreUnavailableError() | OverloadedError() | TooSlowError():
             return problem(refusal_for(error).http, str(error))
         case SpanreplayError():
