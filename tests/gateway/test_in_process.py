@@ -48,7 +48,17 @@ def test_a_client_made_earlier_reaches_only_the_gateway_and_then_its_provider_ag
 def test_a_client_is_found_also_after_the_heap_was_frozen(model):
     client = openai.OpenAI()
     gc.freeze()
-    assert (rerun_callable(FORK, lambda _: chat(client)).returned, model.requests) == ("Hello.", [])
+    try:
+        assert (rerun_callable(FORK, lambda _: chat(client)).returned, model.requests) == ("Hello.", [])
+        assert not any(held is client for held in gc.get_objects())  # it is frozen again
+    finally:
+        gc.unfreeze()
+
+
+def test_a_heap_that_was_not_frozen_stays_so(model):
+    client = openai.OpenAI()
+    rerun_callable(FORK, lambda _: chat(client))
+    assert any(held is client for held in gc.get_objects())
 
 
 def test_an_agent_built_on_import_can_be_replayed_again_and_again(own, model):

@@ -1,4 +1,4 @@
-"""Turning this process towards the gateway while a function is replayed, and back afterwards."""
+"""Points this process's environment and SDK clients at the gateway while a function is replayed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from spanreplay.errors import UsageError
@@ -20,7 +20,7 @@ _set_aside: dict[str, str] = {}
 
 
 def real_environment() -> dict[str, str]:
-    """Ours, also while a function's replay has changed `os.environ`."""
+    """Return the process's own environment, even while a function's replay has changed `os.environ`."""
     return dict(_set_aside or os.environ)
 
 
@@ -52,12 +52,13 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _earlier_clients(variables: Mapping[str, str]) -> Iterator[None]:
-    """A client made on import has read the real address and key, and would spend money behind the gateway's back."""
+    """Redirect existing clients. They have read the real address and key, and would spend money."""
     with ExitStack() as undo:
         for sdk, client in _sdk_clients():
             for setting in ("base_url", "api_key"):
                 undo.callback(setattr, client, setting, getattr(client, setting))
-                setattr(client, setting, variables[f"{sdk}_{setting}".upper()] + "/" * (setting == "base_url"))
+                value = variables[f"{sdk}_{setting}".upper()]
+                setattr(client, setting, f"{value}/" if setting == "base_url" else value)
         yield
 
 
@@ -69,15 +70,31 @@ def _sdk_clients() -> list[tuple[str, object]]:
             kinds[kind := waiting.pop()] = sdk
             heirs: list[type] = kind.__subclasses__()
             waiting += [heir for heir in heirs if heir.__module__ != sdk or not heir.__name__.startswith("_")]
-    gc.unfreeze()  # a server that forks may have frozen its clients, which hides them from this search
-    found = [(kinds[type(held)], held) for held in gc.get_objects() if type(held) in kinds] if kinds else []
+    found = [(kinds[type(instance)], instance) for instance in _instances_of(kinds)] if kinds else []
     whole = [(sdk, client) for sdk, client in found if hasattr(client, "base_url")]  # unless making it failed
     # The private client behind `openai.chat` takes its settings from the module.
     return [*whole, ("openai", sys.modules["openai"])] if "openai" in kinds.values() else whole
 
 
+def _instances_of(classes: Collection[type]) -> list[object]:
+    """Search the heap. A server that forks may have frozen it, which hides whatever was made before."""
+    class_ids = set(map(id, classes))
+    objects = gc.get_objects()
+    # If every class is visible, they were all made after any freeze, and so were their instances.
+    if sum(id(held) in class_ids for held in objects) < len(classes):
+        del objects
+        gc.collect()  # or the garbage would be frozen for good
+        gc.unfreeze()
+        try:
+            objects = gc.get_objects()
+        finally:
+            gc.freeze()
+    return [held for held in objects if type(held) in classes]
+
+
 @contextmanager
 def _holding_leftovers(gateway: str) -> Iterator[None]:
+    """Keep the tasks and threads that the function leaves behind inside the replay."""
     earlier, token = set(threading.enumerate()), task_gateway.set(gateway)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Running the user's code, and how it ended."""
+"""Runs the user's command or function, and records how it ended."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ async def run_command(
     halted: Callable[[], bool],
     waits_for_a_model: Callable[[], bool],
 ) -> None:
-    """The command and all that it started are gone when this returns, or is cancelled."""
+    """Run the command. It and every process that it started are gone when this returns or is cancelled."""
     try:
         process = subprocess.Popen(
             command,
@@ -99,7 +99,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def catching(ended: ProgramExit) -> Iterator[None]:
-    """Around a call of the user's function."""
+    """Record an exception from the user's function as its crash."""
     try:
         yield
     except (Exception, SystemExit, ReplayStopped, BaseExceptionGroup) as error:

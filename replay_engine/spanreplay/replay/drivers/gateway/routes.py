@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 
 import msgspec
+from starlette.responses import Response
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Api
@@ -17,7 +18,7 @@ from spanreplay.messages.shapes.streams import stream_of
 from spanreplay.providers.service import environment
 from spanreplay.replay.drivers.gateway.forwarding import OwnRequest
 from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Raised, Ran, Unfit
-from spanreplay.replay.drivers.gateway.server import HttpRequest, Reply, error_reply, json_reply
+from spanreplay.replay.drivers.gateway.server import HttpRequest, error_reply, json_reply
 from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
 from spanreplay.replay.findings import HaltError
@@ -35,10 +36,10 @@ class GatewayRoutes:
     def __init__(self, session: Session, outside: Mapping[str, str]) -> None:
         self._session, self._findings, self._outside = session, session.findings, outside
         self._kept = StoredResponses()
-        self._replies: dict[bytes, asyncio.Task[Reply]] = {}  # the latest to each body
+        self._replies: dict[bytes, asyncio.Task[Response]] = {}  # the latest to each body
         self._repeats = 0
 
-    async def answer(self, asked: HttpRequest) -> Reply:
+    async def answer(self, asked: HttpRequest) -> Response:
         environment.set(self._outside)  # a function's replay has pointed `os.environ` at this gateway
         try:
             self._findings.raise_if_halted()
@@ -75,22 +76,22 @@ class GatewayRoutes:
                 tools.unfit(msgspec.convert(message, Unfit))
         return {}
 
-    async def _once(self, api: Api, asked: HttpRequest) -> Reply:
+    async def _once(self, api: Api, asked: HttpRequest) -> Response:
         """A client's retry gets the first answer again, so it uses no recorded step and costs nothing."""
         key = hashlib.sha256(asked.body).digest()
         if key not in self._replies or not self._is_retry(asked, self._replies[key]):
             self._replies[key] = asyncio.create_task(self._model(api, asked))
         return await self._replies[key]
 
-    def _is_retry(self, asked: HttpRequest, earlier: asyncio.Task[Reply]) -> bool:
+    def _is_retry(self, asked: HttpRequest, earlier: asyncio.Task[Response]) -> bool:
         if (count := asked.headers.get("x-stainless-retry-count")) is not None:
             return count != "0"
-        if not earlier.done() or earlier.result().status == 200 or self._session.expects_another_try:
+        if not earlier.done() or earlier.result().status_code == 200 or self._session.expects_another_try:
             return False
         self._repeats += 1
         return self._repeats <= _MOST_REPEATS
 
-    async def _model(self, api: Api, asked: HttpRequest) -> Reply:
+    async def _model(self, api: Api, asked: HttpRequest) -> Response:
         body = wire.mapping(json.loads(asked.body), "a request")
         if api == "openai_responses":
             body = self._kept.expanded(body)
@@ -102,5 +103,5 @@ class GatewayRoutes:
         if api == "openai_responses":
             whole = self._kept.keep(body, whole, step.response)
         if body.get("stream"):
-            return Reply(b"".join(stream_of(api, whole, body)), headers={"content-type": "text/event-stream"})
+            return Response(b"".join(stream_of(api, whole, body)), media_type="text/event-stream")
         return json_reply(whole)

@@ -1,120 +1,102 @@
-"""The gateway's HTTP side: loopback, a free port, and a secret in every path."""
+"""The gateway's HTTP server. It listens on a free loopback port, and every path starts with a secret."""
 
 from __future__ import annotations
 
 import asyncio
 import hmac
 import secrets
+import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from spanreplay.messages.jsontext import dump_json
+
+_IDLE_SECONDS = 24 * 3600  # closing an idle connection would race with a client that reuses it
 
 
 @dataclass(frozen=True)
 class HttpRequest:
     method: str
     path: str  # without the secret and the query
-    headers: Mapping[str, str]  # by their names in lower case
+    headers: Mapping[str, str]
     body: bytes
 
 
-@dataclass(frozen=True)
-class Reply:
-    body: bytes
-    status: int = 200
-    headers: Mapping[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
+RequestHandler: TypeAlias = Callable[[HttpRequest], Awaitable[Response]]
 
 
-def json_reply(value: object) -> Reply:
-    return Reply(dump_json(value).encode())
+def json_reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dump_json(value), status, headers, media_type="application/json")
 
 
-def error_reply(status: int, message: str) -> Reply:
-    """In a shape that both OpenAI's and Anthropic's clients read. Neither tries again after `x-should-retry`."""
+def error_reply(status: int, message: str) -> Response:
+    """Return an error that every provider's client can read, with headers that tell it not to retry."""
     kind = "api_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
-    body = dump_json({"type": "error", "error": {"type": kind, "message": message}}).encode()
-    return Reply(body, status, {"content-type": "application/json", "x-should-retry": "false", "retry-after-ms": "1"})
-
-
-class _Server(ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = 256
-
-    def __init__(self, answer: Callable[[HttpRequest], Reply]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer, self.secret = answer, secrets.token_hex(16)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-
-    def handle(self) -> None:
-        with suppress(OSError, ValueError):  # the client went away, or speaks no HTTP
-            super().handle()
-
-    def _serve(self) -> None:
-        secret, _, path = self.path.removeprefix("/").partition("?")[0].partition("/")
-        if hmac.compare_digest(secret.encode(), self.server.secret.encode()):
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            reply = self.server.answer(HttpRequest(self.command, f"/{path}", headers, b"".join(self._pieces())))
-        else:
-            reply = error_reply(403, "This gateway answers only the code that it was started for.")
-        self.send_response(reply.status)
-        for name, value in {**reply.headers, "content-length": str(len(reply.body))}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(reply.body)
-
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve  # noqa: N815
-
-    def _pieces(self) -> Iterator[bytes]:
-        if self.headers.get("transfer-encoding", "").lower() != "chunked":
-            yield self.rfile.read(int(self.headers.get("content-length", 0)))
-            return
-        while size := int(self.rfile.readline().partition(b";")[0], 16):
-            yield self.rfile.read(size)
-            self.rfile.readline()
-        self.rfile.readline()
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+    body = {"type": "error", "message": message, "error": {"type": kind, "code": status, "message": message}}
+    return json_reply(body, status, {"x-should-retry": "false", "retry-after-ms": "1"})
 
 
 @contextmanager
-def serving(answer: Callable[[HttpRequest], Awaitable[Reply]]) -> Iterator[str]:
-    """Yields the address. Every `answer` runs on one event loop, in a thread that the user's code cannot block."""
-    started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
-
-    async def until_closed() -> None:
-        closing = asyncio.Event()
-        started.set_result((asyncio.get_running_loop(), closing))
-        await closing.wait()
-
-    def from_a_thread(asked: HttpRequest) -> Reply:
-        async def answered() -> Reply:
-            return await answer(asked)
-
-        work = answered()
+def serving(handler: RequestHandler) -> Iterator[str]:
+    """Yield the gateway's address. Requests are handled on one event loop, in a thread that user code cannot block."""
+    secret = secrets.token_hex(16)
+    # asyncio turns Nagle's algorithm off only for a socket that names its protocol.
+    with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{secret}"
+        server = _GatewayServer(_application(handler, secret))
+        thread = threading.Thread(target=server.run, args=([listener],), name="spanreplay-gateway", daemon=True)
+        thread.start()
         try:
-            return asyncio.run_coroutine_threadsafe(work, loop).result()
-        except (CancelledError, RuntimeError):
-            work.close()
+            yield url
+        finally:
+            server.closing.set_result(None)
+            thread.join()
+
+
+def _application(handler: RequestHandler, secret: str) -> Starlette:
+    async def endpoint(request: Request) -> Response:
+        given, _, path = request.path_params["path"].partition("/")
+        if not hmac.compare_digest(given.encode(), secret.encode()):
+            return error_reply(403, "This gateway answers only the code that it was started for.")
+        try:
+            return await handler(HttpRequest(request.method, f"/{path}", request.headers, await request.body()))
+        except (asyncio.CancelledError, ClientDisconnect):
             return error_reply(400, "The replay is over.")
 
-    with _Server(from_a_thread) as server:
-        answering = threading.Thread(target=lambda: asyncio.run(until_closed()), name="spanreplay-gateway", daemon=True)
-        answering.start()
-        loop, closing = started.result()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_address[1]}/{server.secret}"
-        finally:
-            server.shutdown()
-            loop.call_soon_threadsafe(closing.set)
-            answering.join()
+    return Starlette(routes=[Route("/{path:path}", endpoint, methods=["GET", "POST", "PUT", "PATCH", "DELETE"])])
+
+
+class _GatewayServer(uvicorn.Server):
+    """Stops at once. uvicorn's own loop and shutdown sleep for 0.2 s, which is longer than most reruns take."""
+
+    def __init__(self, application: Starlette) -> None:
+        # Any logging option, and uvloop, would change the process of the user whose function is replayed.
+        config = uvicorn.Config(
+            application, loop="asyncio", ws="none", lifespan="off", log_config=None, timeout_keep_alive=_IDLE_SECONDS
+        )
+        super().__init__(config)
+        self.closing: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.closing)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for listener in self.servers:
+            listener.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        for task in self.server_state.tasks:
+            task.cancel()
+        await asyncio.gather(*self.server_state.tasks, return_exceptions=True)

@@ -1,4 +1,4 @@
-"""OpenAI Responses lets a request refer to what the server keeps. Here the gateway is that server."""
+"""Stores replies for OpenAI Responses, whose requests can refer to earlier responses and items by id."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class StoredResponses:
         self._made_up: set[str] = set()  # ids that no provider knows
 
     def expanded(self, body: Body) -> Body:
-        """The request with everything that it refers to written out, as far as the gateway gave it."""
+        """Return the request with its references replaced by the stored items."""
         given = body.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else wire.one_or_many(given)
         items = [item for item in map(self._whole, items) if item is not None]
@@ -35,7 +35,7 @@ class StoredResponses:
         return None if item.get("type") == "reasoning" else {name: item[name] for name in item if name != "id"}
 
     def keep(self, body: Body, whole: Body, response: Response) -> Body:
-        """Remember an answer to an expanded request. Gives the answer, under an id of its own."""
+        """Store the answer to an expanded request, and return it with a unique id."""
         real: set[object] = set()
         for part in response.message.parts:
             if isinstance(part, Reasoning | Opaque):
