@@ -8,7 +8,7 @@ from typing import get_args
 
 import pytest
 
-from spanreplay.replay.changes import OptionKeywords
+from spanreplay.replay.options import OptionKeywords
 from tests.project.manual import PAGES, ROOT, blocks
 from tests.project.python_reference import SECTIONS, listed, rerun_options
 

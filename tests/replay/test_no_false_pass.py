@@ -8,7 +8,7 @@ from spanreplay.agent.tools import answered_call, failed_call
 from spanreplay.errors import UsageError
 from spanreplay.guard import replayable
 from spanreplay.messages import ToolCall
-from spanreplay.replay.as_seen import carried_up, spelled_as_recorded
+from spanreplay.replay.engine.spelling import carried_up, spelled_as_recorded
 from tests.support.recordings import agent, asks, call, guardrail, says
 from tests.support.shop import POLICY, from_corpus, sources
 from tests.support.staged import by_program, reply, staged

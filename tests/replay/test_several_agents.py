@@ -1,7 +1,7 @@
 import pytest
 
 from spanreplay.errors import UsageError
-from spanreplay.replay.as_seen import carried_up
+from spanreplay.replay.engine.spelling import carried_up
 from tests.support.corpus import REPLAYABLE
 from tests.support.shop import from_corpus, sources
 from tests.support.wire_facts import requests_of

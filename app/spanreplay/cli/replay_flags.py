@@ -18,7 +18,7 @@ from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
     from spanreplay.replay import Fork, Replay
-    from spanreplay.replay.changes import OptionKeywords
+    from spanreplay.replay.options import OptionKeywords
 
 
 def _option(name: str, metavar: str | None, help: str) -> Any:

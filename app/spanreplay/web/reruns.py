@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.recording import Step
 from spanreplay.replay import Fork
-from spanreplay.replay.budget import Budget
-from spanreplay.replay.changes import OptionKeywords
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.drivers.rebuilt.driver import Rerun
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.live_model import LiveModel
+from spanreplay.replay.engine.runner import Runner
+from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.rerun import Rerun
-from spanreplay.replay.runner import Runner
 
 MOST_AT_ONCE = 4
 _REMEMBERED = 100

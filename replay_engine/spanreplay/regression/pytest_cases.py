@@ -23,9 +23,9 @@ from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.suite import Suite
 from spanreplay.regression.trials import Trial
 from spanreplay.replay import Replay
-from spanreplay.replay.budget import Budget
-from spanreplay.replay.changes import OptionKeywords
 from spanreplay.replay.drivers.gateway import rerun_callable
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import tool_names
 from spanreplay.replay.tool_modules import load_tools
 from spanreplay.text.inert import inert

@@ -15,8 +15,8 @@ from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.regression.outcomes import Outcome, SuiteResult
 from spanreplay.regression.trials import CaseRunner, Trial
 from spanreplay.replay import Fork, Replay
-from spanreplay.replay.budget import Budget
-from spanreplay.replay.changes import OptionKeywords
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import tool_names
 
 

@@ -16,13 +16,13 @@ from spanreplay.regression.judging import judged
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.updating import updated
 from spanreplay.replay import Fork, Replay, RerunResult
-from spanreplay.replay.budget import Budget
-from spanreplay.replay.changes import OptionKeywords, Options
 from spanreplay.replay.drivers.gateway import arerun_callable, arerun_command
 from spanreplay.replay.drivers.gateway.reruns import require_repeatable_command
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.runner import Runner
+from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import tool_names
 from spanreplay.replay.repeat import CONCURRENCY, require_repeatable
-from spanreplay.replay.runner import Runner
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,13 +17,14 @@ from spanreplay.messages import Message, ToolCall
 from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.recording import Mode, ModelStep, Recording, ToolStep
 from spanreplay.recording.report import step_at
-from spanreplay.replay.budget import Budget
-from spanreplay.replay.changes import Changes, OptionKeywords, Options, ResultEdit
+from spanreplay.replay.changes import Changes, ResultEdit
 from spanreplay.replay.comparison import Comparison, compare
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.runner import Runner
+from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import Plan, make_plan
 from spanreplay.replay.repeat import Repeated, control_of, repeat, require_repeatable
 from spanreplay.replay.result import RerunResult
-from spanreplay.replay.runner import Runner
 from spanreplay.store import Store
 
 _CALL = '{"name": "lookup", "arguments": {"id": 7}}'

@@ -12,10 +12,11 @@ from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.recording import AgentStep, Gap, Lineage, Mode, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.gaps import describe_gaps
 from spanreplay.replay import fork_point
-from spanreplay.replay.changes import Changes, OnMiss, Options, ResultEdit
+from spanreplay.replay.changes import Changes, ResultEdit
 from spanreplay.replay.comparison import Ignore
-from spanreplay.replay.definitions import redefined
+from spanreplay.replay.engine.definitions import redefined
 from spanreplay.replay.fork_point import ForkPoint
+from spanreplay.replay.options import OnMiss, Options
 from spanreplay.text.suggestions import did_you_mean
 
 

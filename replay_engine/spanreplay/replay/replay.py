@@ -15,8 +15,8 @@ from spanreplay.recording import Gap, Recording, Step
 from spanreplay.recording.read import read_trace
 from spanreplay.recording.report import step_at
 from spanreplay.replay import fork_point
-from spanreplay.replay.changes import OptionKeywords
 from spanreplay.replay.fork import Fork
+from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import require_replayable
 from spanreplay.replay.result import RerunResult
 from spanreplay.replay.summary import summarize

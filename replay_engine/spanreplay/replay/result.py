@@ -15,7 +15,7 @@ from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import Gap, Mode, Recording, Step
 from spanreplay.recording.report import gap_json, plain, step_json, usage_json
 from spanreplay.replay.comparison import Comparison, Verdict, comparison_json
-from spanreplay.replay.findings import Drift
+from spanreplay.replay.engine.findings import Drift
 
 if TYPE_CHECKING:
     from spanreplay.store import Store

@@ -15,7 +15,7 @@ from spanreplay.otlp.values import encodable
 from spanreplay.recording import Mode, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import parse_for_report
 from spanreplay.replay import Fork, Replay, fork_point
-from spanreplay.replay.changes import OnMiss, OptionKeywords
+from spanreplay.replay.options import OnMiss, OptionKeywords
 from spanreplay.store import Store
 from spanreplay.web.views.shell import command_line
 

@@ -10,12 +10,12 @@ from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording,
 from spanreplay.recording.native import new_trace_id, with_new_span_ids
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.recording.tree import Node, numbered
-from spanreplay.replay.drivers.gateway.conversations import Conversation
+from spanreplay.replay.drivers.gateway.agents import Conversation
+from spanreplay.replay.drivers.gateway.invocations import Use
 from spanreplay.replay.drivers.gateway.programs import ProgramExit
 from spanreplay.replay.drivers.gateway.result import Tested
 from spanreplay.replay.drivers.gateway.session import Session
-from spanreplay.replay.drivers.gateway.uses import Use
-from spanreplay.replay.tool_rules import Serve
+from spanreplay.replay.engine.tool_rules import Serve
 
 _QUOTED_ERROR = 200
 

@@ -13,7 +13,7 @@ from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers.secrets import REAL_KEY_LENGTH
 from spanreplay.providers.services import SERVICES, named, service_at
 from spanreplay.recording import Recording
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 DUMMY_KEY = "spanreplay-dummy"

@@ -15,8 +15,8 @@ from spanreplay.providers.services import default_service
 from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.requests import same_model
-from spanreplay.replay.findings import Findings
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.live_model import LiveModel
 from spanreplay.replay.plan import Plan
 
 _HEADERS = ("anthropic-beta", "openai-beta")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from spanreplay.recording import AgentStep, ModelStep
-from spanreplay.replay.drivers.gateway.conversations import NOT_RECORDED, Conversation, Conversations
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.drivers.gateway.agents import NOT_RECORDED, Conversation, Conversations
+from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 _SPARE_CALLS = 20

@@ -11,7 +11,7 @@ from spanreplay.messages import Message, Opaque, ToolCall, ToolDefinition
 from spanreplay.recording import AgentStep, ModelStep, Step, ToolStep
 from spanreplay.recording.assembly.fingerprints import gist
 from spanreplay.recording.assembly.fingerprints import is_handoff as sounds_like_a_handoff
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 # Calls that the client carries out, but that are not calls of functions.

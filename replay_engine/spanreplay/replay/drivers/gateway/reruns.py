@@ -12,13 +12,14 @@ from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import UsageError
 from spanreplay.recording import AgentStep
 from spanreplay.replay import Fork, Repeated, RerunResult
-from spanreplay.replay.budget import Budget
-from spanreplay.replay.changes import Changes, OptionKeywords, Options
+from spanreplay.replay.changes import Changes
 from spanreplay.replay.drivers.gateway.environment import input_of
 from spanreplay.replay.drivers.gateway.programs import catching
 from spanreplay.replay.drivers.gateway.requests import require_known_parts
 from spanreplay.replay.drivers.gateway.result import OwnCodeResult
 from spanreplay.replay.drivers.gateway.runs import CommandRunner, Gateway
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import Plan, make_plan, tool_names
 from spanreplay.replay.repeat import repeat, require_repeatable
 

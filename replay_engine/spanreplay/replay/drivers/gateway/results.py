@@ -10,11 +10,11 @@ from spanreplay.agent.tools import answered_call
 from spanreplay.messages import Message, Request, ToolResult
 from spanreplay.messages.jsontext import parse_or_text, same_text
 from spanreplay.recording.tree import Node
-from spanreplay.replay.drivers.gateway.played import Played
-from spanreplay.replay.drivers.gateway.uses import Use, is_invalid, wrapped_again
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.drivers.gateway.invocations import Use, is_invalid, wrapped_again
+from spanreplay.replay.engine.builder import Played
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.tool_rules import Serve
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.tool_rules import Serve
 
 # These show the model {"error": TEXT} for a failed tool, and trace only TEXT.
 _WRAP_ERRORS = ("pydantic-ai/", "ai-sdk/")

@@ -21,7 +21,7 @@ from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, R
 from spanreplay.replay.drivers.gateway.server import HttpRequest, error_reply, json_reply
 from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
-from spanreplay.replay.findings import HaltError
+from spanreplay.replay.engine.findings import HaltError
 
 _APIS: Mapping[str, Api] = {
     "/chat/completions": "openai_chat",

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 from spanreplay.errors import UsageError
 from spanreplay.guard.decorator import guards
-from spanreplay.replay.budget import Budget
 from spanreplay.replay.drivers.gateway.endings import Ending
 from spanreplay.replay.drivers.gateway.environment import replay_variables
 from spanreplay.replay.drivers.gateway.in_process import in_this_process, real_environment
@@ -20,9 +19,10 @@ from spanreplay.replay.drivers.gateway.result import OwnCodeResult
 from spanreplay.replay.drivers.gateway.routes import GatewayRoutes
 from spanreplay.replay.drivers.gateway.server import serving
 from spanreplay.replay.drivers.gateway.session import Session
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.live_model import LiveModel
+from spanreplay.replay.engine.runner import concluded, failed_if_untested
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.runner import concluded, failed_if_untested
 from spanreplay.store import Store
 
 COMMAND_TIMEOUT = 120.0

@@ -13,15 +13,15 @@ from spanreplay.messages.shapes.normal import new_id
 from spanreplay.recording import ModelStep
 from spanreplay.recording.steps import last_input
 from spanreplay.recording.tree import Node
-from spanreplay.replay.drivers.gateway.conversations import Conversation, Conversations
+from spanreplay.replay.drivers.gateway.agents import Conversation, Conversations
 from spanreplay.replay.drivers.gateway.forwarding import Forwarder, OwnRequest
 from spanreplay.replay.drivers.gateway.live_turns import mark_live, require_room, stands_in_for
-from spanreplay.replay.drivers.gateway.played import Played
 from spanreplay.replay.drivers.gateway.requests import difference, ignored_parts, unrecorded
 from spanreplay.replay.drivers.gateway.results import Results
 from spanreplay.replay.drivers.gateway.tools import Asker, Tools
-from spanreplay.replay.findings import Findings
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.engine.builder import Played
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.live_model import LiveModel
 from spanreplay.replay.plan import Plan
 
 

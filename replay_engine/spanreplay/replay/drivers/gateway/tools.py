@@ -12,15 +12,15 @@ from spanreplay.messages import Message, Request, ToolCall
 from spanreplay.messages.jsontext import as_text, dump_json, parse_or_text
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.tree import Node
-from spanreplay.replay.as_seen import spelled_as_recorded
+from spanreplay.replay.drivers.gateway.invocations import Use, disagreements
 from spanreplay.replay.drivers.gateway.permissions import Permissions, how_to_allow, is_handoff
-from spanreplay.replay.drivers.gateway.played import Played
 from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, GuardInstruction, Raised, Ran, Unfit
-from spanreplay.replay.drivers.gateway.uses import Use, disagreements
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.builder import Played
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.recorded_turns import MISSED, Call, Script, Turn
+from spanreplay.replay.engine.spelling import spelled_as_recorded
+from spanreplay.replay.engine.tool_rules import Answer, Enter, Miss, Replace, Run, Serve, ToolRules
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.script import MISSED, Call, Script, Turn
-from spanreplay.replay.tool_rules import Answer, Enter, Miss, Replace, Run, Serve, ToolRules
 
 
 def _runs_elsewhere() -> None:

@@ -17,12 +17,12 @@ from spanreplay.recording.native import new_trace_id, with_new_span_ids
 from spanreplay.recording.report import usage_of
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.recording.tree import Node, numbered, timed, to_tree, walk
-from spanreplay.replay.findings import Findings, HaltError
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.drivers.rebuilt.backend import ReplayWorld
+from spanreplay.replay.drivers.rebuilt.stage import Played
+from spanreplay.replay.engine.findings import Findings, HaltError
+from spanreplay.replay.engine.live_model import LiveModel
+from spanreplay.replay.engine.recorded_turns import Script
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.script import Script
-from spanreplay.replay.stage import Played
-from spanreplay.replay.world import ReplayWorld
 
 
 class Rerun:

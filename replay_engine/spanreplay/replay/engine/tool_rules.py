@@ -11,9 +11,9 @@ from spanreplay.agent import Tool
 from spanreplay.messages import ToolCall
 from spanreplay.replay.changes import ResultEdit
 from spanreplay.replay.comparison import nearest
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.recorded_turns import Call, Script
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.script import Call, Script
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from spanreplay.agent.loop import Ending
 from spanreplay.messages import Message
 from spanreplay.recording import AgentStep
 from spanreplay.recording.tree import Node
-from spanreplay.replay.findings import Findings
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.live_model import LiveModel
 from spanreplay.replay.plan import Plan
 
 

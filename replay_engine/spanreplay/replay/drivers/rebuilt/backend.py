@@ -15,13 +15,13 @@ from spanreplay.messages.matching import request_difference
 from spanreplay.recording import GuardrailSpec, GuardrailStep, ModelStep, ToolStep
 from spanreplay.recording.transitions import as_recorded
 from spanreplay.recording.tree import Node, timed
-from spanreplay.replay.course import Course, Result
-from spanreplay.replay.framework import Framework
-from spanreplay.replay.live_model import Destination
-from spanreplay.replay.script import MISSED, Call, Script, Turn
-from spanreplay.replay.stage import Stage
-from spanreplay.replay.tool_calls import answer_calls
-from spanreplay.replay.tool_rules import Answer, Miss, ToolRules
+from spanreplay.replay.drivers.rebuilt.stage import Stage
+from spanreplay.replay.drivers.rebuilt.tool_calls import answer_calls
+from spanreplay.replay.drivers.rebuilt.transitions import Framework
+from spanreplay.replay.engine.cursor import Course, Result
+from spanreplay.replay.engine.live_model import Destination
+from spanreplay.replay.engine.recorded_turns import MISSED, Call, Script, Turn
+from spanreplay.replay.engine.tool_rules import Answer, Miss, ToolRules
 
 _SPARE_TURNS = 20
 

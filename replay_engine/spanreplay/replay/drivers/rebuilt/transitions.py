@@ -12,8 +12,8 @@ from spanreplay.messages.matching import in_call_order
 from spanreplay.recording import ModelStep
 from spanreplay.recording.steps import Transition
 from spanreplay.recording.transitions import reapplied
-from spanreplay.replay.course import Course
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.cursor import Course
+from spanreplay.replay.engine.findings import Findings
 
 
 def _results_ordered_as(recorded: tuple[Message, ...], messages: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -10,7 +10,7 @@ from spanreplay.messages.matching import same_message
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.tree import Node
 from spanreplay.replay.comparison import Ignore
-from spanreplay.replay.script import Call, Script, Turn
+from spanreplay.replay.engine.recorded_turns import Call, Script, Turn
 
 
 class Result(NamedTuple):

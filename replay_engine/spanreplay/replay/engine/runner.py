@@ -8,15 +8,15 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from spanreplay.recording import Recording
-from spanreplay.replay.budget import Budget
 from spanreplay.replay.comparison import compare
-from spanreplay.replay.findings import Findings
-from spanreplay.replay.live_model import LiveModel
+from spanreplay.replay.drivers.rebuilt.driver import Rerun
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.coverage import untested, unused
+from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.live_model import LiveModel
+from spanreplay.replay.engine.write_back import NotStoredError, write_back
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.reach import untested, unused
-from spanreplay.replay.rerun import Rerun
 from spanreplay.replay.result import RerunResult
-from spanreplay.replay.write_back import NotStoredError, write_back
 from spanreplay.store import Store
 
 

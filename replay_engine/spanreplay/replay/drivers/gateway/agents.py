@@ -10,12 +10,12 @@ from spanreplay.messages.matching import same_message
 from spanreplay.recording import AgentStep, Blueprint, ModelStep, Step, ToolStep
 from spanreplay.recording.steps import last_input
 from spanreplay.recording.tree import Node
-from spanreplay.replay.drivers.gateway.played import Played
+from spanreplay.replay.drivers.gateway.invocations import Use
 from spanreplay.replay.drivers.gateway.results import results_in
 from spanreplay.replay.drivers.gateway.tools import Tools
-from spanreplay.replay.drivers.gateway.uses import Use
-from spanreplay.replay.script import Script, Turn
-from spanreplay.replay.tool_rules import ToolRules
+from spanreplay.replay.engine.builder import Played
+from spanreplay.replay.engine.recorded_turns import Script, Turn
+from spanreplay.replay.engine.tool_rules import ToolRules
 
 NOT_RECORDED = -1  # the index of an agent that only the rerun has
 

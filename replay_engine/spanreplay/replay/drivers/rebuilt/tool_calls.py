@@ -14,10 +14,10 @@ from spanreplay.agent.tools import answered_call, failed_call
 from spanreplay.messages import Message, ToolCall
 from spanreplay.recording import AgentStep, Source, ToolStep
 from spanreplay.recording.tree import Node, timed
-from spanreplay.replay.as_seen import carried_up, spelled_as_recorded
-from spanreplay.replay.script import MISSED, Call
-from spanreplay.replay.stage import Stage
-from spanreplay.replay.tool_rules import Answer, Enter, Miss, Replace, Run, Serve
+from spanreplay.replay.drivers.rebuilt.stage import Stage
+from spanreplay.replay.engine.recorded_turns import MISSED, Call
+from spanreplay.replay.engine.spelling import carried_up, spelled_as_recorded
+from spanreplay.replay.engine.tool_rules import Answer, Enter, Miss, Replace, Run, Serve
 
 _PAST_A_MISS = (
     "To go on past a call with no result, give one with --stub TOOL=TEXT, tell the model with --on-miss error, "

@@ -16,9 +16,9 @@ from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import Provider, ProviderError, choose_provider
 from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.tree import Node, timed
-from spanreplay.replay.budget import OUTPUT_CAP, Budget, highest_price
-from spanreplay.replay.definitions import defined_tools, with_supplied
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.budget import OUTPUT_CAP, Budget, highest_price
+from spanreplay.replay.engine.definitions import defined_tools, with_supplied
+from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 _UNPIN = "--no-pin asks for its alias, and --model for another."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from spanreplay.recording import Step, ToolStep
-from spanreplay.replay.findings import Findings
+from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 

@@ -14,7 +14,7 @@ from spanreplay.messages.jsontext import dump_json, parse_or_text, same_text
 from spanreplay.recording import ToolStep
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.protocol import GuardCall
-from spanreplay.replay.tool_rules import Answer, ToolRules
+from spanreplay.replay.engine.tool_rules import Answer, ToolRules
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""The replay engine: what decides and records a rerun, whichever driver runs the agent."""
