@@ -17,7 +17,7 @@ import psutil
 from benchmarks import growth, peers, replays
 from benchmarks.ingest import Figures, measure_catching_up, measure_ingest
 from benchmarks.load import BULK, LIVE, Load
-from benchmarks.servers import Server, running, spanreplay
+from benchmarks.servers import MeasuredServer, running, spanreplay
 from benchmarks.workload import SHAPES
 from tests.support.databases import PostgresServer, postgres_binaries, run_sql
 
@@ -46,7 +46,7 @@ def _postgres() -> Iterator[str]:
 
 
 @contextmanager
-def fresh_service(database: str) -> Iterator[Server]:
+def fresh_service(database: str) -> Iterator[MeasuredServer]:
     with TemporaryDirectory() as scratch:
         if database == "sqlite":
             with running(spanreplay(f"{scratch}/store.db"), Path(scratch)) as server:

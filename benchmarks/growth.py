@@ -12,29 +12,29 @@ from statistics import median
 from benchmarks.ingest import Figures, fetch_ms, measure_catching_up, p99_ms
 from benchmarks.load import LIVE, Load
 from benchmarks.sending import send
-from benchmarks.servers import SPANREPLAY, Server
+from benchmarks.servers import SPANREPLAY, MeasuredServer
 
 SMALL_STORE = 100_000  # spans, halfway through the turns
 TURNS, TURN_SPANS = 7, 17_000
 SWEPT_TRACES = 20_000
 
 
-def measure_growth(small: Server, large: Server, spans: int) -> dict[str, Figures]:
+def measure_growth(small: MeasuredServer, large: MeasuredServer, spans: int) -> dict[str, Figures]:
     """Two stores are filled and then take turns, so that a machine whose speed drifts treats them alike."""
     load, servers = Load(), {"small store": (small, SMALL_STORE), "large store": (large, spans)}
     for server, _ in servers.values():
         server.suspend()
     for server, size in servers.values():
         with server.resumed():
-            send(server.door("grpc"), load.spans(size - TURNS * TURN_SPANS // 2))
+            send(server.target("grpc"), load.spans(size - TURNS * TURN_SPANS // 2))
     turns = [{name: _turn(server, load) for name, (server, _) in servers.items()} for _ in range(TURNS)]
     return {name: {key: median(turn[name][key] for turn in turns) for key in turns[0][name]} for name in servers}
 
 
-def _turn(server: Server, load: Load) -> Figures:
+def _turn(server: MeasuredServer, load: Load) -> Figures:
     with server.resumed():
         start = time.perf_counter()
-        sent = send(server.door("grpc"), load.spans(TURN_SPANS))
+        sent = send(server.target("grpc"), load.spans(TURN_SPANS))
         return {
             "spans/s": sent.spans / (time.perf_counter() - start),
             "stored spans": server.stored_spans(),
@@ -44,7 +44,7 @@ def _turn(server: Server, load: Load) -> Figures:
         }
 
 
-def measure_sweep(server: Server) -> Figures:
+def measure_sweep(server: MeasuredServer) -> Figures:
     """`retention apply`, timed as a command, on traces that have all expired, while one sender keeps exporting."""
 
     def run(*arguments: str) -> dict[str, int]:
@@ -53,12 +53,12 @@ def measure_sweep(server: Server) -> Figures:
         return report
 
     load, live = Load(), Load(batch_size=LIVE)
-    old = send(server.door("grpc"), load.rounds(SWEPT_TRACES // Load.TRACES_A_ROUND))
+    old = send(server.target("grpc"), load.rounds(SWEPT_TRACES // Load.TRACES_A_ROUND))
     measure_catching_up(server, old.spans)
     run("set", "everything", "--keep", "30s")
     with ThreadPoolExecutor(1) as pool:
         sweeping = True
-        sending = pool.submit(send, server.door("grpc"), takewhile(lambda _: sweeping, live.rounds(1000)), 1)
+        sending = pool.submit(send, server.target("grpc"), takewhile(lambda _: sweeping, live.rounds(1000)), 1)
         start = time.perf_counter()
         try:
             swept = run("apply")["traces"]

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 from statistics import quantiles
 
-from benchmarks.load import Batch
+from benchmarks.load import ExportBody
 from benchmarks.sending import Sent, send
-from benchmarks.servers import Server, wait_for
+from benchmarks.servers import MeasuredServer, wait_for
 
 Figures = dict[str, float]
 FETCHES = 100
@@ -19,15 +19,15 @@ def p99_ms(sent: Sent) -> float:
     return quantiles(sent.waits, n=100, method="inclusive")[-1] * 1000
 
 
-def fetch_ms(server: Server, trace_ids: Iterable[bytes]) -> float:
+def fetch_ms(server: MeasuredServer, trace_ids: Iterable[bytes]) -> float:
     return server.median_get_ms([server.product.fetch_path(each.hex()) for each in sorted(trace_ids)[:FETCHES]])
 
 
-def measure_ingest(server: Server, protocol: str, batches: Iterable[Batch]) -> Figures:
+def measure_ingest(server: MeasuredServer, protocol: str, batches: Iterable[ExportBody]) -> Figures:
     """The clock runs from the first request until another connection can count every span."""
     batches = list(batches)  # or making them would compete with the server
     cpu, start = server.cpu_seconds(), time.perf_counter()
-    sent = send(server.door(protocol), batches)
+    sent = send(server.target(protocol), batches)
     wait_for(lambda: server.stored_spans() >= sent.spans, every=0.25)
     seconds, cpu = time.perf_counter() - start, server.cpu_seconds() - cpu
     if (stored := server.stored_spans()) != sent.spans:
@@ -45,7 +45,7 @@ def measure_ingest(server: Server, protocol: str, batches: Iterable[Batch]) -> F
     }
 
 
-def measure_catching_up(server: Server, spans: int) -> Figures:
+def measure_catching_up(server: MeasuredServer, spans: int) -> Figures:
     """From the end of ingest, so including the time for which a trace must be quiet."""
     start = time.perf_counter()
     due = {"digested s": "digest_version < 0", "compacted s": "fragmented"}

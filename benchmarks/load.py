@@ -15,7 +15,7 @@ BULK, LIVE = 512, 32  # the most spans in a batch
 
 
 @dataclass(frozen=True)
-class Batch:
+class ExportBody:
     body: bytes
     spans: int
     trace_ids: frozenset[bytes]
@@ -23,7 +23,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class _Template:
-    batch: Batch
+    batch: ExportBody
     id_offsets: list[int]
 
 
@@ -37,7 +37,7 @@ def _round(shape: str, batch_size: int) -> list[_Template]:
         for span in spans:
             at = body.index(span.trace_id + b"\x12\x08" + span.span_id, at)
             offsets.append(at)
-        templates.append(_Template(Batch(body, len(spans), frozenset(span.trace_id for span in spans)), offsets))
+        templates.append(_Template(ExportBody(body, len(spans), frozenset(span.trace_id for span in spans)), offsets))
     return templates
 
 
@@ -50,18 +50,18 @@ class Load:
         self._templates = _round(shape, batch_size)
         self._random = random.Random(f"{shape}/{batch_size}")
 
-    def rounds(self, count: int) -> Iterator[Batch]:
+    def rounds(self, count: int) -> Iterator[ExportBody]:
         for _ in range(count):
             mask = self._random.getrandbits(128)
             yield from (_renamed(template, mask) for template in self._templates)
 
-    def spans(self, at_least: int) -> Iterator[Batch]:
+    def spans(self, at_least: int) -> Iterator[ExportBody]:
         return self.rounds(-(-at_least // sum(template.batch.spans for template in self._templates)))
 
 
-def _renamed(template: _Template, mask: int) -> Batch:
+def _renamed(template: _Template, mask: int) -> ExportBody:
     batch, body = template.batch, bytearray(template.batch.body)
     new_ids = {old: (int.from_bytes(old) ^ mask).to_bytes(16) for old in batch.trace_ids}
     for at in template.id_offsets:
         body[at : at + 16] = new_ids[batch.body[at : at + 16]]
-    return Batch(bytes(body), batch.spans, frozenset(new_ids.values()))
+    return ExportBody(bytes(body), batch.spans, frozenset(new_ids.values()))

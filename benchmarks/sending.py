@@ -13,14 +13,14 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from benchmarks.load import Batch
+from benchmarks.load import ExportBody
 
 SENDERS = 4
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 @dataclass(frozen=True)
-class Door:
+class Target:
     protocol: str  # grpc or http
     endpoint: str
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -39,7 +39,7 @@ def connect(endpoint: str) -> HTTPConnection:
 
 
 @contextmanager
-def _sender(door: Door) -> Iterator[Callable[[bytes], bool]]:
+def _sender(target: Target) -> Iterator[Callable[[bytes], bool]]:
     """Yields a function that tells whether a body was accepted."""
 
     def over_grpc(body: bytes) -> bool:
@@ -52,37 +52,37 @@ def _sender(door: Door) -> Iterator[Callable[[bytes], bool]]:
         return True
 
     def over_http(body: bytes) -> bool:
-        connection.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf", **door.headers})
+        connection.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf", **target.headers})
         reply = connection.getresponse()
         words = reply.read()
         if reply.status not in (200, 429, 503):
-            raise RuntimeError(f"{door.endpoint} answered {reply.status}: {words[:300]!r}")
+            raise RuntimeError(f"{target.endpoint} answered {reply.status}: {words[:300]!r}")
         return reply.status == 200
 
-    if door.protocol == "grpc":
-        with grpc.insecure_channel(urlsplit(door.endpoint).netloc, [("grpc.enable_http_proxy", 0)]) as channel:
+    if target.protocol == "grpc":
+        with grpc.insecure_channel(urlsplit(target.endpoint).netloc, [("grpc.enable_http_proxy", 0)]) as channel:
             export = channel.unary_unary(_EXPORT)
             yield over_grpc
     else:
-        with closing(connect(door.endpoint)) as connection:
+        with closing(connect(target.endpoint)) as connection:
             yield over_http
 
 
-def send(door: Door, batches: Iterable[Batch], senders: int = SENDERS) -> Sent:
+def send(target: Target, batches: Iterable[ExportBody], senders: int = SENDERS) -> Sent:
     sent, waiting, lock = Sent(), iter(batches), threading.Lock()
 
-    def take() -> Batch | None:
+    def take() -> ExportBody | None:
         with lock:
             return next(waiting, None)
 
     def work() -> None:
-        with _sender(door) as accepted:
+        with _sender(target) as accepted:
             while batch := take():
                 start, refusals = time.perf_counter(), 0
                 while not accepted(batch.body):
                     refusals += 1
                     if refusals > 600:
-                        raise RuntimeError(f"{door.endpoint} keeps refusing")
+                        raise RuntimeError(f"{target.endpoint} keeps refusing")
                     time.sleep(0.5)
                 with lock:
                     sent.waits.append(time.perf_counter() - start)

@@ -16,7 +16,7 @@ from statistics import median
 import psutil
 import sqlalchemy
 
-from benchmarks.sending import Door, connect
+from benchmarks.sending import Target, connect
 from tests.support.databases import free_port
 
 SPANREPLAY = str(Path(sys.executable).with_name("spanreplay"))
@@ -61,7 +61,7 @@ def wait_for(condition: Callable[[], bool], *, every: float = 0.05, most: float 
     return time.perf_counter() - start
 
 
-class Server:
+class MeasuredServer:
     def __init__(self, product: Product, process: subprocess.Popen[bytes], log: Path) -> None:
         self.product, self._process, self._log = product, process, log
         self._endpoint = f"http://127.0.0.1:{product.http_port}"
@@ -78,9 +78,9 @@ class Server:
             return connection.getresponse().status == 200
         return False
 
-    def door(self, protocol: str) -> Door:
+    def target(self, protocol: str) -> Target:
         endpoint = f"http://127.0.0.1:{self.product.grpc_port}" if protocol == "grpc" else self._endpoint
-        return Door(protocol, endpoint, self.product.headers)
+        return Target(protocol, endpoint, self.product.headers)
 
     def scalar(self, query: str) -> int:
         with self._engine.connect() as connection:
@@ -135,7 +135,7 @@ class Server:
 
 
 @contextmanager
-def running(product: Product, folder: Path) -> Iterator[Server]:
+def running(product: Product, folder: Path) -> Iterator[MeasuredServer]:
     log = folder / "server.log"
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("SPANREPLAY_", "OTEL_"))}
     with log.open("wb") as output:
@@ -148,7 +148,7 @@ def running(product: Product, folder: Path) -> Iterator[Server]:
             start_new_session=True,
         )
     try:
-        yield Server(product, process, log)
+        yield MeasuredServer(product, process, log)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -13,7 +13,7 @@ from sqlalchemy import Engine, event
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.retention import Retention
 from spanreplay.service import Network, Service
-from spanreplay.service.jobs import Job
+from spanreplay.service.scheduler import PeriodicJob
 from spanreplay.store.backends.postgres import PostgresDatabase
 from spanreplay.store.backends.sqlite import SqliteDatabase
 from tests.exporter.agents import reserved_port
@@ -93,7 +93,9 @@ def _live(location, network, upkeep, die_after, barrier, ready):
         _die_after(die_after)
     if barrier:
         barrier.wait(120)
-    with Service(location, network, jobs=lambda store: [Job(upkeep, 0.05, _STEPS[upkeep](store))] if upkeep else []):
+    with Service(
+        location, network, jobs=lambda store: [PeriodicJob(upkeep, 0.05, _STEPS[upkeep](store))] if upkeep else []
+    ):
         ready.send("ready")
         multiprocessing.parent_process().join()
 

@@ -7,7 +7,8 @@ import pytest
 from spanreplay.errors import UsageError
 from spanreplay.retention import removal
 from spanreplay.service import Service
-from spanreplay.service.jobs import running, sweep_interval, upkeep
+from spanreplay.service.jobs import maintenance, sweep_interval
+from spanreplay.service.scheduler import running
 from spanreplay.store import open_store
 from spanreplay.text.units import format_duration, format_size, parse_duration, parse_until
 from tests.support.exports import hex_id
@@ -138,7 +139,7 @@ def test_a_service_that_stops_does_not_wait_for_the_sweep(in_a_file, monkeypatch
     in_a_file.add(*range(1, 1001), age=2)
     in_a_file.policy(keep="1d")
 
-    with caplog.at_level(logging.WARNING), running(upkeep(in_a_file.store, sweep_every=SOON)):
+    with caplog.at_level(logging.WARNING), running(maintenance(in_a_file.store, sweep_every=SOON)):
         wait_until(lambda: len(in_a_file.stored) < 1000)
     [stopped] = in_a_file.retention.history()
     assert (stopped.state, stopped.traces, caplog.text) == ("interrupted", 1000 - len(in_a_file.stored), "")

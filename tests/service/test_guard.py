@@ -6,7 +6,7 @@ from starlette.routing import Route
 
 from spanreplay.errors import UsageError
 from spanreplay.service import Network, Service
-from spanreplay.service.guard import TOKEN_COOKIE, admit
+from spanreplay.service.security import TOKEN_COOKIE, admit
 from tests.receiver.transports import http, post
 from tests.support.service import new_token
 

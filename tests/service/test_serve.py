@@ -14,8 +14,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.service import Network, Service, jobs
-from spanreplay.service.jobs import Job, running, upkeep
+from spanreplay.service import Network, Service, scheduler
+from spanreplay.service.jobs import maintenance
+from spanreplay.service.scheduler import PeriodicJob, running
 from spanreplay.store import open_store
 from spanreplay.store.sql.store import SqlStore
 from tests.receiver.samples import names, span, spans_in, spans_request
@@ -123,7 +124,7 @@ def test_jobs_take_turns_and_outlive_a_failure(caplog):
         steps.append("endless")
         return 1
 
-    with running([Job("endless", 0.01, endless), Job("flaky", 0.01, flaky)]):
+    with running([PeriodicJob("endless", 0.01, endless), PeriodicJob("flaky", 0.01, flaky)]):
         wait_until(lambda: steps.count("flaky") >= 3)
     assert "endless" in steps
     assert "flaky failed, and will be tried again: the store is busy" in caplog.text
@@ -132,8 +133,10 @@ def test_jobs_take_turns_and_outlive_a_failure(caplog):
 @pytest.mark.parametrize(("others", "work", "rest"), [(0.1, 1, 0), (0.25, 1, 10), (0.25, 0, 15)])
 def test_a_job_with_more_to_do_rests_only_while_the_service_is_busy(monkeypatch, others, work, rest):
     readings = {"monotonic": [0, 0.3], "thread_time": [0, 0.1], "process_time": [0, 0.1 + others]}
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(**{name: iter(each).__next__ for name, each in readings.items()}))
-    assert jobs.rest_after_step(Job("work", 15, lambda: work)) == pytest.approx(rest)
+    monkeypatch.setattr(
+        scheduler, "time", SimpleNamespace(**{name: iter(each).__next__ for name, each in readings.items()})
+    )
+    assert scheduler.rest_after_step(PeriodicJob("work", 15, lambda: work)) == pytest.approx(rest)
 
 
 def test_upkeep_digests_and_compacts_quiet_traces(tmp_path, monkeypatch):
@@ -144,7 +147,7 @@ def test_upkeep_digests_and_compacts_quiet_traces(tmp_path, monkeypatch):
         for each in spans_in(trace.span_data):
             store.write(spans_request(each))
         before = store.summary(trace.trace_id)
-        for job in upkeep(store):
+        for job in maintenance(store):
             assert [job.step(), job.step()] == [1, 0]
         after = store.summary(trace.trace_id)
         assert (tmp_path / "store.db-wal").stat().st_size == 0

@@ -1,4 +1,4 @@
-"""Keeping the process's memory near what it uses."""
+"""Tuning malloc so that freed memory returns to the system."""
 
 from __future__ import annotations
 

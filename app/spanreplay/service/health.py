@@ -16,7 +16,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from spanreplay.receiver.grpc import SERVICES
-from spanreplay.service.jobs import Job
+from spanreplay.service.scheduler import PeriodicJob
 from spanreplay.store import Store, StoreUnavailableError, UnknownTraceError
 
 log = logging.getLogger("spanreplay.service")
@@ -40,14 +40,14 @@ class Health(HealthServicer):  # type: ignore[misc]
 
         return [Route("/healthz", alive), Route("/readyz", ready)]
 
-    def job(self) -> Job:
-        """For gRPC clients that watch instead of asking."""
+    def job(self) -> PeriodicJob:
+        """Return a job that keeps the status current for gRPC clients that watch it."""
 
         def probe() -> int:
             self._probe()
             return 0
 
-        return Job("health", 5, probe)
+        return PeriodicJob("health", 5, probe)
 
     def Check(self, request: Any, context: grpc.ServicerContext) -> Any:  # noqa: N802 - gRPC's name
         self._probe()

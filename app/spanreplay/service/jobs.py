@@ -1,43 +1,29 @@
-"""Work that the service does between requests. To add some, add a `Job` to `upkeep`."""
+"""The service's background jobs. `maintenance` lists them."""
 
 from __future__ import annotations
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import timedelta
 
-from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.errors import UsageError
 from spanreplay.retention import Progress, Retention, SweepRunningError
+from spanreplay.service.scheduler import PeriodicJob
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.text.counting import counted
 from spanreplay.text.units import format_size, parse_duration
 
 log = logging.getLogger("spanreplay.service")
 
-FIRST_STEP_WITHIN_SECONDS = 60  # or a service that restarts often would never reach a rare job
-BUSY = 0.5  # of a core
-SHARE_WHEN_BUSY = 0.03
-LONGEST_REST_WHEN_BUSY_SECONDS = 30
 DIGESTS_A_STEP = 50
 
 
-@dataclass(frozen=True)
-class Job:
-    name: str
-    every: float  # seconds of rest after a step that found nothing to do, or failed
-    step: Callable[[], int]  # does one short batch, and returns how much that was
-    interrupt: Callable[[], None] | None = None  # for a step that is not short, which then gets a thread of its own
-
-
 class _ServiceStopping(BaseException):
-    """To a sweep, what Ctrl-C is to a command."""
+    """Interrupts a sweep, as Ctrl-C would."""
 
 
-def upkeep(store: SqlStore, *, sweep_every: timedelta | None = None) -> list[Job]:
+def maintenance(store: SqlStore, *, sweep_every: timedelta | None = None) -> list[PeriodicJob]:
     untidy = False  # either job leaves free pages or a long log behind
 
     def digest() -> int:
@@ -57,11 +43,11 @@ def upkeep(store: SqlStore, *, sweep_every: timedelta | None = None) -> list[Job
         return compacted
 
     sweeps = [_sweeping(store, sweep_every)] if sweep_every else []
-    return [Job("digests", 5, digest), Job("compaction", 15, compact), *sweeps]
+    return [PeriodicJob("digests", 5, digest), PeriodicJob("compaction", 15, compact), *sweeps]
 
 
 def sweep_interval(text: str) -> timedelta | None:
-    """None for `off`."""
+    """Parse `--sweep-every`. Return None for `off`."""
     if text.strip().lower() in ("off", "never", "0"):
         return None
     try:
@@ -70,7 +56,7 @@ def sweep_interval(text: str) -> timedelta | None:
         raise UsageError(f"--sweep-every: {error} To sweep only on request, give off.") from None
 
 
-def _sweeping(store: SqlStore, every: timedelta) -> Job:
+def _sweeping(store: SqlStore, every: timedelta) -> PeriodicJob:
     stopping = threading.Event()
 
     def stop_if_told(_: Progress) -> None:
@@ -92,55 +78,4 @@ def _sweeping(store: SqlStore, every: timedelta) -> Job:
                     log.warning("%s", warning)
         return 0
 
-    return Job("retention", min(every.total_seconds(), threading.TIMEOUT_MAX), sweep, stopping.set)
-
-
-@contextmanager
-def running(jobs: Sequence[Job]) -> Iterator[None]:
-    """Short jobs take turns in one thread, so that together they cost ingest no more than one of them."""
-    stopped = threading.Event()
-    teams = [[job for job in jobs if not job.interrupt], *([job] for job in jobs if job.interrupt)]
-    threads = [
-        threading.Thread(target=_take_turns, args=(team, stopped), name="spanreplay-jobs", daemon=True)
-        for team in teams
-    ]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        for job in jobs:
-            if job.interrupt:
-                job.interrupt()
-        for thread in threads:
-            thread.join()
-
-
-def _take_turns(jobs: Sequence[Job], stopped: threading.Event) -> None:
-    due = {job: time.monotonic() + min(job.every, FIRST_STEP_WITHIN_SECONDS) for job in jobs}
-    while due:
-        job = min(due, key=due.__getitem__)
-        if stopped.wait(max(due[job] - time.monotonic(), 0)):
-            return
-        rest = rest_after_step(job)
-        due[job] = time.monotonic() + rest
-
-
-def rest_after_step(job: Job) -> float:
-    """All threads share the interpreter, so while the others keep it busy, a job takes only a small share."""
-    clocks = (time.monotonic, time.thread_time, time.process_time)
-    before = [clock() for clock in clocks]
-    if not _step(job):
-        return job.every
-    elapsed, own, everyone = (clock() - start for clock, start in zip(clocks, before, strict=True))
-    return min(elapsed / SHARE_WHEN_BUSY, LONGEST_REST_WHEN_BUSY_SECONDS) if everyone - own > BUSY * elapsed else 0
-
-
-def _step(job: Job) -> int:
-    try:
-        return job.step()
-    except Exception as error:
-        unexpected = not isinstance(error, SpanreplayError)
-        log.warning("%s failed, and will be tried again: %s", job.name, error, exc_info=unexpected)
-        return 0
+    return PeriodicJob("retention", min(every.total_seconds(), threading.TIMEOUT_MAX), sweep, stopping.set)

@@ -27,10 +27,11 @@ from spanreplay.receiver.limits import Limits
 from spanreplay.receiver.routes import OtlpRoutes, misdirected
 from spanreplay.service.api.problems import is_api
 from spanreplay.service.api.routes import Api, no_operation
-from spanreplay.service.guard import Guard, host_names
 from spanreplay.service.health import Health
-from spanreplay.service.jobs import Job, running, upkeep
-from spanreplay.service.listening import DRAIN_SECONDS, address_of, listen, resolve, serving
+from spanreplay.service.http_server import DRAIN_SECONDS, address_of, listen, resolve, serving
+from spanreplay.service.jobs import maintenance
+from spanreplay.service.scheduler import PeriodicJob, running
+from spanreplay.service.security import OriginCheck, host_names
 from spanreplay.service.tls import checked_tls
 from spanreplay.store import Store, open_store
 from spanreplay.store.sql.store import SqlStore
@@ -54,7 +55,7 @@ class Network:
 
 
 class Service:
-    """Listens from entering the `with` block, and finishes the requests in progress on leaving it.
+    """The service. It listens inside a `with` block, and finishes the requests in progress on leaving it.
 
     `store` is a location, or an open store that stays the caller's to close. `routes` adds to the HTTP port; it is
     called with the service once `store` and `access` are there. `jobs` names the work to do between requests.
@@ -73,7 +74,7 @@ class Service:
         limits: Limits | None = None,
         *,
         routes: Callable[[Service], Sequence[BaseRoute]] = lambda _: (),
-        jobs: Callable[[SqlStore], Sequence[Job]] = upkeep,
+        jobs: Callable[[SqlStore], Sequence[PeriodicJob]] = maintenance,
     ) -> None:
         self._wanted_store, self._routes, self._jobs = store, routes, jobs
         self._network, self._limits = network or Network(), limits or Limits()
@@ -154,7 +155,7 @@ class Service:
             exception_handlers={404: _no_route, 405: _no_route},
         )
         app.router.redirect_slashes = False  # an exporter would take the redirect for success
-        return Guard(app, self.access, self._allowed_hosts, on_loopback=self._host.is_loopback)
+        return OriginCheck(app, self.access, self._allowed_hosts, on_loopback=self._host.is_loopback)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -22,7 +22,7 @@ class Tls:
 
 
 def checked_tls(certificate: str | Path | None, key: str | Path | None) -> Tls | None:
-    """Tries the files first, since gRPC reports a bad one as a port that cannot be had."""
+    """Validate the files, since gRPC reports a bad one as a port that cannot be had."""
     if not certificate:
         if key:
             raise UsageError("--tls-key needs --tls-cert, the certificate that goes with it")

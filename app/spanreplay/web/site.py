@@ -19,7 +19,7 @@ from starlette.types import Message, Receive, Scope, Send
 from spanreplay.errors import SpanreplayError
 from spanreplay.receiver.statuses import UnauthenticatedError
 from spanreplay.service import Service
-from spanreplay.service.guard import admit
+from spanreplay.service.security import admit
 from spanreplay.store.sql import tokens
 from spanreplay.web.library import Library
 from spanreplay.web.pages import compare, errors, fork, keeping, progress, retention, run, runs, sign_in, spans

@@ -8,7 +8,7 @@ from heapq import heappush, heappushpop
 
 from sqlalchemy import Connection, exists, select
 
-from spanreplay.retention.facts import Facts
+from spanreplay.retention.facts import TraceFacts
 from spanreplay.retention.removal import unchanged
 from spanreplay.retention.rules import applies
 from spanreplay.retention.values import Policy
@@ -16,21 +16,21 @@ from spanreplay.store.backends.database import Database
 from spanreplay.store.sql.store import QUIET
 from spanreplay.store.tables import spans, traces
 
-_Ranked = tuple[int, int, bytes, Facts]
+_Ranked = tuple[int, int, bytes, TraceFacts]
 
 
 class Baselines:
-    """Give it every trace through `consider`, and then call `settle`."""
+    """Collects the baselines. Pass every trace to `consider`, and then call `settle`."""
 
     def __init__(self, database: Database, policies: Sequence[Policy], now_ns: int) -> None:
         self.protected: dict[bytes, str] = {}  # by which policy
         # The next newest, each with the baselines that it would stand in for if they turned out to have failed.
-        self._understudies: dict[bytes, list[Sequence[Facts]]] = {}
+        self._runners_up: dict[bytes, list[Sequence[TraceFacts]]] = {}
         self._database, self._policies = database, policies
         self._newest: dict[tuple[Policy, str], list[_Ranked]] = defaultdict(list)
         self._unfinished = _unfinished(database, now_ns) if policies else set()
 
-    def consider(self, page: Iterable[Facts]) -> None:
+    def consider(self, page: Iterable[TraceFacts]) -> None:
         for facts in page:
             if facts.failed is not False or facts.agent is None or facts.parent or facts.listed_us is None:
                 continue
@@ -51,11 +51,11 @@ class Baselines:
             for facts in chosen:
                 self.protected.setdefault(facts.trace_id, policy.name)
             for facts in runs[len(chosen) :]:
-                self._understudies.setdefault(facts.trace_id, []).append(chosen)
+                self._runners_up.setdefault(facts.trace_id, []).append(chosen)
 
-    def stepping_in(self, connection: Connection, trace_ids: set[bytes]) -> set[bytes]:
-        """Those that may have become baselines, because one of the chosen has since changed or been deleted."""
-        waiting = {trace_id: self._understudies[trace_id] for trace_id in trace_ids & self._understudies.keys()}
+    def promoted(self, connection: Connection, trace_ids: set[bytes]) -> set[bytes]:
+        """Return the runners-up among these whose baseline has changed or been deleted since it was chosen."""
+        waiting = {trace_id: self._runners_up[trace_id] for trace_id in trace_ids & self._runners_up.keys()}
         casts = {id(chosen): chosen for each in waiting.values() for chosen in each}
         shaken = {
             key for key, chosen in casts.items() if len(unchanged(self._database, connection, chosen)) < len(chosen)

@@ -8,8 +8,8 @@ from functools import partial
 from sqlalchemy import Connection
 
 from spanreplay.errors import UsageError
-from spanreplay.retention import guards, removal
-from spanreplay.retention.facts import Catalogue, Facts
+from spanreplay.retention import protection, removal
+from spanreplay.retention.facts import FactReader, TraceFacts
 from spanreplay.retention.values import Deleted
 from spanreplay.store.backends.database import Database, StoreBusyError, StoreFullError
 from spanreplay.store.sql import pins, reader
@@ -19,16 +19,16 @@ _ATTEMPTS = 20
 
 
 def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: bool) -> Deleted:
-    """With `cascade`, the whole family goes out of sight in one transaction, or none of it does."""
+    """Delete a trace. With `cascade`, it and all its reruns disappear in one transaction."""
     remover = removal.Remover(database)
 
-    def under_lock(family: Sequence[Facts], connection: Connection) -> bool:
+    def under_lock(family: Sequence[TraceFacts], connection: Connection) -> bool:
         trace_ids = {facts.trace_id for facts in family}
         if removal.unchanged(database, connection, family) != trace_ids:
             return False
         if not force:
             _refuse_if_pinned(database, connection, trace_id, trace_ids)
-        reruns = guards.reruns_of(database, connection, trace_ids).values()
+        reruns = protection.reruns_of(database, connection, trace_ids).values()
         if left := {child for some in reruns for child in some} - trace_ids:
             if cascade:  # it has just arrived
                 return False
@@ -43,8 +43,8 @@ def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: b
     for _ in range(_ATTEMPTS):
         with database.reading() as connection:
             reader.resolve(connection, trace_id.hex())
-            trace_ids = guards.family(database, connection, trace_id) if cascade else [trace_id]
-        family = Catalogue(database, None).of(trace_ids)
+            trace_ids = protection.family(database, connection, trace_id) if cascade else [trace_id]
+        family = FactReader(database, None).of(trace_ids)
         try:
             if remover.transact(partial(under_lock, family), removal.locks_for(family)):
                 break
@@ -58,12 +58,12 @@ def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: b
         traces=len(family),
         spans=sum(facts.spans for facts in family),
         bytes=sum(facts.size for facts in family),
-        warnings=tuple(remover.give_back_disk()),
+        warnings=tuple(remover.reclaim_disk()),
     )
 
 
 def _refuse_if_pinned(database: Database, connection: Connection, trace_id: bytes, family: set[bytes]) -> None:
-    if pinned := guards.pinned_among(database, connection, family):
+    if pinned := protection.pinned_among(database, connection, family):
         first = trace_id if trace_id in pinned else min(pinned)
         pin = pins.of(connection, first)
         reason = f" ({pin.reason})" if pin and pin.reason else ""

@@ -1,4 +1,4 @@
-"""When one trace will go, and why."""
+"""Explaining when one trace will be deleted, and why."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain
 
-from spanreplay.retention import guards, policies
-from spanreplay.retention.facts import Catalogue, Facts
-from spanreplay.retention.plan import Doomed, Plan
+from spanreplay.retention import policies, protection
+from spanreplay.retention.facts import FactReader, TraceFacts
+from spanreplay.retention.plan import DeletionCandidate, SweepPlan
 from spanreplay.retention.rules import Rules, applies
 from spanreplay.retention.values import Explanation
 from spanreplay.store.backends.database import Database
@@ -22,31 +22,31 @@ from spanreplay.text.units import format_size
 
 def explain(database: Database, digester: Digester, trace_id: bytes) -> Explanation:
     with database.reading() as connection:
-        in_force, family_ids = policies.every(connection), guards.family(database, connection, trace_id)
-        pinned = {each: pins.of(connection, each) for each in guards.pinned_among(database, connection, family_ids)}
-    plan = Plan(database, digester, in_force)
+        in_force, family_ids = policies.load_all(connection), protection.family(database, connection, trace_id)
+        pinned = {each: pins.of(connection, each) for each in protection.pinned_among(database, connection, family_ids)}
+    plan = SweepPlan(database, digester, in_force)
     rules = plan.rules
     family = {
-        each.trace_id: each for each in Catalogue(database, digester if rules.needs_digests else None).of(family_ids)
+        each.trace_id: each for each in FactReader(database, digester if rules.needs_digests else None).of(family_ids)
     }
     if trace_id not in family:
         raise reader.unknown(trace_id.hex())
     facts, pin = family[trace_id], pinned.get(trace_id)
 
-    doomed = None
+    candidate = None
     if rules.size_limits:  # what a limit takes depends on every other trace
-        doomed = next((each for each in chain.from_iterable(plan.groups()) if each.facts.trace_id == trace_id), None)
+        candidate = next((each for each in chain.from_iterable(plan.groups()) if each.facts.trace_id == trace_id), None)
     elif any(applies(policy, each) for policy in rules.baselines for each in family.values() if not each.parent):
         plan.survey()
 
-    def free_at_ns(each: Facts) -> float:
+    def free_at_ns(each: TraceFacts) -> float:
         expiry_ns, held = rules.expiry_ns(each), pinned.get(each.trace_id)
         if expiry_ns is None or each.trace_id in plan.baselines.protected or (held and held.until is None):
             return math.inf
         return max(expiry_ns, to_microseconds(held.until) * 1000 if held and held.until else 0)
 
     last = max((facts, *family.values()), key=free_at_ns)
-    free_ns = min(free_at_ns(last), plan.now_ns if doomed else math.inf)
+    free_ns = min(free_at_ns(last), plan.now_ns if candidate else math.inf)
     due, goes_at = free_ns <= time.time_ns(), _moment(free_ns)
     baseline_of = plan.baselines.protected.get(trace_id)
     rerun = None if last is facts or due else last.trace_id.hex()
@@ -66,7 +66,7 @@ def explain(database: Database, digester: Digester, trace_id: bytes) -> Explanat
         reasons=(
             *_by_age(rules, facts),
             *_protections(facts, pin, baseline_of, rerun),
-            *_by_size(rules, facts, doomed, early=free_ns < free_at_ns(last)),
+            *_by_size(rules, facts, candidate, early=free_ns < free_at_ns(last)),
         ),
     )
 
@@ -91,7 +91,7 @@ def _summary(due: bool, goes_at: datetime | None, pin: Pin | None, baseline_of: 
     return "It is kept as long as its rerun is." if rerun else "No time is set for it to go."
 
 
-def _by_age(rules: Rules, facts: Facts) -> Iterator[str]:
+def _by_age(rules: Rules, facts: TraceFacts) -> Iterator[str]:
     policy, expires_at = rules.deciding(facts), _moment(rules.expiry_ns(facts) or math.inf)
     if policy is None:
         yield (
@@ -112,7 +112,7 @@ def _by_age(rules: Rules, facts: Facts) -> Iterator[str]:
             yield f"Policy {other.name} ({other.period}) covers it too, but {why}."
 
 
-def _protections(facts: Facts, pin: Pin | None, baseline_of: str | None, rerun: str | None) -> Iterator[str]:
+def _protections(facts: TraceFacts, pin: Pin | None, baseline_of: str | None, rerun: str | None) -> Iterator[str]:
     if pin:
         until = f" until {_when(pin.until)}" if pin.until else ""
         yield f"It is pinned{until}: {pin.reason}" if pin.reason else f"It is pinned{until}."
@@ -122,12 +122,12 @@ def _protections(facts: Facts, pin: Pin | None, baseline_of: str | None, rerun: 
         yield f"Rerun {rerun} descends from it and is kept for longer."
 
 
-def _by_size(rules: Rules, facts: Facts, doomed: Doomed | None, *, early: bool) -> Iterator[str]:
-    if doomed and doomed.reason == "age" and early:
+def _by_size(rules: Rules, facts: TraceFacts, candidate: DeletionCandidate | None, *, early: bool) -> Iterator[str]:
+    if candidate and candidate.reason == "age" and early:
         yield "Only its reruns have kept it, and a size limit now takes those."
     for policy in (policy for policy in rules.size_limits if applies(policy, facts)):
         limit = f"Policy {policy.name} allows {policy.scope} {format_size(policy.max_bytes or 0)}"
-        if doomed and doomed.reason == "size" and doomed.policy is policy:
+        if candidate and candidate.reason == "size" and candidate.policy is policy:
             yield f"{limit}. They take more, and this is among the oldest that are not protected."
-        elif not doomed:
+        elif not candidate:
             yield f"{limit}. Past that the oldest go early, unless they are protected."

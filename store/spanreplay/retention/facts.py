@@ -26,7 +26,7 @@ BYTES = (
 WITH_DIGESTS = traces.outerjoin(digests, digests.c.trace_id == traces.c.trace_id)
 
 
-class Facts(Struct, order=True, gc=False):
+class TraceFacts(Struct, order=True, gc=False):
     trace_id: bytes
     arrived_ns: int
     listed_us: int | None
@@ -46,7 +46,7 @@ _OWN = select(
 
 
 def in_scope(policy: Policy) -> ColumnElement[bool]:
-    """`rules.applies` for the database, where the digest is current."""
+    """Express `rules.applies` in SQL. It holds only for traces whose digest is current."""
     return and_(
         true() if policy.service is None else traces.c.service == policy.service,
         true() if policy.agent is None else digests.c.agent == policy.agent,
@@ -55,19 +55,21 @@ def in_scope(policy: Policy) -> ColumnElement[bool]:
     )
 
 
-class Catalogue:
+class FactReader:
     """Gives facts with a current digest, or with none at all when it has no digester."""
 
-    def __init__(self, database: Database, digester: Digester | None, busy: Callable[[], None] = lambda: None) -> None:
-        """`busy` is called between pieces of slow work."""
+    def __init__(
+        self, database: Database, digester: Digester | None, heartbeat: Callable[[], None] = lambda: None
+    ) -> None:
+        """`heartbeat` is called between pieces of slow work."""
         self.database = database
-        self._digester, self._busy = digester, busy
+        self._digester, self._heartbeat = digester, heartbeat
         self._query = (
             _OWN.add_columns(digests.c.agent, digests.c.failed).select_from(WITH_DIGESTS) if digester else _OWN
         )
 
-    def of(self, trace_ids: Collection[bytes]) -> list[Facts]:
-        """Without those that are not stored."""
+    def of(self, trace_ids: Collection[bytes]) -> list[TraceFacts]:
+        """Read the facts of these traces, leaving out any that are not stored."""
         with self.database.reading() as connection:
             queries = (self._query.where(traces.c.trace_id.in_(some)) for some in in_slices(list(trace_ids)))
             rows = [row for query in queries for row in connection.execute(query)]
@@ -81,7 +83,7 @@ class Catalogue:
         with self.database.reading() as connection:
             return connection.scalar(select(func.max(traces.c.arrived_ns))) or 0
 
-    def pages(self, until_ns: int, likely: ColumnElement[bool] | None = None) -> Iterator[list[Facts]]:
+    def pages(self, until_ns: int, likely: ColumnElement[bool] | None = None) -> Iterator[list[TraceFacts]]:
         """Oldest first, and no connection is held between pages. `likely` lets the database skip some."""
         order = traces.c.arrived_ns, traces.c.trace_id
         rest = query = self._query.where(traces.c.arrived_ns <= until_ns).order_by(*order).limit(PAGE)
@@ -98,8 +100,8 @@ class Catalogue:
             last = rows[-1].arrived_ns, rows[-1].trace_id
             rest = query.where(traces.c.arrived_ns >= last[0], tuple_(*order) > last)
 
-    def _current(self, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Facts]:
-        found = [Facts(*row) for row in rows]
+    def _current(self, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[TraceFacts]:
+        found = [TraceFacts(*row) for row in rows]
         if digester := self._digester:
             stale = [facts for facts in found if facts.digest_version != digester.version]
             for start in range(0, len(stale), digesting.MAX_BATCH):
@@ -108,8 +110,8 @@ class Catalogue:
                     digesting.save(self.database, computed, digester.version, lock_timeout=_SAVE_LOCK_TIMEOUT_SECONDS)
         return found
 
-    def _digest(self, facts: Facts, digester: Digester) -> digesting.Computed:
-        self._busy()
+    def _digest(self, facts: TraceFacts, digester: Digester) -> digesting.Computed:
+        self._heartbeat()
         digest = digesting.compute(self.database, facts.trace_id, digester)
         facts.agent, facts.failed = (digest.agent, digest.failed) if digest else (None, None)
         return digesting.Computed(facts.trace_id, facts.arrived_ns, digest)

@@ -33,7 +33,7 @@ def record(connection: Connection, sweep: Sweep) -> None:
         connection.execute(insert(sweeps).values(sweep_id=sweep.sweep_id, started_us=started_us, report=report))
 
 
-def tidy(connection: Connection) -> None:
+def prune(connection: Connection) -> None:
     """Drop the oldest reports, and all but the last of a row of scheduled sweeps that found nothing to delete."""
     last_two = newest(connection, 2)
     if len(last_two) == 2 and all(each.scheduled and each.state == "finished" and not each.traces for each in last_two):

@@ -1,4 +1,4 @@
-"""One sweeper at a time. The right to sweep is a row, since behind a pooler no lock outlives a transaction."""
+"""The lease that allows one sweep at a time. It is a row, since behind a pooler no lock outlives a transaction."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Lease:
         self._renewed = time.monotonic()
 
     def take(self, connection: Connection) -> None:
-        """Under `POLICIES_LOCK`."""
+        """Take the lease. The caller holds `POLICIES_LOCK`."""
         if other := current(connection):
             raise SweepRunningError(f"Process {other.process_id} on {other.host} is sweeping the store.")
         connection.execute(delete(leases).where(leases.c.name == _NAME))
@@ -76,7 +76,7 @@ class Lease:
         if time.monotonic() - self._renewed > TERM_SECONDS / 4:
             self._database.write_even_if_full(self.renew, [POLICIES_LOCK])
 
-    def give_up(self, connection: Connection) -> None:
+    def release(self, connection: Connection) -> None:
         connection.execute(delete(leases).where(self._mine))
 
     def _end(self, connection: Connection) -> ColumnElement[int]:

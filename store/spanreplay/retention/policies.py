@@ -33,7 +33,7 @@ def parse_policy(
     status: Literal["ok", "error"] | None = None,
     reruns: bool = False,
 ) -> Policy:
-    """From the options of `retention set`."""
+    """Make a policy from the options of `retention set`."""
     policy = Policy(
         name=name,
         keep_seconds=None if keep is None else _seconds(keep),
@@ -52,7 +52,7 @@ def _seconds(keep: str) -> float:
 
 
 def checked(policy: Policy) -> Policy:
-    """The policy as the store can hold it."""
+    """Validate a policy, and normalise it for storage."""
     if problem := _problem_with_terms(policy) or _problem_with_words(policy):
         raise UsageError(problem)
     return replace(
@@ -91,7 +91,7 @@ def _problem_with_words(policy: Policy) -> str | None:
     return None
 
 
-def every(connection: Connection) -> list[Policy]:
+def load_all(connection: Connection) -> list[Policy]:
     return sorted(map(_policy, connection.execute(_ALL)), key=lambda policy: policy.name)
 
 
@@ -109,7 +109,7 @@ def save(database: Database, policy: Policy) -> None:
 
 def remove(database: Database, name: str) -> Policy:
     def take(connection: Connection) -> Policy:
-        known = {policy.name: policy for policy in every(connection)}
+        known = {policy.name: policy for policy in load_all(connection)}
         if name not in known:
             others = f"The store has: {', '.join(known)}." if known else "The store has none."
             raise UsageError(f"No policy is named {name[:120]!r}. {others}")

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from spanreplay.otlp.values import encodable
 from spanreplay.retention.policies import checked
-from spanreplay.retention.values import Deleted, Explanation, Policy, Progress, Sweep, Usage
+from spanreplay.retention.values import Deleted, DiskUsage, Explanation, Policy, Progress, Sweep
 from spanreplay.store import Pin
 from spanreplay.store.remote.contract import trace_path
 
@@ -37,7 +37,7 @@ class SweepRequest(Struct, frozen=True):
 
 
 class RemoteRetention:
-    """What `Retention` does for the commands. The service reports no progress."""
+    """The methods of `Retention` that the commands use, over HTTP. The service reports no progress."""
 
     def __init__(self, connection: Connection) -> None:
         self._call = connection.call
@@ -54,8 +54,8 @@ class RemoteRetention:
     def pins(self) -> list[Pin]:
         return self._call("GET", "/pins", list[Pin])
 
-    def usage(self) -> Usage:
-        return self._call("GET", "/usage", Usage)
+    def usage(self) -> DiskUsage:
+        return self._call("GET", "/usage", DiskUsage)
 
     def explain(self, reference: str) -> Explanation:
         return self._call("GET", f"{trace_path(reference)}/retention", Explanation)

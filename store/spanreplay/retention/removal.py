@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, bindparam, delete
 
-from spanreplay.retention import guards
-from spanreplay.retention.facts import Facts
+from spanreplay.retention import protection
+from spanreplay.retention.facts import TraceFacts
 from spanreplay.store import tables
 from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError, in_slices
 from spanreplay.store.sql import tombstones
@@ -18,11 +18,11 @@ from spanreplay.store.tables import reruns, traces
 T = TypeVar("T")
 
 BATCH_BYTES = 2 * 2**20  # at first; batches that are quick grow
-_MOST_GROWTH = 4
-_LEAST_BATCH_BYTES = 2**10
+_MAX_GROWTH = 4
+_MIN_BATCH_BYTES = 2**10
 _SLOW_SECONDS = 0.3  # of holding the locks, after which batches get smaller
-_FEWEST_TRACES, _MOST_TRACES = 50, 1000
-_MOST_TRACES_LOCKED_APART = 127  # with their parents and the policies, few enough not to lock the whole store
+_MIN_TRACES, _MAX_TRACES = 50, 1000
+_MAX_TRACES_WITH_OWN_LOCKS = 127  # with their parents and the policies, few enough not to lock the whole store
 _LOCK_TIMEOUT_SECONDS = 30.0  # nobody waits on a sweep as a client does on a write
 
 _EDGES = delete(reruns).where(
@@ -31,11 +31,11 @@ _EDGES = delete(reruns).where(
 )
 
 
-def locks_for(batch: Collection[Facts]) -> set[bytes]:
+def locks_for(batch: Collection[TraceFacts]) -> set[bytes]:
     return {trace_id for facts in batch for trace_id in (facts.trace_id, facts.parent) if trace_id}
 
 
-def unchanged(database: Database, connection: Connection, batch: Collection[Facts]) -> set[bytes]:
+def unchanged(database: Database, connection: Connection, batch: Collection[TraceFacts]) -> set[bytes]:
     """The traces that are still stored and have received nothing since their facts were read."""
     expected = {facts.trace_id: facts.arrived_ns for facts in batch}
     rows = database.look_up(connection, traces.c.arrived_ns, expected)
@@ -43,27 +43,27 @@ def unchanged(database: Database, connection: Connection, batch: Collection[Fact
 
 
 def without_ancestors_of_others(database: Database, connection: Connection, going: set[bytes]) -> set[bytes]:
-    children = guards.reruns_of(database, connection, going)
+    children = protection.reruns_of(database, connection, going)
     while needed := {parent for parent in going & children.keys() if not children[parent] <= going}:
         going = going - needed
     return going
 
 
 class Remover:
-    def __init__(self, database: Database, busy: Callable[[], None] = lambda: None) -> None:
-        """`busy` is called between transactions."""
-        self._database, self._busy = database, busy
-        self._batch_bytes, self._most_bytes = BATCH_BYTES, BATCH_BYTES * _MOST_GROWTH
-        self._most_traces = _MOST_TRACES if database.has_one_writer else _MOST_TRACES_LOCKED_APART
-        self._batch_traces = self._most_traces // 2
+    def __init__(self, database: Database, heartbeat: Callable[[], None] = lambda: None) -> None:
+        """`heartbeat` is called between transactions."""
+        self._database, self._heartbeat = database, heartbeat
+        self._batch_bytes, self._max_bytes = BATCH_BYTES, BATCH_BYTES * _MAX_GROWTH
+        self._max_traces = _MAX_TRACES if database.has_one_writer else _MAX_TRACES_WITH_OWN_LOCKS
+        self._batch_traces = self._max_traces // 2
 
     def fits(self, count: int, size: int) -> bool:
         return count <= self._batch_traces and size <= self._batch_bytes
 
     def make_batches_smaller(self, error: StoreFullError) -> None:
-        if self._batch_bytes <= _LEAST_BATCH_BYTES:
+        if self._batch_bytes <= _MIN_BATCH_BYTES:
             raise error
-        self._batch_bytes = self._most_bytes = self._batch_bytes // 2
+        self._batch_bytes = self._max_bytes = self._batch_bytes // 2
 
     def transact(self, work: Callable[[Connection], T], locks: Collection[bytes] = ()) -> T:
         locked_at = 0.0
@@ -73,13 +73,13 @@ class Remover:
             locked_at = time.monotonic()
             return work(connection)
 
-        result = self._patiently(lambda: self._database.write_even_if_full(timed, locks))
-        self._keep_pace(time.monotonic() - locked_at, len(locks))
+        result = self._retry_while_busy(lambda: self._database.write_even_if_full(timed, locks))
+        self._adjust_batch_size(time.monotonic() - locked_at, len(locks))
         time.sleep(PAUSE_SECONDS)
         return result
 
-    def take_out(self, connection: Connection, batch: Sequence[Facts]) -> None:
-        """Under `locks_for(batch)`. Content too large for this transaction is left, unseen, for `clear_tombstones`."""
+    def take_out(self, connection: Connection, batch: Sequence[TraceFacts]) -> None:
+        """Delete traces, holding `locks_for(batch)`. Content that is too large waits for `clear_tombstones`."""
         trace_ids = [facts.trace_id for facts in batch]
         at_once = self.fits(1, sum(facts.size for facts in batch))
         if not at_once:
@@ -95,34 +95,34 @@ class Remover:
             pending = tombstones.pending(connection)
         for trace_id in pending:
             while self._delete_piece(trace_id):
-                self._busy()
+                self._heartbeat()
 
     def shrink(self) -> None:
-        while self._patiently(self._database.shrink):
-            self._busy()
+        while self._retry_while_busy(self._database.shrink):
+            self._heartbeat()
             time.sleep(PAUSE_SECONDS)
 
-    def give_back_disk(self) -> list[str]:
-        """Returns what there is to warn of."""
+    def reclaim_disk(self) -> list[str]:
+        """Return freed space to the file system, and return any warnings."""
         self.shrink()
         deadline = time.monotonic() + self._database.lock_timeout
-        while not self._patiently(self._database.empty_log):
+        while not self._retry_while_busy(self._database.empty_log):
             if time.monotonic() > deadline:
                 return [
                     "A long read, such as a backup, kept the write-ahead log from being emptied, so the store's files "
                     "still hold what was deleted. Run `spanreplay retention apply` when it has ended."
                 ]
-            self._busy()
+            self._heartbeat()
             time.sleep(10 * PAUSE_SECONDS)
         return []
 
-    def _keep_pace(self, seconds: float, count: int) -> None:
+    def _adjust_batch_size(self, seconds: float, count: int) -> None:
         if seconds > _SLOW_SECONDS:
-            self._batch_traces = max(self._batch_traces // 2, _FEWEST_TRACES)
+            self._batch_traces = max(self._batch_traces // 2, _MIN_TRACES)
             self._batch_bytes = max(self._batch_bytes // 2, min(self._batch_bytes, BATCH_BYTES))
-        elif seconds < _SLOW_SECONDS / 2 and count >= _FEWEST_TRACES:  # a few traces tell nothing about many
-            self._batch_bytes = min(self._batch_bytes * 5 // 4, self._most_bytes)
-            self._batch_traces = min(self._batch_traces * 5 // 4, self._most_traces)
+        elif seconds < _SLOW_SECONDS / 2 and count >= _MIN_TRACES:  # a few traces tell nothing about many
+            self._batch_bytes = min(self._batch_bytes * 5 // 4, self._max_bytes)
+            self._batch_traces = min(self._batch_traces * 5 // 4, self._max_traces)
 
     def _delete_piece(self, trace_id: bytes) -> bool:
         try:
@@ -131,7 +131,7 @@ class Remover:
             self.make_batches_smaller(error)
             return True
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _retry_while_busy(self, attempt: Callable[[], T]) -> T:
         deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
         while True:
             try:
@@ -139,4 +139,4 @@ class Remover:
             except StoreBusyError:
                 if time.monotonic() > deadline:
                     raise
-                self._busy()
+                self._heartbeat()

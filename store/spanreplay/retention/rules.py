@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from spanreplay.retention.facts import Facts
+from spanreplay.retention.facts import TraceFacts
 from spanreplay.retention.values import FOREVER, Policy
 
 
@@ -12,11 +12,11 @@ def reads_content(policy: Policy) -> bool:
     return policy.agent is not None or policy.status is not None
 
 
-def _might_apply(policy: Policy, facts: Facts) -> bool:
+def _might_apply(policy: Policy, facts: TraceFacts) -> bool:
     return policy.service in (None, facts.service) and not (policy.reruns and facts.parent is None)
 
 
-def applies(policy: Policy, facts: Facts) -> bool:
+def applies(policy: Policy, facts: TraceFacts) -> bool:
     return (
         _might_apply(policy, facts)
         and policy.agent in (None, facts.agent)
@@ -25,7 +25,7 @@ def applies(policy: Policy, facts: Facts) -> bool:
 
 
 def keep_ns(policy: Policy) -> int | None:
-    """None where the policy sets no end."""
+    """Return how long the policy keeps a trace, or None if it sets no end."""
     seconds = policy.keep_seconds
     return None if seconds is None or seconds >= FOREVER else round(seconds * 1e9)
 
@@ -41,7 +41,7 @@ class Rules:
         self._narrowed = [policy for policy in timed if policy.narrowed]
         self._default = next((policy for policy in timed if not policy.narrowed), None)
 
-    def deciding(self, facts: Facts) -> Policy | None:
+    def deciding(self, facts: TraceFacts) -> Policy | None:
         surely = next((policy for policy in self._narrowed if applies(policy, facts)), self._default)
         if facts.failed is not None or surely is None:
             return surely
@@ -49,12 +49,12 @@ class Rules:
         perhaps = (policy for policy in self._narrowed if reads_content(policy) and _might_apply(policy, facts))
         return max((surely, *perhaps), key=lambda policy: policy.keep_seconds or 0)
 
-    def expiry_ns(self, facts: Facts) -> int | None:
+    def expiry_ns(self, facts: TraceFacts) -> int | None:
         policy = self.deciding(facts)
         length = keep_ns(policy) if policy else None
         return None if length is None else facts.arrived_ns + length
 
-    def expired_under(self, facts: Facts, now_ns: int) -> Policy | None:
+    def expired_under(self, facts: TraceFacts, now_ns: int) -> Policy | None:
         policy = self.deciding(facts)
         length = keep_ns(policy) if policy else None
         return policy if length is not None and facts.arrived_ns + length <= now_ns else None

@@ -1,4 +1,4 @@
-"""Carrying out a plan, or only counting it."""
+"""Sweeps and dry runs: deleting a plan's candidates, or only counting them."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.retention import guards, history, policies, removal
+from spanreplay.retention import history, policies, protection, removal
 from spanreplay.retention.lease import Lease
-from spanreplay.retention.plan import Doomed, Plan
+from spanreplay.retention.plan import DeletionCandidate, SweepPlan
 from spanreplay.retention.policies import POLICIES_LOCK
 from spanreplay.retention.values import Progress, Sweep, Tally
 from spanreplay.store.backends.database import Database, StoreFullError
@@ -30,17 +30,17 @@ class _PoliciesChangedError(Exception):
     """The plan is out of date."""
 
 
-def _begun(*, scheduled: bool = False, dry_run: bool = False) -> Sweep:
+def _new_sweep(*, scheduled: bool = False, dry_run: bool = False) -> Sweep:
     return Sweep(sweep_id=uuid.uuid4().hex, started_at=datetime.now(UTC), scheduled=scheduled, dry_run=dry_run)
 
 
-def _counting(sweep: Sweep, gone: Iterable[Doomed]) -> Sweep:
+def _with_deleted(sweep: Sweep, gone: Iterable[DeletionCandidate]) -> Sweep:
     sums = {(each.policy, each.reason): [each.traces, each.spans, each.bytes] for each in sweep.policies}
-    for doomed in gone:
-        figures = sums.setdefault((doomed.policy.name, doomed.reason), [0, 0, 0])
+    for candidate in gone:
+        figures = sums.setdefault((candidate.policy.name, candidate.reason), [0, 0, 0])
         figures[0] += 1
-        figures[1] += doomed.facts.spans
-        figures[2] += doomed.facts.size
+        figures[1] += candidate.facts.spans
+        figures[2] += candidate.facts.size
     tallies = tuple(
         Tally(policy=policy, reason=reason, traces=traces, spans=spans, bytes=size)
         for (policy, reason), (traces, spans, size) in sorted(sums.items())
@@ -51,13 +51,13 @@ def _counting(sweep: Sweep, gone: Iterable[Doomed]) -> Sweep:
 
 
 def preview(database: Database, digester: Digester, report: Callable[[Progress], None]) -> Sweep:
-    sweep = _begun(dry_run=True)
+    sweep = _new_sweep(dry_run=True)
     with database.reading() as connection:
-        in_force = policies.every(connection)
-    plan = Plan(database, digester, in_force, report)
-    doomed = chain.from_iterable(plan.groups())
-    first = list(islice(doomed, IDS_SHOWN))
-    sweep = _counting(sweep, chain(first, doomed))
+        in_force = policies.load_all(connection)
+    plan = SweepPlan(database, digester, in_force, report)
+    candidates = chain.from_iterable(plan.groups())
+    first = list(islice(candidates, IDS_SHOWN))
+    sweep = _with_deleted(sweep, chain(first, candidates))
     ids = tuple(each.facts.trace_id.hex() for each in first)
     return replace(
         sweep, state="finished", protected=plan.protected, warnings=tuple(plan.warnings), first_trace_ids=ids
@@ -71,10 +71,10 @@ class Sweeper:
         self, database: Database, digester: Digester, report: Callable[[Progress], None], *, scheduled: bool
     ) -> None:
         self._database, self._digester, self._report = database, digester, report
-        self._sweep = _begun(scheduled=scheduled)
+        self._sweep = _new_sweep(scheduled=scheduled)
         self._progress = Progress("deleting")
         self._lease = Lease(database, self._sweep.sweep_id)
-        self._remover = removal.Remover(database, self._carry_on)
+        self._remover = removal.Remover(database, self._heartbeat)
         self._shrunk_at_bytes = 0
 
     def run(self) -> Sweep:
@@ -83,8 +83,8 @@ class Sweeper:
             self._save()
             self._remover.clear_tombstones()
             self._delete()
-            self._carry_on(Progress("shrinking"))
-            warnings = self._remover.give_back_disk()
+            self._heartbeat(Progress("shrinking"))
+            warnings = self._remover.reclaim_disk()
             self._sweep = replace(self._sweep, state="finished", warnings=(*self._sweep.warnings, *warnings))
         except Exception as error:
             cause = str(error) if isinstance(error, SpanreplayError) else type(error).__name__
@@ -100,18 +100,18 @@ class Sweeper:
     def _delete(self) -> None:
         while True:
             with self._database.reading() as connection:
-                in_force = policies.every(connection)
-            plan = Plan(self._database, self._digester, in_force, self._carry_on)
+                in_force = policies.load_all(connection)
+            plan = SweepPlan(self._database, self._digester, in_force, self._heartbeat)
             with suppress(_PoliciesChangedError):
                 self._delete_in_batches(plan, plan.groups())
                 self._sweep = replace(self._sweep, protected=plan.protected, warnings=tuple(plan.warnings))
                 return
 
-    def _delete_in_batches(self, plan: Plan, groups: Iterable[list[Doomed]]) -> None:
-        batch: list[list[Doomed]] = []
+    def _delete_in_batches(self, plan: SweepPlan, groups: Iterable[list[DeletionCandidate]]) -> None:
+        batch: list[list[DeletionCandidate]] = []
         count = size = 0
         for group in groups:
-            group_size = sum(doomed.facts.size for doomed in group)
+            group_size = sum(candidate.facts.size for candidate in group)
             if batch and not self._remover.fits(count + len(group), size + group_size):
                 self._delete_batch(plan, batch)
                 batch, count, size = [], 0, 0
@@ -120,37 +120,37 @@ class Sweeper:
         if batch:
             self._delete_batch(plan, batch)
 
-    def _delete_batch(self, plan: Plan, groups: list[list[Doomed]]) -> None:
+    def _delete_batch(self, plan: SweepPlan, groups: list[list[DeletionCandidate]]) -> None:
         batch = list(chain.from_iterable(groups))
-        locks = removal.locks_for([doomed.facts for doomed in batch]) | {POLICIES_LOCK}
+        locks = removal.locks_for([candidate.facts for candidate in batch]) | {POLICIES_LOCK}
         try:
             self._sweep = self._remover.transact(partial(self._under_lock, plan, batch), locks)
         except StoreFullError as error:
             self._remover.make_batches_smaller(error)
             self._delete_in_batches(plan, groups)
         else:
-            self._carry_on()
+            self._heartbeat()
             self._remover.clear_tombstones()
             if self._sweep.bytes - self._shrunk_at_bytes >= SHRINK_EVERY_BYTES:
                 self._shrunk_at_bytes = self._sweep.bytes
                 self._remover.shrink()
 
-    def _under_lock(self, plan: Plan, batch: Sequence[Doomed], connection: Connection) -> Sweep:
+    def _under_lock(self, plan: SweepPlan, batch: Sequence[DeletionCandidate], connection: Connection) -> Sweep:
         """The plan was made without locks, so whatever could have saved a trace since is looked for again."""
         self._lease.renew(connection)
-        if policies.every(connection) != plan.rules.policies:
+        if policies.load_all(connection) != plan.rules.policies:
             raise _PoliciesChangedError
-        going = removal.unchanged(self._database, connection, [doomed.facts for doomed in batch])
-        going -= guards.pinned_among(self._database, connection, going)
-        going -= plan.baselines.stepping_in(connection, going)
+        going = removal.unchanged(self._database, connection, [candidate.facts for candidate in batch])
+        going -= protection.pinned_among(self._database, connection, going)
+        going -= plan.baselines.promoted(connection, going)
         going = removal.without_ancestors_of_others(self._database, connection, going)
-        gone = [doomed for doomed in batch if doomed.facts.trace_id in going]
-        self._remover.take_out(connection, [doomed.facts for doomed in gone])
-        sweep = _counting(self._sweep, gone)
+        gone = [candidate for candidate in batch if candidate.facts.trace_id in going]
+        self._remover.take_out(connection, [candidate.facts for candidate in gone])
+        sweep = _with_deleted(self._sweep, gone)
         history.record(connection, sweep)
         return sweep
 
-    def _carry_on(self, progress: Progress | None = None) -> None:
+    def _heartbeat(self, progress: Progress | None = None) -> None:
         self._progress = replace(progress or self._progress, deleted=self._sweep.traces)
         self._report(self._progress)
         self._lease.keep_alive()
@@ -158,13 +158,13 @@ class Sweeper:
     def _save(self) -> None:
         def save(connection: Connection) -> None:
             history.record(connection, self._sweep)
-            history.tidy(connection)
+            history.prune(connection)
 
         with suppress(StoreFullError):
             self._remover.transact(save)
 
     def _end(self) -> None:
-        self._sweep = _counting(self._sweep, ())
+        self._sweep = _with_deleted(self._sweep, ())
         with suppress(StoreUnavailableError):  # the lease then runs out by itself
             self._save()
-            self._database.write_even_if_full(self._lease.give_up)
+            self._database.write_even_if_full(self._lease.release)

@@ -1,4 +1,4 @@
-"""Where the disk goes."""
+"""Disk use by agent, service and age."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, case, func, literal_column, select
 
 from spanreplay.retention.facts import BYTES, WITH_DIGESTS
-from spanreplay.retention.values import Share, Usage
+from spanreplay.retention.values import DiskUsage, Share
 from spanreplay.store.tables import digests, traces
 
 _DAY_NS = 86_400 * 10**9
@@ -16,7 +16,7 @@ _AGES = {"under a day": 1, "1 to 7 days": 7, "7 to 30 days": 30, "30 to 90 days"
 _OLDEST = "over 90 days"
 
 
-def measure(connection: Connection) -> Usage:
+def measure(connection: Connection) -> DiskUsage:
     """Agents are those of the stored digests, so the newest traces may count under none."""
     now_ns = time.time_ns()
     younger = ((traces.c.arrived_ns > now_ns - days * _DAY_NS, label) for label, days in _AGES.items())
@@ -30,7 +30,7 @@ def measure(connection: Connection) -> Usage:
         for shares, label in ((by_agent, agent), (by_service, service), (by_age, age)):
             so_far = shares.get(label, Share(label, 0, 0))
             shares[label] = Share(label, so_far.traces + count, so_far.bytes + int(size))
-    return Usage(
+    return DiskUsage(
         traces=sum(share.traces for share in by_age.values()),
         bytes=sum(share.bytes for share in by_age.values()),
         by_agent=_largest_first(by_agent.values()),

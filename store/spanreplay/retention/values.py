@@ -1,4 +1,4 @@
-"""What retention is told and what it reports. Each value survives a trip through JSON."""
+"""Policies and retention's reports. Each can be encoded as JSON and decoded again."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
 
 class Tally(Struct, frozen=True, kw_only=True):
-    """What went under one policy, for one reason."""
+    """The traces deleted under one policy, for one reason."""
 
     policy: str
     reason: Literal["age", "size"]
@@ -135,7 +135,7 @@ class Share(Struct, frozen=True):
     bytes: int
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class DiskUsage(Struct, frozen=True, kw_only=True):
     traces: int
     bytes: int
     by_agent: tuple[Share, ...]  # largest first; no label where no agent is known

@@ -67,7 +67,7 @@ def serve(
     """Receive traces and logs over OTLP/gRPC and OTLP/HTTP, and serve them, until Ctrl-C or SIGTERM."""
     from spanreplay.service import Network, Service
     from spanreplay.service.allocator import give_back_freed_memory
-    from spanreplay.service.jobs import sweep_interval, upkeep
+    from spanreplay.service.jobs import maintenance, sweep_interval
     from spanreplay.service.logs import logging_to_stderr
     from spanreplay.web import Console
 
@@ -82,7 +82,7 @@ def serve(
         allowed_hosts=allowed_hosts or (),
     )
     limits = _limits(max_request_size, max_trace_spans, max_trace_size, slow_client)
-    console, jobs = Console(live_budget=live_budget), partial(upkeep, sweep_every=sweep_interval(sweep_every))
+    console, jobs = Console(live_budget=live_budget), partial(maintenance, sweep_every=sweep_interval(sweep_every))
     service = Service(store, network, limits, routes=console.routes, jobs=jobs)
     with logging_to_stderr(log_format, log_level, inert), service, console, _until_stopped():
         _announce(service, console.live_reruns, as_json=as_json)

@@ -14,7 +14,7 @@ from spanreplay.text.units import format_size
 from spanreplay.wording.figures import ago, local_time
 
 if TYPE_CHECKING:
-    from spanreplay.retention import Explanation, Policy, Usage
+    from spanreplay.retention import DiskUsage, Explanation, Policy
     from spanreplay.store import Pin
 
 NO_POLICY = "The store has no policy, so nothing is deleted. Add one with: spanreplay retention set default --keep 30d"
@@ -35,7 +35,7 @@ def print_set(policy: Policy, earlier: Sequence[Policy]) -> None:
     print("See what the next sweep will delete with: spanreplay retention apply --dry-run")
 
 
-def unknown_names(policy: Policy, usage: Usage) -> Iterator[str]:
+def unknown_names(policy: Policy, usage: DiskUsage) -> Iterator[str]:
     """A misspelt name would leave the traces that it was meant to keep to a shorter default."""
     for kind, name, shares in (("agent", policy.agent, usage.by_agent), ("service", policy.service, usage.by_service)):
         known = [share.label for share in shares if share.label]

@@ -20,6 +20,8 @@ Node: TypeAlias = dict[str, Any]
 
 DOCUMENT_PATH = "/openapi.json"
 _PATH_PARAMETERS = {"id": "A trace id, any unique prefix of one, or a traceparent.", "name": "The policy's name."}
+_REFERENCE = "#/components/schemas/{name}"
+_PUBLISHED_NAMES = {"DiskUsage": "Usage"}  # generated clients name their classes after the schemas
 _BINARY = {"type": "string", "contentMediaType": PROTOBUF}
 _TRACE_AS_OTLP = {
     "description": (
@@ -95,8 +97,10 @@ class _Entries:
         return {"description": description, "content": {JSON: {"schema": self._schema(kind)}}}
 
     def _schema(self, kind: Any) -> Node:
-        [schema], components = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
-        self.schemas |= components
+        [schema], components = msgspec.json.schema_components([kind], ref_template=_REFERENCE)
+        self.schemas |= {_PUBLISHED_NAMES.get(name, name): part for name, part in components.items()}
+        if name := _PUBLISHED_NAMES.get(getattr(kind, "__name__", "")):
+            return {"$ref": _REFERENCE.format(name=name)}
         return schema
 
 

@@ -1,4 +1,4 @@
-"""What an operation of the API is."""
+"""The types that declare the API's operations."""
 
 from __future__ import annotations
 

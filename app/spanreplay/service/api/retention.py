@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spanreplay.retention import Deleted, Explanation, Policy, Retention, Sweep, Usage
+from spanreplay.retention import Deleted, DiskUsage, Explanation, Policy, Retention, Sweep
 from spanreplay.retention.remote import DeleteQuery, HistoryQuery, SweepRequest
 from spanreplay.service.api.operation import Operation
 from spanreplay.store import Pin, Store
@@ -29,7 +29,7 @@ def list_pins(store: Store) -> list[Pin]:
     return _retention(store).pins()
 
 
-def get_usage(store: Store) -> Usage:
+def get_usage(store: Store) -> DiskUsage:
     """Measure the stored bytes by agent and by age."""
     return _retention(store).usage()
 

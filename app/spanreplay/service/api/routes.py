@@ -22,7 +22,7 @@ from spanreplay.service.api import retention, traces
 from spanreplay.service.api.openapi import DOCUMENT_PATH, document
 from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.service.api.problems import problem, problem_for
-from spanreplay.service.guard import admit
+from spanreplay.service.security import admit
 from spanreplay.store.remote.contract import API
 from spanreplay.store.sql.store import SqlStore
 

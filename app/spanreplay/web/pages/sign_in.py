@@ -5,7 +5,7 @@ from __future__ import annotations
 from starlette.responses import Response
 
 from spanreplay.receiver.statuses import ForbiddenError, UnauthenticatedError
-from spanreplay.service.guard import TOKEN_COOKIE
+from spanreplay.service.security import TOKEN_COOKIE
 from spanreplay.web.pages.errors import status_of
 from spanreplay.web.visit import Visit, redirect
 

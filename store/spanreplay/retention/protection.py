@@ -18,7 +18,7 @@ def pinned_among(database: Database, connection: Connection, trace_ids: Collecti
 
 
 def reruns_of(database: Database, connection: Connection, trace_ids: Collection[bytes]) -> dict[bytes, set[bytes]]:
-    """Of those traces that have any."""
+    """Map each of these traces that has reruns to their ids."""
     found: dict[bytes, set[bytes]] = {}
     for parent, child in database.look_up(connection, reruns.c.child_trace_id, trace_ids):
         found.setdefault(parent, set()).add(child)
@@ -26,7 +26,7 @@ def reruns_of(database: Database, connection: Connection, trace_ids: Collection[
 
 
 def family(database: Database, connection: Connection, trace_id: bytes) -> list[bytes]:
-    """The trace and all that descend from it, each after its parent. Links can form a cycle."""
+    """List the trace and all that descend from it, each after its parent. Links can form a cycle."""
     found, generation = {trace_id: None}, [trace_id]
     while generation:
         children = reruns_of(database, connection, generation).values()

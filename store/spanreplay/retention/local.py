@@ -1,4 +1,4 @@
-"""Everything that retention does for one store."""
+"""Retention on a store whose database this process has open."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from spanreplay.errors import UsageError
 from spanreplay.retention import deleting, explaining, history, policies, sweeping, usage
-from spanreplay.retention.values import Deleted, Explanation, Policy, Progress, Sweep, SweepRunningError, Usage
+from spanreplay.retention.values import Deleted, DiskUsage, Explanation, Policy, Progress, Sweep, SweepRunningError
 from spanreplay.store import Pin, Store
 from spanreplay.store.interface import Digester
 from spanreplay.store.sql import pins, tombstones
@@ -20,7 +20,7 @@ def _unwatched(_: Progress) -> None: ...
 
 
 class Retention:
-    """Safe to share between threads. `digester` tells a trace's agent and whether it failed."""
+    """A store's policies and sweeps. It is thread-safe. `digester` finds each trace's agent and status."""
 
     def __init__(self, store: Store, digester: Digester) -> None:
         if not isinstance(store, SqlStore):
@@ -28,12 +28,12 @@ class Retention:
         self._store, self._database, self._digester = store, store.database, digester
 
     def policies(self) -> list[Policy]:
-        """By name."""
+        """List the policies by name."""
         with self._database.reading() as connection:
-            return policies.every(connection)
+            return policies.load_all(connection)
 
     def set_policy(self, policy: Policy) -> Policy:
-        """Replaces the whole of any policy of that name. A sweep in progress follows it from its next batch."""
+        """Add or wholly replace a policy. A sweep in progress follows it from its next batch."""
         policy = policies.checked(policy)
         policies.save(self._database, policy)
         return policy
@@ -42,11 +42,11 @@ class Retention:
         return policies.remove(self._database, name)
 
     def pins(self) -> list[Pin]:
-        """Those in force, newest first."""
+        """List the pins in force, newest first."""
         with self._database.reading() as connection:
             return pins.every(connection)
 
-    def usage(self) -> Usage:
+    def usage(self) -> DiskUsage:
         with self._database.reading() as connection:
             return usage.measure(connection)
 
@@ -60,7 +60,7 @@ class Retention:
     def sweep(
         self, progress: Callable[[Progress], None] | None = None, *, wait: bool = False, scheduled: bool = False
     ) -> Sweep:
-        """While another sweep is running this raises `SweepRunningError`, or with `wait` takes its turn.
+        """Apply the policies. If another sweep is running, raise `SweepRunningError`, or with `wait` follow it.
 
         `progress` is called often, outside any transaction, and may raise to stop the sweep.
         """
@@ -78,14 +78,14 @@ class Retention:
         """Whether there is a policy to apply, or a deletion that was cut short."""
         with self._database.reading() as connection:
             cut_short = any(sweep.state != "finished" for sweep in history.newest(connection, 1))
-            return cut_short or bool(policies.every(connection) or tombstones.pending(connection))
+            return cut_short or bool(policies.load_all(connection) or tombstones.pending(connection))
 
     def history(self, limit: int = 20) -> list[Sweep]:
-        """Newest first."""
+        """List past sweeps, newest first."""
         with self._database.reading() as connection:
             return history.newest(connection, limit)
 
     def delete(self, reference: str, *, force: bool = False, cascade: bool = False) -> Deleted:
-        """`cascade` takes its reruns too. `force` takes pinned traces, and an original from under its reruns."""
+        """Delete a trace, and with `cascade` its reruns. `force` allows pinned traces and those with reruns."""
         trace_id = bytes.fromhex(self._store.resolve(reference))
         return deleting.delete_trace(self._database, trace_id, force=force, cascade=cascade)

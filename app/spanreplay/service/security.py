@@ -1,4 +1,4 @@
-"""Who may use the HTTP port: every request passes `Guard`, and every route that shows or changes data calls `admit`."""
+"""Access to the HTTP port. Every request passes `OriginCheck`, and every route with data calls `admit`."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def host_names(names: Iterable[str]) -> frozenset[str]:
     return frozenset(found.values())
 
 
-class Guard:
+class OriginCheck:
     """Keeps a page on another site from using the service through its visitor's browser."""
 
     def __init__(self, app: ASGIApp, access: Access, allowed_hosts: frozenset[str], *, on_loopback: bool) -> None:

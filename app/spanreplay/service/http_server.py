@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import os
 import socket
@@ -9,12 +10,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.service.connections import watched_connection
 from spanreplay.service.tls import Tls
 
 DRAIN_SECONDS = 10
@@ -29,7 +31,7 @@ def resolve(host: str) -> IPv4Address | IPv6Address:
 
 
 def listen(host: IPv4Address | IPv6Address, port: int, option: str) -> socket.socket:
-    """`option` is what the user would change the port with."""
+    """Open a listening socket. Errors name `option` as the way to choose another port."""
     # asyncio turns off Nagle's delay only for a socket that names its protocol, which `create_server`'s do not.
     listener = socket.socket(socket.AF_INET if host.version == 4 else socket.AF_INET6, proto=socket.IPPROTO_TCP)
     try:
@@ -60,7 +62,7 @@ def address_of(listener: socket.socket) -> tuple[str, int]:
 def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None, slow_seconds: float) -> Iterator[None]:
     config = uvicorn.Config(
         app,
-        http=watched_connection(slow_seconds),
+        http=_watched_connection(slow_seconds),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -84,3 +86,34 @@ def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None, slow_seconds
     finally:
         server.should_exit = True
         thread.join()
+
+
+def _watched_connection(slow_seconds: float) -> type[asyncio.Protocol]:
+    """Add time limits on sending headers and on reading a reply, which uvicorn lacks."""
+
+    class WatchedConnection(H11Protocol):
+        """Closes itself when two checks in a row find it waiting on its client for the same thing."""
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._check(None)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._next_check.cancel()
+            super().connection_lost(exc)
+
+        def _check(self, awaited_before: object) -> None:
+            awaited = self._awaited()
+            if awaited and awaited == awaited_before:
+                self.transport.abort()
+            else:
+                self._next_check: asyncio.TimerHandle = self.loop.call_later(slow_seconds, self._check, awaited)
+
+        def _awaited(self) -> object:
+            if unread := self.transport.get_write_buffer_size():
+                return self.cycle, unread
+            in_a_request = self.cycle is not None and not self.cycle.response_complete
+            between_requests = self.timeout_keep_alive_task is not None
+            return None if in_a_request or between_requests else (self.cycle, "the next request")
+
+    return WatchedConnection
