@@ -1,10 +1,15 @@
-"""What the commands that compare runs share."""
+"""The options and the exit status that the commands which compare runs share."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from spanreplay.cli.options import Status
+
+if TYPE_CHECKING:
+    from spanreplay.replay.comparison import Comparison
 
 IgnoreOption = Annotated[
     list[str] | None,
@@ -14,9 +19,32 @@ IgnoreOption = Annotated[
         help="A volatile field that does not count: KEY, PATH.TO.KEY or TOOL:FIELD. Can be given several times.",
     ),
 ]
+ReadOnlyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--read-only",
+        metavar="PATTERN",
+        help="Tools whose calls are no effects, as a name or a glob. It lets no code run. Can be given several times.",
+    ),
+]
+ByOption = Annotated[
+    Literal["steps", "effects"] | None,
+    typer.Option("--by", show_default=False, help="Judge by every step (default), or only by what the agent did."),
+]
+StrictOption = Annotated[bool, typer.Option("--strict", help="A changed answer or a substituted result fails too.")]
+
 EXIT_STATUS = {
     "identical": Status.DONE,
     "answer_changed": Status.DIFFERS,
     "diverged": Status.DIFFERS,
     "failed": Status.FAILED,
 }
+_BY_EFFECTS = {"same": Status.DONE, "changed": Status.DIFFERS, "unknown": Status.FAILED}
+
+
+def exit_status(comparison: Comparison, *, strict: bool = False) -> Status:
+    if comparison.by == "steps":
+        return EXIT_STATUS[comparison.verdict]
+    if strict and comparison.effects == "same" and (comparison.substitutes or comparison.answer_changed):
+        return Status.DIFFERS
+    return Status.FAILED if comparison.effect_comparison.empty else _BY_EFFECTS[comparison.effects]

@@ -1,16 +1,19 @@
-"""A comparison in words: its verdict, the marks beside its steps, and what it could not check."""
+"""A comparison in words: its verdict, its effects, the marks beside its steps, and what it could not check."""
 
 from __future__ import annotations
 
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from spanreplay.recording import GuardrailStep, Recording
-from spanreplay.replay.comparison import Comparison, Pair, headline
+from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects_headline, headline
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.words import Words
 from spanreplay.text.counting import counted
-from spanreplay.wording.phrases import Said, Tone
+from spanreplay.wording.phrases import Phrase, Said, Tone, phrase
+from spanreplay.wording.steps import call_words
 
 
 class Mark(NamedTuple):
@@ -36,6 +39,7 @@ _VERDICTS = {
     "diverged": Said("✗ diverged", "bad"),
     "failed": Said("✗ failed", "bad"),
 }
+_EFFECT_MARKS = {"same": Said("✓", "good"), "changed": Said("✗", "bad"), "unknown": Said("?", "warning")}
 
 
 def verdict_title(comparison: Comparison) -> Said:
@@ -47,6 +51,46 @@ def verdict_summary(comparison: Comparison) -> str:
     if comparison.verdict == "failed":
         return "nothing was tested"
     return headline(comparison) or "the same decisions and the same answer"
+
+
+def effects_title(comparison: Comparison) -> Said:
+    """It is coloured only where it decides the outcome, or where something changed."""
+    mark = _EFFECT_MARKS["unknown" if comparison.effect_comparison.empty else comparison.effects]
+    stands_out = comparison.by == "effects" or comparison.effects == "changed"
+    return Said(f"{mark.text} {effects_headline(comparison)}", mark.tone if stands_out else "plain")
+
+
+def effects_facts(comparison: Comparison) -> Phrase:
+    """How many effects there are, and how much of the rerun rests on substitutes."""
+    effects = comparison.effect_comparison
+    before, after = len(effects.original), len(effects.rerun)
+    count = counted(after, "effect") if before == after else f"{before:,} → {counted(after, 'effect')}"
+    return phrase(
+        Said(count, "quiet") if before or after else None,
+        Said("in another order", "quiet") if effects.reordered else None,
+        Said(substitutes_words(comparison), "warning"),
+    )
+
+
+def substitutes_words(comparison: Comparison) -> str:
+    sources = Counter(step.source for step in comparison.substitutes)
+    each = ", ".join(f"{count:,} {source}" for source, count in sources.items())
+    return f"{counted(sources.total(), 'substitute')} ({each})" if sources else ""
+
+
+def effect_words(change: EffectChange) -> str:
+    fields = ", ".join(str(field) for field in change.fields if field.path)
+    return f"{change.call.name}: {fields}" if fields else call_words(change.call)
+
+
+def effects_advice(comparison: Comparison) -> list[str]:
+    effects, advice = comparison.effect_comparison, []
+    if patterns := effects.suggested_ignores:
+        options = " ".join(f"--ignore {shlex.quote(pattern)}" for pattern in patterns)
+        advice.append(f"Only the wording of an argument differs. If that does not matter, add {options}")
+    if effects.changes and comparison.by == "effects" and not comparison.declarations.read_only:
+        advice.append("Every call counts as an effect until its tool is declared with --read-only or `tools set`.")
+    return advice
 
 
 def setting_name(change: BlueprintChange) -> str:

@@ -4,7 +4,7 @@ import typer
 
 from spanreplay.cli.options import JsonOption, StoreOption
 from spanreplay.cli.output import print_json
-from spanreplay.cli.verdicts import EXIT_STATUS, IgnoreOption
+from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption, StrictOption, exit_status
 
 app = typer.Typer()
 
@@ -13,26 +13,31 @@ app = typer.Typer()
 def diff(
     original: Annotated[str, typer.Argument(metavar="A", help="The original's trace id, or a unique prefix of it.")],
     rerun: Annotated[str, typer.Argument(metavar="B", help="The trace to hold against it: a rerun or any other.")],
+    by: ByOption = None,
+    read_only: ReadOnlyOption = None,
     ignore: IgnoreOption = None,
+    strict: StrictOption = False,
     where: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare the decisions of two runs.
+    """Compare the steps and the effects of two runs.
 
     Exits with 0 if they are identical, 1 if they differ, 3 if a trace lacks the content, and 4 if B is a rerun that
-    failed.
+    failed. With --by effects: 0 if the effects are the same, 1 if they changed, and 4 if unknown or there are none.
     """
     from spanreplay.recording.read import read_trace
-    from spanreplay.replay.comparison import compare, comparison_json
+    from spanreplay.replay.comparison import compare
     from spanreplay.store import open_store
 
     with open_store(where) as store:
         first, second = store.load(original), store.load(rerun)
-    comparison = compare(read_trace(first), read_trace(second), ignore=ignore or ())
+    comparison = compare(
+        read_trace(first), read_trace(second), ignore=ignore or (), read_only=read_only or (), by=by or "steps"
+    )
     if as_json:
-        print_json(comparison_json(comparison))
+        print_json(comparison.to_dict())
     else:
         from spanreplay.cli.views.comparison import print_comparison
 
         print_comparison(comparison)
-    raise typer.Exit(EXIT_STATUS[comparison.verdict])
+    raise typer.Exit(exit_status(comparison, strict=strict))

@@ -33,6 +33,10 @@ from spanreplay.wording.comparisons import (
     MARKS,
     STALE_ANSWER,
     answer_is_stale,
+    effect_words,
+    effects_advice,
+    effects_facts,
+    effects_title,
     hidden,
     not_checked,
     setting_name,
@@ -49,8 +53,18 @@ _MOST_LISTED = 12
 
 def print_comparison(comparison: Comparison) -> None:
     width = page_width()
-    sections = (_verdict, _first_difference, _steps, _calls, _answer, _blueprint, _unchecked, _totals)
+    sections = (_headline, _runs, _effects, _first_difference, _steps, _calls, _answer, _blueprint, _unchecked, _totals)
     emit(text for section in sections for text in section(comparison, width))
+
+
+def _headline(comparison: Comparison, width: int) -> Iterator[Text]:
+    """The steps and the effects, with the one that decides the outcome first."""
+    title, tone = effects_title(comparison)
+    both = joined(line(title, f"bold {TONES[tone]}"), toned(*effects_facts(comparison)), between="  ")
+    effects, steps = block(both, width, 4), list(_verdict(comparison, width))
+    yield from (*effects, *steps) if comparison.by == "effects" else (*steps, *effects)
+    if comparison.after_edit:
+        yield from indented(block(line(str(comparison.after_edit)), width - 2, 4))
 
 
 def _verdict(comparison: Comparison, width: int) -> Iterator[Text]:
@@ -62,6 +76,9 @@ def _verdict(comparison: Comparison, width: int) -> Iterator[Text]:
         yield from (line(title, style), *indented(block(line(summary), width - 2, 4)))
     if comparison.reason and comparison.reason != summary:
         yield from indented(block(comparison.reason, width - 2, 10))
+
+
+def _runs(comparison: Comparison, width: int) -> Iterator[Text]:
     yield Text()
     lineage = comparison.rerun.lineage
     yield from facts(
@@ -70,9 +87,24 @@ def _verdict(comparison: Comparison, width: int) -> Iterator[Text]:
             ("rerun", joined(line(comparison.rerun.trace_id, "cyan"), lineage.mode if lineage else None)),
             ("changed", line("; ".join(lineage.changes)) if lineage else None),
             ("ignoring", ", ".join(comparison.ignore.patterns)),
+            ("read-only", ", ".join(comparison.declarations.read_only)),
         ],
         width,
     )
+
+
+def _effects(comparison: Comparison, width: int) -> Iterator[Text]:
+    """While no tool is declared, the list would only repeat the tool calls."""
+    changes, advice = comparison.effect_changes, effects_advice(comparison)
+    listed = changes if comparison.declarations.read_only or comparison.by == "effects" else ()
+    if listed or advice:
+        yield from heading("Effects")
+    for change in listed[:_MOST_LISTED]:
+        lead = Text.assemble("  ", (f"{change.change:<9}", _CALL_STYLES[change.change]))
+        yield from indented(block(line(effect_words(change)), width - lead.cell_len, 3), lead)
+    yield from _listed([], len(listed) - _MOST_LISTED, width)
+    for sentence in advice:
+        yield from indented(block(line(sentence, "dim"), width - 2, 6))
 
 
 def _first_difference(comparison: Comparison, width: int) -> Iterator[Text]:

@@ -1,13 +1,19 @@
-"""Comparing the decisions of two runs. It works on recordings and needs no store."""
+"""Comparing two recordings, by their steps and by their effects. It needs neither a store nor a rerun."""
 
+from spanreplay.replay.comparison.comparison import By as By
 from spanreplay.replay.comparison.comparison import Comparison as Comparison
 from spanreplay.replay.comparison.comparison import Verdict as Verdict
 from spanreplay.replay.comparison.comparison import compare as compare
+from spanreplay.replay.comparison.comparison import comparison_json as comparison_json
+from spanreplay.replay.comparison.comparison import effects_headline as effects_headline
+from spanreplay.replay.comparison.comparison import effects_json as effects_json
+from spanreplay.replay.comparison.comparison import headline as headline
 from spanreplay.replay.comparison.declarations import ToolDeclarations as ToolDeclarations
+from spanreplay.replay.comparison.effects import EffectChange as EffectChange
+from spanreplay.replay.comparison.effects import Effects as Effects
 from spanreplay.replay.comparison.fields import FieldChange as FieldChange
 from spanreplay.replay.comparison.fields import Ignore as Ignore
 from spanreplay.replay.comparison.fields import json_changes as json_changes
 from spanreplay.replay.comparison.fields import nearest as nearest
+from spanreplay.replay.comparison.pairs import SUBSTITUTES as SUBSTITUTES
 from spanreplay.replay.comparison.pairs import Pair as Pair
-from spanreplay.replay.comparison.report import comparison_json as comparison_json
-from spanreplay.replay.comparison.report import headline as headline

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.replay.comparison.differences import StepDiffer
 from spanreplay.replay.comparison.fields import Ignore
-from spanreplay.replay.comparison.pairs import Difference, Pair, Status
+from spanreplay.replay.comparison.pairs import SUBSTITUTES, Difference, Pair, Status
 from spanreplay.replay.comparison.sequences import Match, in_any_order, in_order
 from spanreplay.replay.comparison.turns import Tree, Turn
 
@@ -104,7 +104,7 @@ class Alignment:
             if left is None or right is None:
                 self._alone(differ, left, right, depth)
                 continue
-            differences = (*self._differences(differ, left, right), *_miss(right))
+            differences = (*self._differences(differ, left, right), *_unrecorded(right))
             position = self._add(left, right, depth, _status(left, right, differences), differences)
             # How an agent or a tool ended follows from the steps beneath it, so those are looked at first.
             if isinstance(left, ModelStep) or any(found.kind in ("arguments", "handoff") for found in differences):
@@ -145,10 +145,10 @@ class Alignment:
                 differ_of[step.index] = StepDiffer(self._ignore, frozenset(step.blueprint.output_tools))
             ours, theirs = (step, None) if left else (None, step)
             no_verdict = isinstance(step, GuardrailStep) and step.passed is not False
-            if (excused or no_verdict) and not _miss(theirs):
+            if (excused or no_verdict) and not _unrecorded(theirs):
                 self._add(ours, theirs, depth + below, "unchecked")
             else:
-                differences = (*differ_of.get(step.parent, differ).of_calls(ours, theirs), *_miss(theirs))
+                differences = (*differ_of.get(step.parent, differ).of_calls(ours, theirs), *_unrecorded(theirs))
                 self._note(self._add(ours, theirs, depth + below, "dropped" if left else "added", differences))
 
     def _add(
@@ -197,7 +197,9 @@ def _guardrail_name(step: GuardrailStep) -> Hashable:
     return step.name, step.stage
 
 
-def _miss(step: Step | None) -> tuple[Difference, ...]:
+def _unrecorded(step: Step | None) -> tuple[Difference, ...]:
+    if step and step.source in SUBSTITUTES:
+        return (Difference("substitute", step.name, after=step.source),)
     if step is None or step.source != "miss":
         return ()
     return (Difference("miss", step.name if isinstance(step, ToolStep) else None),)

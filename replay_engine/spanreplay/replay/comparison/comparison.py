@@ -1,4 +1,4 @@
-"""The verdict on two runs, and what a report says about them."""
+"""The comparison of two runs: the verdict on their steps, their effects, and the JSON that reports both."""
 
 from __future__ import annotations
 
@@ -7,22 +7,37 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import dropwhile, takewhile
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
+
+from msgspec.structs import replace
 
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.cost import cost_of
-from spanreplay.recording.report import usage_known
+from spanreplay.recording.report import duration_ns, milliseconds, plain, usage_json, usage_known, usage_of
 from spanreplay.replay.comparison.align import Alignment
 from spanreplay.replay.comparison.blueprints import BlueprintChange, blueprint_changes
+from spanreplay.replay.comparison.declarations import ToolDeclarations
+from spanreplay.replay.comparison.effects import EffectChange, EffectComparison, Effects, effects_of
 from spanreplay.replay.comparison.fields import FieldChange, Ignore
-from spanreplay.replay.comparison.pairs import CallChange, Pair
-from spanreplay.replay.comparison.report import comparison_json
+from spanreplay.replay.comparison.pairs import SUBSTITUTES, CallChange, Pair
+from spanreplay.replay.comparison.phrases import describe
 from spanreplay.replay.comparison.words import Words, word_diff
 
 Verdict: TypeAlias = Literal["identical", "answer_changed", "diverged", "failed"]
+By: TypeAlias = Literal["steps", "effects"]
+
+
+@dataclass(frozen=True)
+class AfterEdit:
+    edited_at: int  # both in the original's numbering
+    changed_at: int | None  # the first decision that differs after the edit
+    summary: str
+
+    def __str__(self) -> str:
+        return f"after the edit at step {self.edited_at}, {self.summary}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +49,8 @@ class Comparison:
     original: Recording = field(repr=False)
     rerun: Recording = field(repr=False)
     ignore: Ignore = field(repr=False, compare=False)
+    declarations: ToolDeclarations = field(default=ToolDeclarations(), repr=False)
+    by: By = "steps"  # what an exit status, a suite and a repeat follow
 
     @property
     def reason(self) -> str | None:
@@ -45,19 +62,62 @@ class Comparison:
         """What `spanreplay diff --json` prints."""
         return comparison_json(self)
 
+    @property
+    def effects(self) -> Effects:
+        return self.effect_comparison.verdict
+
+    @property
+    def effect_changes(self) -> tuple[EffectChange, ...]:
+        return self.effect_comparison.changes
+
+    @cached_property
+    def effect_comparison(self) -> EffectComparison:
+        """Steps beneath a tool that only one of the runs went into are left out, as they are from the verdict."""
+        only_original = {pair.original.index for pair in self.unchecked if pair.original}
+        only_rerun = {pair.rerun.index for pair in self.unchecked if pair.rerun}
+        before = effects_of(self.original, self.declarations)
+        after = effects_of(_with_first_sources(self.rerun, self.pairs), self.declarations)
+        return EffectComparison(
+            [effect for effect in before if effect.step not in only_original],
+            [effect for effect in after if effect.step not in only_rerun],
+            self.ignore,
+            stopped_early=self.reason is not None or (_unfinished(self.rerun) and not _unfinished(self.original)),
+        )
+
+    @property
+    def substitutes(self) -> tuple[Step, ...]:
+        """The rerun's steps whose result was similar, borrowed or simulated."""
+        return tuple(step for step in self.rerun.steps if step.source in SUBSTITUTES)
+
+    @cached_property
+    def after_edit(self) -> AfterEdit | None:
+        """What the agent made of the first result that the rerun replaced, if it replaced one."""
+        following = list(dropwhile(lambda pair: not (pair.rerun and pair.rerun.source == "override"), self.pairs))
+        if not following:
+            return None
+        edit, *later = following
+        later = [pair for pair in later if _agent_chose(pair)]
+        if decision := next((pair for pair in later if pair.is_decision), None):
+            what = describe(decision, *self._parting_at(decision))
+            return AfterEdit(edit.at, decision.at, f"the first changed decision is at step {decision.at}: {what}")
+        if self.reason is not None:
+            return AfterEdit(edit.at, None, "no decision had changed when the rerun ended")
+        if any(isinstance(pair.rerun, ModelStep) and pair.rerun.source == "stale" for pair in later):
+            return AfterEdit(edit.at, None, "no decision could change, since the replies are the recorded ones")
+        return AfterEdit(edit.at, None, "no decision changed")
+
     @cached_property
     def parting(self) -> tuple[Step | None, Step | None]:
-        """What the original and the rerun did at the first difference.
+        """What the original and the rerun did at the first difference."""
+        return self._parting_at(self.first) if self.first else (None, None)
 
-        Where one of them has a model call that the other lacks, the other's next one is what it decided instead.
-        """
-        if (first := self.first) is None:
-            return None, None
-        left, right = first.original, first.rerun
-        if isinstance(first.step, ModelStep):
-            following = dropwhile(lambda pair: pair is not first, self.pairs)
-            for pair in takewhile(lambda pair: pair.depth >= first.depth, following):
-                if pair.depth == first.depth and pair.status != "retried" and isinstance(pair.step, ModelStep):
+    def _parting_at(self, at: Pair) -> tuple[Step | None, Step | None]:
+        """Where one run has a model call that the other lacks, the other's next one is what it decided instead."""
+        left, right = at.original, at.rerun
+        if isinstance(at.step, ModelStep):
+            following = dropwhile(lambda pair: pair is not at, self.pairs)
+            for pair in takewhile(lambda pair: pair.depth >= at.depth, following):
+                if pair.depth == at.depth and pair.status != "retried" and isinstance(pair.step, ModelStep):
                     left, right = left or pair.original, right or pair.rerun
         return left, right
 
@@ -112,11 +172,23 @@ class Comparison:
         return None if before is None or after is None else round(after - before, 12)
 
 
-def compare(original: Recording, rerun: Recording, *, ignore: Iterable[str] = ()) -> Comparison:
-    """Compare the decisions of any two runs. `ignore` names volatile fields, as `Ignore` describes."""
+def compare(
+    original: Recording,
+    rerun: Recording,
+    *,
+    ignore: Iterable[str] = (),
+    read_only: Iterable[str] = (),
+    by: By = "steps",
+) -> Comparison:
+    """Compare the steps and the effects of any two runs.
+
+    `ignore` names volatile fields, as `Ignore` describes, and `read_only` the tools whose calls are no effects.
+    """
     if not (isinstance(original, Recording) and isinstance(rerun, Recording)):
         raise UsageError("compare takes two recordings. A Replay and a rerun's result each have one, as `.recording`.")
-    ignored = Ignore(ignore)
+    require_by(by)
+    declarations = ToolDeclarations.of(read_only, ignore)
+    ignored = Ignore(declarations.ignore)
     failed = rerun.lineage is not None and rerun.lineage.failure is not None
     stopped = rerun.lineage is not None and rerun.lineage.stopped is not None
     _require_content(original)
@@ -140,7 +212,129 @@ def compare(original: Recording, rerun: Recording, *, ignore: Iterable[str] = ()
         original=original,
         rerun=rerun,
         ignore=ignored,
+        declarations=declarations,
+        by=by,
     )
+
+
+def require_by(by: object) -> None:
+    if by not in get_args(By):
+        raise UsageError(f"Runs are compared by steps or by effects, not by {by!r}.")
+
+
+def headline(comparison: Comparison) -> str | None:
+    """The first difference in a few words, such as `refund_order: amount 129.5 → 64.75`. It holds trace text."""
+    pair = comparison.first
+    if pair is None:
+        return comparison.reason
+    if pair.status == "unused":
+        return "the rerun ended before this step"
+    if pair.status == "reworded" and comparison.verdict == "diverged" and comparison.reason is None:
+        return "a sub-agent answers in other words, so its tool has another result"
+    return describe(pair, *comparison.parting)
+
+
+def effects_headline(comparison: Comparison) -> str:
+    """The effects in a few words. It holds trace text."""
+    effects = comparison.effect_comparison
+    if effects.verdict == "changed":
+        return f"effects changed: {effects.summary}"
+    if effects.verdict == "unknown":
+        return "effects unknown: the rerun ended early"
+    if effects.empty:
+        return "neither run has an effect, so effects show nothing"
+    if any(pair.is_decision for pair in comparison.pairs):
+        return "took another path to the same effects"
+    return "the same effects"
+
+
+def effects_json(comparison: Comparison) -> JsonObject:
+    """The fields about effects, which stand at the top level of both a diff and a replay."""
+    effects, after_edit = comparison.effect_comparison, comparison.after_edit
+    return {
+        "by": comparison.by,
+        "effects": effects.verdict,
+        "effect_changes": [change.to_dict() for change in effects.changes],
+        "effects_summary": effects_headline(comparison),
+        "effect_counts": {"original": len(effects.original), "rerun": len(effects.rerun)},
+        "effects_reordered": effects.reordered,
+        "suggested_ignores": list(effects.suggested_ignores),
+        "substitutes": [{"step": s.index, "name": s.name, "source": s.source} for s in comparison.substitutes],
+        "after_edit": plain(after_edit),
+    }
+
+
+def comparison_json(comparison: Comparison) -> JsonObject:
+    """Prices are looked up only if the rerun made live calls or used other tokens."""
+    original, rerun = comparison.original, comparison.rerun
+    before, after = original.usage, rerun.usage
+    counted = usage_known(original) and usage_known(rerun)
+    took_before, took_after = duration_ns(original.steps), duration_ns(rerun.steps)
+    return {
+        "verdict": comparison.verdict,
+        "diverged_at": comparison.diverged_at,
+        "first_difference": headline(comparison),
+        "reason": comparison.reason,
+        **effects_json(comparison),
+        "original": _run_json(original),
+        "rerun": _run_json(rerun),
+        "calls": [change.to_dict() for change in comparison.calls],
+        "answer": {
+            "changed": comparison.answer_changed,
+            "words": [{"change": words.change, "text": words.text} for words in comparison.answer_diff],
+            "fields": [plain(field) for field in comparison.answer_fields],
+        },
+        "blueprint_changes": [plain(change) for change in comparison.blueprint_changes],
+        "change": {
+            "input_tokens": after.input_tokens - before.input_tokens if counted else None,
+            "output_tokens": after.output_tokens - before.output_tokens if counted else None,
+            "cost": comparison.cost_change,
+            "duration_ms": None
+            if took_before is None or took_after is None
+            else milliseconds(took_after - took_before),
+        },
+        "spent": {
+            "model_calls": len(comparison.live_calls),
+            "usage": usage_json(usage_of(comparison.live_calls)),
+            "cost": comparison.spent,
+        },
+        "ignored": list(comparison.ignore.patterns),
+        "read_only": list(comparison.declarations.read_only),
+        "pairs": [pair.to_dict() for pair in comparison.pairs],
+    }
+
+
+def _run_json(run: Recording) -> JsonObject:
+    return {
+        "trace_id": run.trace_id,
+        "output": run.output,
+        "error": run.error,
+        "usage": usage_json(run.usage),
+        "duration_ms": milliseconds(duration_ns(run.steps)),
+    }
+
+
+def _unfinished(run: Recording) -> bool:
+    return any(agent.outcome == "unfinished" for agent in run.agents[-1:])
+
+
+def _with_first_sources(rerun: Recording, pairs: Iterable[Pair]) -> Recording:
+    """A made-up error stays made up when the run that holds it is replayed."""
+    first = {
+        pair.rerun.index: pair.original.source
+        for pair in pairs
+        if isinstance(pair.original, ToolStep) and pair.original.source and pair.rerun and pair.status == "same"
+        if pair.rerun.source in ("recorded", "stale")
+    }
+    steps = (replace(step, source=first[step.index]) if step.index in first else step for step in rerun.steps)
+    return replace(rerun, steps=tuple(steps))
+
+
+def _agent_chose(pair: Pair) -> bool:
+    """Whether a step was the agent's own choice, and not an edit, a consequence of a reply, or an early end."""
+    if pair.status == "unused" or (isinstance(pair.step, ToolStep) and pair.step.call_id is not None):
+        return False
+    return pair.rerun is None or (pair.rerun.source not in ("override", "miss") and pair.rerun.error is None)
 
 
 def _require_content(recording: Recording) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -41,6 +42,9 @@ class _Rule(NamedTuple):
     key: str | None  # at any depth
     path: Path | None  # from the top
 
+    def covers(self, tool_name: str | None) -> bool:
+        return self.tool in (None, tool_name) or (tool_name is not None and fnmatchcase(tool_name, self.tool or ""))
+
 
 def _rules(pattern: str) -> Iterator[_Rule]:
     tool, narrowed, field = pattern.partition(":") if ":" in pattern else ("", "", pattern)
@@ -50,7 +54,7 @@ def _rules(pattern: str) -> Iterator[_Rule]:
             f"Cannot ignore {pattern!r}. Give a key (request_id), a path (meta.created_at), "
             "or either after a tool's name (lookup_order:meta.created_at)."
         )
-    if not tool and set(path) == {_ANYTHING}:
+    if not tool.strip(_ANYTHING) and set(path) == {_ANYTHING}:
         raise UsageError(f"Ignoring {pattern!r} would leave nothing to compare. Name a field, or a tool: TOOL:*")
     yield _Rule(tool or None, field, None if path == (field,) and field != _ANYTHING else path)
     if narrowed:
@@ -61,8 +65,8 @@ class Ignore:
     """Compares texts as JSON, leaving out volatile fields.
 
     A pattern is a key at any depth (`request_id`) or a path from the top (`meta.at`, `items[0].id`, `$.id`), in which
-    `*` is any key and a list's index may be left out. `TOOL:` before it narrows it to one tool, and `TOOL:*` covers
-    that tool's whole arguments and result, JSON or not. The tool's name is None for an answer.
+    `*` is any key and a list's index may be left out. `TOOL:` before it narrows it to a tool or a glob of
+    tools, and `TOOL:*` covers the whole arguments and result, JSON or not. The tool's name is None for an answer.
     """
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
@@ -88,7 +92,7 @@ class Ignore:
         return tuple(islice(_changes("", left, right), MOST_CHANGES))
 
     def _counted(self, tool_name: str | None, text: str) -> Json:
-        rules = [rule for rule in self._rules if rule.tool in (None, tool_name)]
+        rules = [rule for rule in self._rules if rule.covers(tool_name)]
         paths = {rule.path for rule in rules if rule.path}
         if (_ANYTHING,) in paths:
             return {}

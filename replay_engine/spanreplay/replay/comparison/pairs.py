@@ -7,11 +7,23 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from spanreplay.messages import ToolCall
-from spanreplay.recording import Step
+from spanreplay.messages.jsontext import JsonObject
+from spanreplay.recording import Step, ToolStep
+from spanreplay.recording.report import parse_for_report, plain
 from spanreplay.replay.comparison.fields import FieldChange
 
 DifferenceKind: TypeAlias = Literal[
-    "call_added", "call_dropped", "arguments", "result", "error", "guardrail", "handoff", "outcome", "miss", "text"
+    "call_added",
+    "call_dropped",
+    "arguments",
+    "result",
+    "error",
+    "guardrail",
+    "handoff",
+    "outcome",
+    "miss",
+    "substitute",
+    "text",
 ]
 Status: TypeAlias = Literal[
     "same",
@@ -23,6 +35,7 @@ Status: TypeAlias = Literal[
     "retried",  # a failed model call that was tried again, which is no decision
     "unchecked",  # a guardrail without a verdict on one side, or a step beneath a tool that only one side went into
 ]
+SUBSTITUTES = ("similar", "borrowed", "simulated")  # the sources of a result that stands in for a missing one
 
 
 class Difference(Struct, frozen=True):
@@ -52,6 +65,24 @@ class Pair(Struct, frozen=True, kw_only=True):
     def differs(self) -> bool:
         return self.status not in ("same", "retried", "unchecked")
 
+    @property
+    def is_decision(self) -> bool:
+        """Whether the agent chose otherwise here. Another result of the same call is no choice of the agent's."""
+        if self.status == "changed" and isinstance(self.step, ToolStep):
+            return any(found.kind not in ("result", "error", "substitute") for found in self.differences)
+        return self.differs and self.status != "reworded"
+
+    def to_dict(self) -> JsonObject:
+        return {
+            "at": self.at,
+            "original": self.original.index if self.original else None,
+            "rerun": self.rerun.index if self.rerun else None,
+            "kind": self.step.kind,
+            "name": self.step.name,
+            "status": self.status,
+            "differences": [plain(found) for found in self.differences],
+        }
+
 
 class CallChange(Struct, frozen=True, kw_only=True):
     """A tool call that the two runs do not share."""
@@ -60,3 +91,12 @@ class CallChange(Struct, frozen=True, kw_only=True):
     at: int  # the step that decided on it, in the original's numbering
     call: ToolCall  # the rerun's where it has one
     fields: tuple[FieldChange, ...] = ()
+
+    def to_dict(self) -> JsonObject:
+        return {
+            "change": self.change,
+            "at": self.at,
+            "name": self.call.name,
+            "arguments": parse_for_report(self.call.arguments),
+            "fields": [plain(field) for field in self.fields],
+        }
