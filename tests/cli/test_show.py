@@ -3,7 +3,7 @@ from rich.cells import cell_len
 
 from tests.support.corpus import corpus_truth, corpus_wire
 from tests.support.recordings import agent, as_rerun, asks, call, fails, guardrail, run, says
-from tests.support.stored import at_width, store_corpus, store_recording, store_spans
+from tests.support.stored import at_width, store_application, store_corpus, store_recording, store_spans
 
 
 def test_json_of_a_real_run(cli):
@@ -127,3 +127,21 @@ def test_any_text_stays_inert_and_within_the_terminal(cli, monkeypatch, width):
         assert "[red]" in out
         assert not set("\x1b\x07\u202e\x00\r") & set(out)
         assert max(map(cell_len, out.splitlines())) <= width
+
+
+def test_a_paused_run_names_its_conversation_its_user_and_the_waiting_call(cli):
+    trace_id = store_application("pydantic-ai-paused")
+    shown = cli("show", trace_id, "--json").json
+    assert (shown["outcome"], shown["user_id"], shown["steps"][-1]["waiting"]) == ("paused", "dana", True)
+    text = cli("show", trace_id).out
+    assert all(fact in text for fact in ("paused", shown["conversation_id"], "dana", "waits for approval"))
+
+
+def test_retrievals_are_shown_under_their_step_and_vectors_only_with_the_whole_step(cli):
+    trace_id = store_application("retrieval")
+    retrieved, embedded = cli("show", trace_id, "--json").json["steps"][2]["retrievals"]
+    whole = cli("show", trace_id, "--step", "2", "--json").json["retrievals"][1]
+    assert "vector" not in embedded["documents"][0]
+    assert len(whole["documents"][0]["vector"]) == embedded["documents"][0]["dimensions"]
+    assert retrieved["documents"][0]["id"] in cli("show", trace_id).out
+    assert "embedding text-embedding-3-small" in cli("show", trace_id, "--step", "2").out

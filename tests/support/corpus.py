@@ -1,5 +1,6 @@
 """Real agent runs, as exported, with what the model received beside each."""
 
+import gzip
 import json
 from functools import cache
 from pathlib import Path
@@ -54,3 +55,10 @@ def corpus_wire(name):
 
 def corpus_truth(name):
     return json.loads((CORPUS / name / "truth.json").read_text("utf-8"))
+
+
+def application_trace(name):
+    """A trace of an application that pauses or retrieves, such as `langgraph-paused`."""
+    parts = Trace("")
+    parts.span_data.ParseFromString(gzip.decompress((CORPUS / "applications" / f"{name}.pb.gz").read_bytes()))
+    return Trace(parts.span_data.resource_spans[0].scope_spans[0].spans[0].trace_id.hex(), parts.span_data)

@@ -6,7 +6,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from spanreplay.cli.output import console
 from spanreplay.recording.native import new_trace_id, with_new_span_ids, write_trace
 from spanreplay.store import open_store
-from tests.support.corpus import corpus_trace
+from tests.support.corpus import application_trace, corpus_trace
 
 
 def _store(trace_id, *requests):
@@ -19,6 +19,11 @@ def _store(trace_id, *requests):
 def store_corpus(name):
     trace = corpus_trace(name)
     return _store(trace.trace_id, trace.span_data, trace.log_data)
+
+
+def store_application(name):
+    trace = application_trace(name)
+    return _store(trace.trace_id, trace.span_data)
 
 
 def store_recording(recording, *, started_ns=None, **fields):

@@ -8,7 +8,7 @@ from spanreplay.web.views.json_tree import json_tree
 from spanreplay.wording.figures import exact_time
 from tests.support.corpus import CORPUS, corpus_trace
 from tests.support.recordings import asks, call, run, says
-from tests.support.stored import store_corpus, store_recording, store_spans
+from tests.support.stored import store_application, store_corpus, store_recording, store_spans
 
 
 def test_a_sub_agent_is_nested_and_has_its_blueprint(site):
@@ -118,3 +118,9 @@ def test_every_framework_has_its_pages(site):
         here = f"/runs/{store_corpus(f'{folder.parent.name}/refund')}"
         for path in (here, f"{here}/steps/1", f"{here}/steps/1/fork", f"{here}/spans"):
             assert site.client.get(path).status_code == 200, (folder, path)
+
+
+def test_a_step_shows_the_documents_that_it_retrieved(site):
+    detail = site.get(f"/runs/{store_application('retrieval')}/steps/0").all(".detail")[0].text
+    assert "doc-3" in detail
+    assert "the subsidy is 35 percent" in detail

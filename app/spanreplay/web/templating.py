@@ -13,7 +13,7 @@ from spanreplay.text.inert import inert
 from spanreplay.text.units import format_size
 from spanreplay.web.views.fork_form import as_edited
 from spanreplay.web.views.json_tree import json_tree
-from spanreplay.wording import figures, steps
+from spanreplay.wording import attachments, figures, steps
 from spanreplay.wording.facts import step_facts
 from spanreplay.wording.traces import status
 
@@ -62,4 +62,4 @@ TEMPLATES.filters |= {
     "tokens": figures.tokens,
     "took": lambda step: figures.elapsed(duration_ns([step])),
 }
-TEMPLATES.globals |= {"words": steps, "step_facts": step_facts, "GAP_EFFECTS": EFFECTS}
+TEMPLATES.globals |= {"words": steps, "attachment_words": attachments, "step_facts": step_facts, "GAP_EFFECTS": EFFECTS}

@@ -31,6 +31,7 @@ def _every_fact(step: Step) -> Facts:
             plan = step.blueprint
             return [
                 ("outcome", phrase(outcome(step))),
+                ("resumes", phrase("a run that paused in an earlier trace" if step.resumed else None)),
                 ("handed by", phrase(None if step.handoff_from is None else f"step {step.handoff_from}")),
                 *_model_facts(plan.route, plan.model, plan.served_model, plan.parameters),
                 ("answers by", phrase(", ".join(plan.output_tools))),
@@ -41,13 +42,14 @@ def _every_fact(step: Step) -> Facts:
             return [
                 *_model_facts(step.route, step.request.model, reply.model, step.request.parameters),
                 ("usage", phrase(tokens(reply.usage), dollars(cost_of([step]))) if reply.usage else ()),
+                ("HTTP status", phrase(str(step.status or ""))),
                 ("ended by", phrase(reply.finish_reason)),
                 ("rewritten", phrase(_rewritten(step.transition) if step.transition else None)),
                 ("not traced", phrase(Said(", ".join(step.lacks), "warning"), _INFERRED if step.lacks else None)),
             ]
         case ToolStep():
             return [
-                ("call id", phrase(step.call_id)),
+                ("call id", phrase(step.call_id or (step.resumes and f"{step.resumes}, asked for before the pause"))),
                 ("raised", phrase(step.error_type)),
                 ("class", phrase(step.replay_class)),
                 ("handoff", phrase("passes control to another agent" if step.handoff else None)),

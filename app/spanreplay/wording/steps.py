@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spanreplay.messages import Media, ToolCall
 from spanreplay.messages.jsontext import dump_json
-from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
+from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import parse_for_report
 from spanreplay.wording.phrases import Phrase, Said, phrase
 
@@ -16,6 +16,7 @@ _OUTCOMES = {
     "failed": Said("failed", "bad"),
     "handed_off": Said("handed off", "quiet"),
     "unfinished": Said("unfinished", "warning"),
+    "paused": Said("paused", "warning"),
 }
 _VERDICTS = {True: Said("passed", "good"), False: Said("failed", "bad"), None: Said("not checked", "warning")}
 
@@ -36,6 +37,11 @@ def media_words(media: Media) -> str:
 
 def outcome(step: AgentStep) -> Said:
     return _OUTCOMES[step.outcome]
+
+
+def run_outcome(recording: Recording) -> Said | None:
+    """The last agent's outcome, unless a span failed whose error no step has."""
+    return _OUTCOMES[recording.outcome] if recording.outcome else None
 
 
 def verdict(step: GuardrailStep) -> Said:
@@ -62,6 +68,8 @@ def result(step: ToolStep) -> Said:
         return failure(step.error or step.result or "")
     if step.handoff:
         return Said("→ hands over", "quiet")
+    if step.waiting:
+        return Said("→ waits for approval", "warning")
     if step.result is None:
         return Said("→ no result", "warning")
     attached = "".join(f" [{media.modality}]" for media in step.result_media)

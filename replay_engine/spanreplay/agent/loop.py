@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
 from spanreplay.messages import Message, Request, ToolCall
 from spanreplay.recording import Blueprint, GuardrailSpec, GuardrailStep, ModelStep, ToolStep
 from spanreplay.recording.blueprint import Stage
-from spanreplay.recording.steps import last_input
+from spanreplay.recording.steps import RunOutcome, last_input
 from spanreplay.recording.transitions import extended
 
 
 class Ending(Struct, frozen=True):
-    outcome: Literal["answered", "failed", "handed_off", "unfinished"]
+    outcome: RunOutcome
     output: str | None = None
     error: str | None = None
     blocked_by: str | None = None  # a guardrail's name

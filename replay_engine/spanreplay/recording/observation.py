@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec.structs import asdict, replace
 
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, Response, ToolDefinition, Usage
+from spanreplay.recording.attachments import Evaluation, Retrieval
 from spanreplay.recording.blueprint import GuardrailSpec, Stage
 
 SpanKind: TypeAlias = Literal["agent", "model", "tool", "guardrail", "other"]
@@ -23,6 +24,8 @@ class Payload:
     produced: tuple[Message, ...] = ()  # a reply, or the whole conversation
     output: str | None = None
     response: Response | None = None  # the last reply, where its usage and model were kept with it
+    pauses: bool = False  # the output says that the run waits for approval
+    resumes: bool = False  # the input says that the run goes on from a pause
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -35,6 +38,8 @@ class Observation:
     agent_name: str | None = None  # the agent that this span says it belongs to
     error: str | None = None
     error_type: str | None = None
+    http_status: int | None = None
+    pauses: bool | None = None  # it ended because the run waits for approval, which is no error
     payload: Callable[[], Payload] | None = None  # parsed on demand: most enclosing spans are never asked
 
     # A model call. An agent span may hold the same facts on behalf of its calls.
@@ -70,6 +75,9 @@ class Observation:
     guardrails: tuple[GuardrailSpec, ...] | None = None
     stage: Stage | None = None
     passed: bool | None = None
+
+    retrieval: Retrieval | None = None
+    evaluations: tuple[tuple[Evaluation, str | None], ...] | None = None  # each with the id of the response it scores
 
     previews: dict[str, LossCause] | None = None  # by field: another convention's key holds only a preview of it
     limit: int | None = None  # the length at which the trace's attribute values were cut

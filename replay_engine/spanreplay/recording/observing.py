@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from spanreplay.otlp.trace import LogRecord, Span, Trace
-from spanreplay.recording.dialects import DIALECTS, unknown
+from spanreplay.recording.dialects import DIALECTS, evaluations, unknown
 from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing.attributes import ParseCache, SpanSource, text
 from spanreplay.recording.parsing.damage import length_limit, note_damage, note_silence
+from spanreplay.recording.parsing.errors import note_error
 
 _RESPONSE_ID = "gen_ai.response.id"
 
@@ -39,7 +40,8 @@ def _spans_from_logs(spans: Sequence[Span], logs: dict[str | None, list[LogRecor
     """Log records can tell of a model call whose span never came."""
     arrived = {span.span_id for span in spans}
     for span_id, records in logs.items():
-        if span_id and span_id not in arrived and any(record.event_name.startswith("gen_ai.") for record in records):
+        names = {record.event_name for record in records} - {evaluations.EVENT}
+        if span_id and span_id not in arrived and any(name.startswith("gen_ai.") for name in names):
             first, last = records[0], records[-1]
             yield Span(span_id=span_id, name="chat", start_ns=first.time_ns, end_ns=last.time_ns, scope=first.scope)
 
@@ -58,19 +60,7 @@ def _observe(source: SpanSource, limit: int | None) -> Observation:
         seen.losses[fact] = cause
     if seen.kind is None:
         unknown.recognise(source, seen)
-    _note_error(source, seen)
+    note_error(source, seen)
     if seen.kind == "model":
         note_silence(seen, source.span)
     return seen
-
-
-def _note_error(source: SpanSource, seen: Observation) -> None:
-    span = source.span
-    raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
-    error_type = text(span.attributes, "error.type")
-    came_to_nothing = seen.kind in ("model", "tool") and not (seen.reply and seen.reply.parts) and seen.result is None
-    if span.failed or error_type or (raised and came_to_nothing):
-        seen.error_type = (text(raised, "exception.type") or error_type or "").rpartition(".")[2] or None
-        told = (text(raised, "exception.message") or "", span.status_message)
-        message, status = (words.partition("Traceback (most recent call last)")[0].strip() for words in told)
-        seen.error = seen.error or message or status or seen.error_type or "failed"

@@ -1,4 +1,4 @@
-"""The exact setting that closes a gap, for each instrumentation."""
+"""One profile for each framework or instrumentation: its known quirks, and the settings that close its gaps."""
 
 from __future__ import annotations
 
@@ -12,9 +12,17 @@ from spanreplay.recording.observation import LossCause
 # What an instrumentation is known to leave out without a sign. Each is a kind of gap.
 Omission: TypeAlias = Literal["temperature", "max_tokens", "error_as_seen", "response_words"]
 
+# Exceptions by which a framework stops a run to wait for approval: LangGraph's, Pydantic AI's and Strands'.
+PAUSE_EXCEPTIONS = ("GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred", "InterruptException")
+JUMP_EXCEPTIONS = ("ParentCommand",)  # how LangGraph passes control to a node of the enclosing graph
+# Parts of the names that frameworks record in place of the provider's.
+FRAMEWORK_NAMES = (
+    *("agent", "langchain", "litellm", "crewai", "llama_index", "llamaindex", "autogen", "semantic", "pydantic"),
+)
+
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _LATEST = "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
-_TRACELOOP_LIBRARIES = ("anthropic", "openai_agents", "langchain", "llamaindex", "bedrock", "crewai")
+_TRACELOOP_LIBRARIES = ("anthropic", "langchain", "llamaindex", "bedrock", "crewai")
 _COUNT_LIMIT = "Set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000 and OTEL_SPAN_EVENT_COUNT_LIMIT=10000; each defaults to 128."
 _LENGTH_LIMIT = (
     "Unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT, "
@@ -33,6 +41,8 @@ class Profile:
     elsewhere: str = f"Unset OTEL_INSTRUMENTATION_GENAI_COMPLETION_HOOK and set {_CAPTURE}=SPAN_ONLY."
     tools: str = "Record `gen_ai.tool.definitions` on the model span."
     omits: tuple[Omission, ...] = ()
+    invents_conversation_id: bool = False  # it makes up a version 7 UUID where the application gives no id
+    pauses_in_empty_tool_span: bool = False  # a call that awaits approval leaves a span with no result and no error
 
     def for_cause(self, cause: LossCause) -> str:
         fixes = {
@@ -76,11 +86,18 @@ _KNOWN = (
         convention=None,
         omits=("temperature", "max_tokens"),
     ),
+    replace(
+        _OPENINFERENCE,
+        scopes=("openinference.instrumentation.openai_agents",),
+        convention=None,
+        pauses_in_empty_tool_span=True,
+    ),
     _OPENINFERENCE,
     Profile(
         scopes=("pydantic-ai",),
         content="Use InstrumentationSettings(include_content=True, include_binary_content=True).",
         redacted="Use InstrumentationSettings(include_binary_content=True) and logfire.configure(scrubbing=False).",
+        invents_conversation_id=True,
         omits=("error_as_seen",),
     ),
     Profile(scopes=("fastaiagent",), convention="fastaiagent", content="Set FASTAIAGENT_TRACE_PAYLOADS=1."),
@@ -112,7 +129,14 @@ _KNOWN = (
     replace(_OTEL_EVENTS, scopes=("opentelemetry.instrumentation.openai_v2",), omits=("max_tokens",)),
     _OTEL_EVENTS,
     replace(_OPENLLMETRY, scopes=("opentelemetry.instrumentation.openai.",), convention=None, omits=("max_tokens",)),
+    replace(
+        _OPENLLMETRY,
+        scopes=("opentelemetry.instrumentation.openai_agents",),
+        convention=None,
+        pauses_in_empty_tool_span=True,
+    ),
     _OPENLLMETRY,
+    replace(_OTEL, scopes=("opentelemetry.instrumentation.genai.openai_agents",), pauses_in_empty_tool_span=True),
     Profile(
         scopes=("gen_ai",),
         convention="vercel",

@@ -6,10 +6,12 @@ from typing import Literal, TypeAlias
 
 from spanreplay.messages import Usage
 from spanreplay.messages.parts import Frozen
+from spanreplay.recording.attachments import Evaluation, Retrieval
 from spanreplay.recording.gaps import Gap
-from spanreplay.recording.steps import AgentStep, ModelStep, Step
+from spanreplay.recording.steps import AgentStep, ModelStep, RunOutcome, Step, ToolStep
 
 Mode: TypeAlias = Literal["recorded", "live", "deterministic"]
+AttributeValue: TypeAlias = str | int | float | bool
 
 
 class Lineage(Frozen, frozen=True, kw_only=True):
@@ -31,6 +33,14 @@ class Recording(Frozen, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()  # `steps[n].index == n`
     gaps: tuple[Gap, ...] = ()
     lineage: Lineage | None = None  # set for a rerun
+    conversation_id: str | None = None
+    user_id: str | None = None
+    # Of the root and agent spans, then of the resource. A key that has several values comes once for each.
+    attributes: tuple[tuple[str, AttributeValue], ...] = ()
+    retrievals: tuple[Retrieval, ...] = ()
+    evaluations: tuple[Evaluation, ...] = ()
+    span_error: str | None = None  # the error of a model span or of the root span that no step has
+    agent_known: bool = True  # False where the span that would name the agent never arrived
 
     @property
     def agents(self) -> tuple[AgentStep, ...]:
@@ -52,7 +62,19 @@ class Recording(Frozen, frozen=True, kw_only=True):
     @property
     def error(self) -> str | None:
         """What the run ended in. A step that failed on the way, and was recovered from, does not count."""
-        return agents[-1].error if (agents := self.agents) else None
+        agents = self.agents
+        return agents[-1].error if agents and agents[-1].error is not None else self.span_error
+
+    @property
+    def outcome(self) -> RunOutcome | None:
+        """How the run as a whole ended. None for a trace with no agent and no error."""
+        if self.span_error is not None:
+            return "failed"
+        return agents[-1].outcome if (agents := self.agents) else None
+
+    @property
+    def waiting_calls(self) -> tuple[ToolStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, ToolStep) and step.waiting)
 
     @property
     def usage(self) -> Usage:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from spanreplay.errors import UsageError
 from spanreplay.messages import Usage
-from spanreplay.messages.jsontext import Json, JsonObject, parse_or_text
+from spanreplay.messages.jsontext import Json, JsonObject, dump_json, parse_or_text
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.recording import Recording
@@ -25,7 +28,7 @@ def plain(value: object) -> Json:
 
 
 def usage_json(usage: Usage) -> JsonObject:
-    return dict(msgspec.structs.asdict(usage))
+    return dict(asdict(usage))
 
 
 def usage_of(steps: Iterable[Step]) -> Usage:
@@ -78,7 +81,7 @@ def step_at(recording: Recording, index: int) -> Step:
 
 
 def gap_json(gap: Gap) -> JsonObject:
-    return dict(msgspec.structs.asdict(gap))
+    return dict(asdict(gap))
 
 
 def step_json(step: Step) -> JsonObject:
@@ -106,6 +109,7 @@ def _own_fields(step: Step) -> JsonObject:
                 "outcome": step.outcome,
                 "handoff_from": step.handoff_from,
                 "aside": step.aside,
+                "resumed": step.resumed,
             }
         case ModelStep():
             reply = step.response
@@ -115,6 +119,7 @@ def _own_fields(step: Step) -> JsonObject:
                 "served_model": reply.model if reply else None,
                 "text": reply.message.text if reply else "",
                 "tool_calls": [{"id": c.id, "name": c.name, "arguments": parse_for_report(c.arguments)} for c in calls],
+                "status": step.status,
                 "finish_reason": reply.finish_reason if reply else None,
                 "usage": usage_json(reply.usage) if reply and reply.usage else None,
             }
@@ -124,6 +129,7 @@ def _own_fields(step: Step) -> JsonObject:
                 "arguments": parse_for_report(step.arguments),
                 "result": step.result,
                 "handoff": step.handoff,
+                "waiting": step.waiting,
             }
         case GuardrailStep():
             return {"stage": step.stage, "passed": step.passed, "reason": step.reason}
@@ -133,27 +139,53 @@ def priced_step_json(step: Step) -> JsonObject:
     return step_json(step) | ({"cost": cost_of([step])} if isinstance(step, ModelStep) else {})
 
 
-def whole_step_json(step: Step) -> JsonObject:
+def _attachments_json(recording: Recording, *, vectors: bool) -> dict[int, JsonObject]:
+    """The `retrievals` and `evaluations` of each step that has any."""
+    by_step: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    for found in recording.retrievals:
+        documents = [asdict(document) for document in found.documents]
+        for document in documents:
+            vector = document.pop("vector")
+            document["metadata"] = _printable(document["metadata"])
+            if vector:
+                document |= {"dimensions": len(vector)} | ({"vector": _printable(list(vector))} if vectors else {})
+        fields = {name: getattr(found, name) for name in ("kind", "name", "span_id", "model", "query", "error")}
+        by_step[found.step].setdefault("retrievals", []).append(fields | {"documents": documents})
+    for evaluation in recording.evaluations:
+        fields = {name: value for name, value in asdict(evaluation).items() if name != "step"}
+        by_step[evaluation.step].setdefault("evaluations", []).append(fields)
+    return dict(by_step)
+
+
+def _printable(value: object) -> Json:
+    return parse_for_report(dump_json(value))
+
+
+def whole_step_json(recording: Recording, step: Step) -> JsonObject:
     """Everything that the recording holds of a step: also its blueprint, request or raw result."""
-    held = {name: plain(value) for name, value in msgspec.structs.asdict(step).items()}
-    usual = priced_step_json(step)
+    held = {name: plain(value) for name, value in asdict(step).items()}
+    usual = priced_step_json(step) | _attachments_json(recording, vectors=True).get(step.index, {})
     return usual | {name: value for name, value in held.items() if name not in usual}
 
 
 def recording_json(recording: Recording, children: Iterable[str] = ()) -> JsonObject:
     lineage = recording.lineage
+    attached = _attachments_json(recording, vectors=False)
     return {
         "trace_id": recording.trace_id,
         "service": recording.service,
+        "conversation_id": recording.conversation_id,
+        "user_id": recording.user_id,
         "parent_trace_id": lineage.parent_trace_id if lineage else None,
         "children": list(children),
-        "lineage": {name: plain(value) for name, value in msgspec.structs.asdict(lineage).items()} if lineage else None,
+        "lineage": {name: plain(value) for name, value in asdict(lineage).items()} if lineage else None,
         "input": recording.input,
         "output": recording.output,
         "error": recording.error,
+        "outcome": recording.outcome,
         "usage": usage_json(recording.usage),
         "cost": recording_cost(recording),
         "duration_ms": milliseconds(duration_ns(recording.steps)),
-        "steps": [priced_step_json(step) for step in recording.steps],
+        "steps": [priced_step_json(step) | attached.get(step.index, {}) for step in recording.steps],
         "gaps": [gap_json(gap) for gap in recording.gaps],
     }

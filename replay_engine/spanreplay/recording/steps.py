@@ -15,6 +15,7 @@ from spanreplay.recording.blueprint import Blueprint, Route, Stage
 from spanreplay.recording.price_list import Price
 
 Source: TypeAlias = Literal["recorded", "stale", "live", "override", "miss"]
+RunOutcome: TypeAlias = Literal["answered", "failed", "handed_off", "unfinished", "paused"]
 Fact: TypeAlias = Literal["model", "system", "messages", "tools", "output_format", "parameters"]
 
 
@@ -54,9 +55,10 @@ class AgentStep(_Step, frozen=True, kw_only=True, tag="agent"):
     blueprint: Blueprint
     messages: tuple[Message, ...] = ()  # earlier turns and the input, as its first model call got them
     output: str | None = None  # the last reply's text, an output tool's arguments, or a result returned directly
-    outcome: Literal["answered", "failed", "handed_off", "unfinished"] = "answered"
+    outcome: RunOutcome = "answered"
     handoff_from: int | None = None  # the tool step that passed control to it
     aside: bool = False  # an outermost run beside the main one, such as a call that writes a title
+    resumed: bool = False  # it goes on from a pause in an earlier trace, so `messages` end in tool results
 
     @property
     def input(self) -> str:
@@ -91,6 +93,8 @@ class ToolStep(_Step, frozen=True, kw_only=True, tag="tool"):
     error_type: str | None = None  # the class of what it raised
     handoff: bool = False
     replay_class: str | None = None  # as the trace claims it
+    waiting: bool = False  # the run paused before this call ran, so it has no result and had no effect
+    resumes: str | None = None  # the id of the call, asked for in an earlier trace, that this step carries out
 
     @property
     def call(self) -> ToolCall:

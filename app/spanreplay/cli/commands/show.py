@@ -31,7 +31,7 @@ def show(
 
     if as_json:
         kept = stored_json(summary) | {"pin": pin}
-        print_json(whole_step_json(chosen) if chosen else recording_json(recording, children) | kept)
+        print_json(whole_step_json(recording, chosen) if chosen else recording_json(recording, children) | kept)
     elif chosen:
         from spanreplay.cli.views.whole_step import print_step
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -31,11 +32,13 @@ from spanreplay.recording.report import duration_ns, recording_cost
 from spanreplay.store.interface import Pin, TraceSummary
 from spanreplay.text.counting import counted
 from spanreplay.wording import steps as words
+from spanreplay.wording.attachments import document_label, evaluation_words, retrieval_words
 from spanreplay.wording.figures import dollars, dollars_aligned, elapsed, local_time, tokens
 from spanreplay.wording.traces import reading_order, title
 
 _FIRST_ROWS, _LAST_ROWS, _FAILED_ROWS = 120, 40, 20
 _RERUNS_SHOWN = 10
+_DOCUMENTS, _ATTACHMENT_ROWS = 3, 12
 _Row = dict[str, Text]
 
 
@@ -52,9 +55,12 @@ def print_recording(
     lines = [*_head(recording, summary, children if everything else _newest(children), pin, width)]
     if recording.steps:
         ending = ("error", styled(recording.error, "red")) if recording.error else ("answer", recording.output)
-        if said := list(facts([("input", recording.input), ending], width, None if everything else 6)):
+        waiting = "\n".join(words.call_words(step.call) for step in recording.waiting_calls)
+        if said := list(
+            facts([("input", recording.input), ending, ("waiting", waiting)], width, None if everything else 6)
+        ):
             lines += Text(), *said
-        lines += Text(), *_step_tree(recording.steps, width, everything)
+        lines += Text(), *_step_tree(recording, width, everything)
     elif trace.spans:
         lines += heading("Spans", "no agent, model call or tool was recognised among them")
         lines += _span_tree(trace.spans, width, everything)
@@ -79,15 +85,17 @@ def _newest(children: Sequence[str]) -> list[str]:
 def _head(
     recording: Recording, summary: TraceSummary, children: Sequence[str], pin: Pin | None, width: int
 ) -> Iterator[Text]:
-    agents, calls, lineage = recording.agents, len(recording.model_steps), recording.lineage
+    outcome, calls, lineage = words.run_outcome(recording), len(recording.model_steps), recording.lineage
     names = title(recording, summary.service)
-    yield from block(joined(line(names, "bold"), toned(words.outcome(agents[-1])) if agents else None), width, 2)
+    yield from block(joined(line(names, "bold"), toned(outcome) if outcome else None), width, 2)
     logs = counted(summary.log_count, "log record") if summary.log_count else None
     usage = joined(counted(calls, "model call"), tokens(recording.usage), dollars(recording_cost(recording)))
     yield from facts(
         [
             ("trace", joined(line(summary.trace_id, "cyan"), counted(summary.span_count, "span"), logs)),
             ("service", line(summary.service)),
+            ("conversation", line(recording.conversation_id)),
+            ("user", line(recording.user_id)),
             ("started", joined(local_time(summary.started_at), elapsed(summary.duration_ns))),
             ("usage", usage if calls else None),
             *(_lineage(lineage) if lineage else [("rerun of", line(summary.parent_trace_id, "cyan"))]),
@@ -109,7 +117,7 @@ def _lineage(lineage: Lineage) -> Iterator[tuple[str, Text]]:
 def _tree(
     parents: Sequence[int | None],
     failed: Iterable[int],
-    rows_of: Callable[[int], tuple[_Row, Text | None]],
+    rows_of: Callable[[int], tuple[_Row, list[Text | None]]],
     noun: str,
     everything: bool,
 ) -> dict[str, list[Text]]:
@@ -122,19 +130,20 @@ def _tree(
         if isinstance(shown, range):
             rows.append({"what": line(f"⋮ {len(shown):,} more {noun}s; --all shows them", "dim")})
             continue
-        (row, detail), (branch, rail) = rows_of(shown), drawn[shown]
+        (row, details), (branch, rail) = rows_of(shown), drawn[shown]
         rows.append(row | {"what": Text.assemble((branch, "dim"), row["what"])})
-        if detail:
-            rows.append({"what": Text.assemble((rail, "dim"), detail)})
+        rows += ({"what": Text.assemble((rail, "dim"), detail)} for detail in details if detail)
     names = ("index", "what", "source", "in", "out", "cost", "time")
     blank = Text()
     return {name: [row.get(name, blank) for row in rows] for name in names}
 
 
-def _step_tree(steps: Sequence[Step], width: int, everything: bool) -> Iterator[Text]:
+def _step_tree(recording: Recording, width: int, everything: bool) -> Iterator[Text]:
+    steps, attached = recording.steps, _attachment_lines(recording, everything)
     failed = (step.index for step in steps if step.error is not None)
     costs = dollars_aligned([cost_of([s]) if isinstance(s, ModelStep) and s.response else None for s in steps])
-    cells = _tree([step.parent for step in steps], failed, lambda n: _step_row(steps[n], costs[n]), "step", everything)
+    parents = [step.parent for step in steps]
+    cells = _tree(parents, failed, lambda n: _step_row(steps[n], costs[n], attached[n]), "step", everything)
     columns = [
         Column("#", cells["index"], right=True),
         Column("STEP", cells["what"], least=34),
@@ -147,7 +156,23 @@ def _step_tree(steps: Sequence[Step], width: int, everything: bool) -> Iterator[
     return table(columns, width)
 
 
-def _step_row(step: Step, cost: str) -> tuple[_Row, Text | None]:
+def _attachment_lines(recording: Recording, everything: bool) -> defaultdict[int, list[Text]]:
+    """By step: its retrievals, each with its first documents, and its evaluations."""
+    lines: defaultdict[int, list[Text]] = defaultdict(list)
+    for found in recording.retrievals:
+        lines[found.step].append(toned(*retrieval_words(found)))
+        for document in () if found.kind == "embedding" else found.documents[: None if everything else _DOCUMENTS]:
+            words_of_it = joined(line(document_label(document), "cyan"), line(document.content, "dim"))
+            lines[found.step].append(Text.assemble("  ", words_of_it))
+    for step_lines in () if everything else lines.values():
+        if (hidden := len(step_lines) - _ATTACHMENT_ROWS) > 1:
+            step_lines[_ATTACHMENT_ROWS:] = [line(f"⋮ {hidden:,} more lines; --all shows them", "dim")]
+    for evaluation in recording.evaluations:
+        lines[evaluation.step].append(toned(*evaluation_words(evaluation)))
+    return lines
+
+
+def _step_row(step: Step, cost: str, attached: Sequence[Text]) -> tuple[_Row, list[Text | None]]:
     row = {
         "index": line(str(step.index), "dim"),
         "source": source(step),
@@ -167,17 +192,17 @@ def _step_row(step: Step, cost: str) -> tuple[_Row, Text | None]:
         case GuardrailStep():
             what = joined(step.name, line(step.stage.replace("_", " "), "dim"), toned(words.verdict(step)))
             detail = detail or line(step.reason, "dim")
-    return row | {"what": joined(kind(step), what, between=" ")}, detail
+    return row | {"what": joined(kind(step), what, between=" ")}, [detail, *attached]
 
 
 def _span_tree(spans: Sequence[Span], width: int, everything: bool) -> Iterator[Text]:
     ordered, parents = reading_order(spans)
 
-    def row(position: int) -> tuple[_Row, Text | None]:
+    def row(position: int) -> tuple[_Row, list[Text | None]]:
         span = ordered[position]
         took = elapsed(span.end_ns - span.start_ns if span.end_ns >= span.start_ns else None)
         cells = {"what": line(span.name or "(no name)"), "time": line(took, "dim")}
-        return cells, toned(words.failure(span.status_message)) if span.failed else None
+        return cells, [toned(words.failure(span.status_message)) if span.failed else None]
 
     cells = _tree(parents, (n for n, span in enumerate(ordered) if span.failed), row, "span", everything)
     return table([Column("SPAN", cells["what"], least=20), Column("TIME", cells["time"], right=True)], width)

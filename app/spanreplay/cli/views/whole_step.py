@@ -17,6 +17,7 @@ from spanreplay.cli.views.layout import (
     line,
     page_width,
     styled,
+    toned,
 )
 from spanreplay.cli.views.recording import gap_lines
 from spanreplay.cli.views.steps import kind, readable, source
@@ -35,6 +36,7 @@ from spanreplay.messages.jsontext import dump_json
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import duration_ns, plain
 from spanreplay.wording import steps as words
+from spanreplay.wording.attachments import document_label, evaluation_words, retrieval_words
 from spanreplay.wording.facts import step_facts
 from spanreplay.wording.figures import elapsed
 
@@ -56,7 +58,22 @@ def print_step(recording: Recording, step: Step) -> None:
         (label, joined(*(styled(text, TONES[tone]) for text, tone in value))) for label, value in step_facts(step)
     ]
     gaps = [gap for gap in recording.gaps if gap.step == step.index]
-    emit([*block(title, width), *facts(common + own, width), *_sections(step, width), *gap_lines(gaps, width)])
+    body = [*_sections(step, width), *_attachments(recording, step, width)]
+    emit([*block(title, width), *facts(common + own, width), *body, *gap_lines(gaps, width)])
+
+
+def _attachments(recording: Recording, step: Step, width: int) -> Iterator[Text]:
+    for found in (found for found in recording.retrievals if found.step == step.index):
+        yield from heading(found.kind.capitalize())
+        yield from indented(block(toned(*retrieval_words(found)), width - 2))
+        for document in found.documents:
+            content = joined(line(document_label(document), "cyan"), styled(document.content or ""))
+            yield from indented(block(content, width - 4), "    ")
+    evaluations = [evaluation for evaluation in recording.evaluations if evaluation.step == step.index]
+    if evaluations:
+        yield from heading("Evaluations")
+    for evaluation in evaluations:
+        yield from indented(block(toned(*evaluation_words(evaluation)), width - 2))
 
 
 def _sections(step: Step, width: int) -> Iterator[Text]:

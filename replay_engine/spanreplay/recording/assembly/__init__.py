@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from spanreplay.otlp.trace import Span
 from spanreplay.recording.assembly import (
+    attaching,
     histories,
     nesting,
     omissions,
     outcomes,
+    pauses,
     placement,
     recovery,
     requests,
@@ -18,16 +20,16 @@ from spanreplay.recording.assembly import (
     tool_spans,
 )
 from spanreplay.recording.assembly.boundaries import find_runs
-from spanreplay.recording.assembly.building import build_steps
+from spanreplay.recording.assembly.building import build_steps, names_its_agent
 from spanreplay.recording.assembly.folding import fold_model_spans, fold_tool_spans
 from spanreplay.recording.assembly.gap_kinds import gaps_of
-from spanreplay.recording.gaps import Gap
+from spanreplay.recording.identity import run_attributes
 from spanreplay.recording.observation import Observation
-from spanreplay.recording.steps import Step
+from spanreplay.recording.recording import Recording
 
 
-def assemble(observed: Sequence[tuple[Span, Observation]]) -> tuple[tuple[Step, ...], tuple[Gap, ...]]:
-    """The numbered steps and the gaps of spans that are given in the order they started."""
+def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Recording:
+    """The recording of spans that are given in the order they started."""
     nodes = span_tree.build(observed)
     tools = fold_tool_spans(nodes)
     recovery.from_preparations(nodes)
@@ -45,11 +47,33 @@ def assemble(observed: Sequence[tuple[Span, Observation]]) -> tuple[tuple[Step, 
 
     runs = placement.place(runs, unasked, nodes)
     outermost = nesting.nest(runs, nodes)
+    pauses.mark_paused(runs, nodes)
     for run in runs:
+        pauses.mark_resumed(run)
         requests.complete(run)
         omissions.note(run)
         outcomes.conclude(run)
     nesting.set_aside(outermost)
 
     steps, gaps = build_steps(outermost)
-    return steps, gaps_of(gaps, bool(steps))
+    retrievals, evaluations = attaching.attach(nodes, steps)
+    outer = [node.span for node in nodes if _speaks_for_a_run(node)]
+    return Recording(
+        trace_id=trace_id,
+        steps=steps,
+        gaps=gaps_of(gaps, bool(steps)),
+        attributes=run_attributes(outer, [node.span for node in nodes]),
+        retrievals=retrievals,
+        evaluations=evaluations,
+        span_error=outcomes.span_error(nodes, steps),
+        agent_known=all(names_its_agent(run) for run in outermost if not run.aside),
+    )
+
+
+def _speaks_for_a_run(node: span_tree.SpanNode) -> bool:
+    """A root, an agent's span, or a span that holds all the model calls of its tree, such as a graph's."""
+    if node.seen.kind == "agent" or node.span.parent_id is None:
+        return True
+    if node.seen.kind in ("model", "tool") or node.tool:
+        return False
+    return node.top is None or node.model_calls == node.top.model_calls > 0

@@ -99,6 +99,7 @@ def _agent_step(run: RunDraft) -> AgentStep:
         outcome=run.outcome,
         error=run.error,
         aside=run.aside,
+        resumed=run.resumed,
         **timing,
     )
 
@@ -118,6 +119,13 @@ def _agent_name(run: RunDraft) -> str:
         top and top.span.name,
     )
     return next((name for name in names if name and isinstance(name, str)), "agent")
+
+
+def names_its_agent(run: RunDraft) -> bool:
+    """False where the name is a fallback and the span above, which may have held the real one, never arrived."""
+    if run.agent or (run.calls and run.calls[0].seen.agent_name):
+        return True
+    return (run.node.top or run.node).span.parent_id is None or run.enclosing_span is not None
 
 
 def _blueprint(run: RunDraft, name: str) -> Blueprint:
@@ -169,9 +177,16 @@ def _model_step(call: ModelDraft) -> ModelStep:
         request=call.request,
         response=None if call.failed else response,
         error=seen.error,
+        status=_http_status(call) if call.failed else None,
         lacks=tuple(dict.fromkeys(call.lacks)),
         **(_Timing(start_ns=call.start_ns, end_ns=call.end_ns) if call.lost else _timing(call.nodes[0])),
     )
+
+
+def _http_status(call: ModelDraft) -> int | None:
+    """The last HTTP span beneath the call is exact, where an error's type may stand for several statuses."""
+    requests = (child.seen.http_status for child in reversed(call.nodes[0].children) if child.seen.kind is None)
+    return next(filter(None, requests), call.seen.http_status)
 
 
 def _tool_step(use: ToolDraft, call: ModelDraft | None) -> ToolStep:
@@ -191,6 +206,8 @@ def _tool_step(use: ToolDraft, call: ModelDraft | None) -> ToolStep:
         error=use.error,
         error_type=seen.error_type if seen and seen.error is not None else None,
         handoff=use.handoff,
+        waiting=use.waiting,
+        resumes=use.resumes,
         replay_class=seen.replay_class if seen else None,
         **(_timing(use.node) if use.node else _Timing(start_ns=start_ns, end_ns=end_ns)),
     )

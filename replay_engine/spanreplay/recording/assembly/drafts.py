@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from spanreplay.messages import Message, Request, ToolCall, ToolResult
 from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.blueprint import Route
 from spanreplay.recording.observation import LossCause, Observation
-from spanreplay.recording.steps import Fact
+from spanreplay.recording.steps import Fact, RunOutcome
 
 # Rebuilding each request of a conversation that the trace holds only once takes quadratic time, so it has an end.
 LONGEST_REBUILT = 2000
@@ -35,6 +34,8 @@ class ToolDraft:
     result: ToolResult | None = None
     result_seen: bool = False
     handoff: bool = False
+    waiting: bool = False
+    resumes: str | None = None
     subagents: list[RunDraft] = field(default_factory=list)
     checks: list[SpanNode] = field(default_factory=list)
     gaps: list[PendingGap] = field(default_factory=list)
@@ -109,7 +110,8 @@ class RunDraft:
     given_up: bool = False  # it failed, and a later run began the same task again
     opening: list[ToolDraft] = field(default_factory=list)  # tools that the program ran before the first model call
     checks: list[SpanNode] = field(default_factory=list)
-    outcome: Literal["answered", "failed", "handed_off", "unfinished"] = "answered"
+    outcome: RunOutcome = "answered"
+    resumed: bool = False
     output: str | None = None
     error: str | None = None
     output_tools: tuple[str, ...] = ()
@@ -130,7 +132,17 @@ class RunDraft:
     @property
     def enclosing_span(self) -> SpanNode | None:
         """The span whose status and output speak for this run, if any does."""
-        return self.agent or self.node.top or self.node.tool
+        top = self.node.top
+        return self.agent or (top if top and not self._is_fragment(top) else None) or self.node.tool
+
+    def _is_fragment(self, top: SpanNode) -> bool:
+        """Whether the span is only a part of the run, such as a graph's node, left over when the root was lost."""
+        if top.span.parent_id is None or top.seen.kind == "agent" or not self.calls:
+            return False
+        if len(self.calls) > 1:
+            return top.model_calls < len(self.calls)
+        ran_a_tool = any(use.node and use.node.top is top for use in self.calls[0].uses)
+        return bool(self.calls[0].asks) and top.seen.kind is not None and not ran_a_tool
 
     @property
     def uses_tools(self) -> bool:

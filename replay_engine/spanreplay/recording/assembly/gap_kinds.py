@@ -142,6 +142,13 @@ KINDS = {
     "unasked_tool": _GapKind(
         "missing_span", "nothing", "The model call that asked for {subject} is not in the trace.", _FLUSH
     ),
+    "earlier_steps": _GapKind(
+        "missing_span",
+        "nothing",
+        "The run's first steps are not in the trace: its first request already holds tool calls and their results.",
+        "Sample whole traces only. If a retention sweep took the first spans while the run was waiting, keep traces "
+        "for longer than the longest run.",
+    ),
     "unfinished": _GapKind(
         "unfinished",
         "nothing",

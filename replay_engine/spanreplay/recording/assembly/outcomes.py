@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
 from spanreplay.recording.assembly.fingerprints import canonical, gist
+from spanreplay.recording.assembly.span_tree import SpanNode
+from spanreplay.recording.steps import AgentStep, Step
 
 _OUTPUT_NAME = re.compile(
     r"final_?(result|answer|output|response)|set_model_response|structured_?output", re.IGNORECASE
@@ -26,6 +29,8 @@ def conclude(run: RunDraft) -> None:
     told = [*(call.seen for call in run.calls), *([run.agent.seen] if run.agent else [])]
     run.output_tools = next((seen.output_tools for seen in told if seen.output_tools), ())
     asked = [use for use in last.uses if use.asked]
+    if run.outcome == "paused":
+        return
     if run.handoff_to:
         run.outcome = "handed_off"
     elif last.failed:
@@ -91,3 +96,21 @@ def _may_be_output_tool(run: RunDraft, last: ModelDraft, asked: list[ToolDraft])
     if last.seen.tools and all(tool.name != name for tool in last.seen.tools):
         return False
     return not any(use.call.name == name for call in run.calls[:-1] for use in call.uses)
+
+
+def span_error(nodes: Sequence[SpanNode], steps: Sequence[Step]) -> str | None:
+    """The error of a root span or a model span that no step has, in a run that did not end in an error of its own."""
+    outermost = [step for step in steps if isinstance(step, AgentStep) and step.parent is None and not step.aside]
+    if outermost and outermost[-1].error is not None:
+        return None
+    taken = {step.error for step in steps if step.error}
+    failed_steps = {step.span_id for step in steps if step.error is not None}
+    for node in nodes:
+        if node.error is None or node.span.span_id in failed_steps:
+            continue
+        if node.span.parent_id is None and node.seen.kind != "guardrail":
+            return node.error
+        # A wrapper repeats the error of the call or the tool inside it, at times in more words.
+        if (node.is_model_span or node.parent is None) and not any(error in node.error for error in taken):
+            return node.error
+    return None

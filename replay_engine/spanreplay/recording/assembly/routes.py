@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from spanreplay.messages import Api
 from spanreplay.recording.assembly.drafts import ModelDraft
 from spanreplay.recording.blueprint import Route
+from spanreplay.recording.profiles import FRAMEWORK_NAMES
 
 _PROVIDERS = {
     **dict.fromkeys(("openai", "open_ai"), "openai"),
@@ -21,17 +22,6 @@ _PROVIDERS = {
     **dict.fromkeys(("ollama", "ollama_chat"), "ollama"),
     **{name: name for name in ("openrouter", "groq", "deepseek", "cohere", "perplexity")},
 }
-_FRAMEWORKS = (
-    "agent",
-    "langchain",
-    "litellm",
-    "crewai",
-    "llama_index",
-    "llamaindex",
-    "autogen",
-    "semantic",
-    "pydantic",
-)
 _MODEL_FAMILIES = {
     "openai": ("gpt-", "chatgpt-", "o1", "o3", "o4"),
     "anthropic": ("claude-",),
@@ -77,7 +67,7 @@ def _http_requests(call: ModelDraft) -> Iterator[Route]:
 def _provider_and_model(call: ModelDraft, host: str | None) -> tuple[str | None, str | None]:
     seen = call.seen
     named = (seen.provider or "").lower()
-    unknown = named if named and not any(part in named for part in _FRAMEWORKS) else None
+    unknown = named if named and not any(part in named for part in FRAMEWORK_NAMES) else None
     provider = _PROVIDERS.get(named) or _PROVIDERS.get(named.partition(".")[0]) or unknown
     model = seen.model or seen.served_model
     prefix, slash, bare = (model or "").partition("/")

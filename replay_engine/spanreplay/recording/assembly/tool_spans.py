@@ -35,11 +35,17 @@ def pair(calls: Sequence[ModelDraft], spans: Sequence[SpanNode]) -> list[SpanNod
     """Give each tool call its span, and return the spans that no model asked for."""
     for call in calls:
         call.uses = [ToolDraft(asked) for asked in call.asks]
-    waiting = list(spans)
+    unasked = _pair_all(calls, [node for node in spans if not node.seen.pauses])
+    # A call that was approved within the trace has two spans, and the one that ran counts.
+    _pair_all(calls, [node for node in spans if node.seen.pauses])
+    return unasked
+
+
+def _pair_all(calls: Sequence[ModelDraft], spans: list[SpanNode]) -> list[SpanNode]:
     for key in (*_CERTAIN, *_BY_ORDER):
         for same_place in (True, False):
-            waiting = _sweep(calls, waiting, key, same_place) if waiting else waiting
-    return waiting
+            spans = _sweep(calls, spans, key, same_place) if spans else spans
+    return spans
 
 
 def _sweep(calls: Sequence[ModelDraft], spans: Sequence[SpanNode], key: PairingKey, same_place: bool) -> list[SpanNode]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from spanreplay.recording.dialects import (
     adk,
+    evaluations,
     fastaiagent,
     genai,
     genai_events,
@@ -20,6 +21,7 @@ from spanreplay.recording.dialects import (
     openinference,
     openllmetry,
     pydantic_ai,
+    retrieval,
     vercel,
 )
 from spanreplay.recording.observation import Observation
@@ -45,4 +47,6 @@ DIALECTS: Sequence[Dialect] = (
     mlflow.read,
     litellm.read,
     http.read,
+    retrieval.read,
+    evaluations.read,
 )

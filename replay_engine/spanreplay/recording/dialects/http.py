@@ -1,4 +1,4 @@
-"""Where a request went, from a model span or from the HTTP client span beneath it."""
+"""Where a request went and its error status, from a model span or from the HTTP client span beneath it."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _PATHS: dict[str, Api] = {
     "/converse": "bedrock_converse",
     "/converse-stream": "bedrock_converse",
 }
+_STATUS_KEYS = ("http.response.status_code", "http.status_code", "error.code", "error.type")
 _DEFAULT_PORTS = (None, 80, 443)
 
 
@@ -27,10 +28,12 @@ def read(source: SpanSource) -> Observation | None:
     host = host_of(url)
     if host is None and (address := text(fields, "server.address")):
         host = host_of(address) if "://" in address else _with_port(address, wire.whole(fields.get("server.port")))
-    if host is None:
+    status = wire.whole(wire.first(fields, *_STATUS_KEYS))
+    if host is None and status is None:
         return None
     path = (url or "").partition("?")[0]
-    return Observation(host=host, api=next((api for ending, api in _PATHS.items() if path.endswith(ending)), None))
+    api = next((api for ending, api in _PATHS.items() if path.endswith(ending)), None)
+    return Observation(host=host, api=api, http_status=status if status and 400 <= status < 600 else None)
 
 
 def host_of(url: str | None) -> str | None:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from spanreplay.messages import OutputFormat
 from spanreplay.messages.shapes import detect, wire
-from spanreplay.recording.dialects.genai import read_payload
-from spanreplay.recording.observation import Observation
-from spanreplay.recording.parsing.attributes import SpanSource, as_text, json_object, quietly, text
+from spanreplay.recording.dialects.genai import read_messages, read_payload
+from spanreplay.recording.observation import Observation, Payload
+from spanreplay.recording.parsing.attributes import Fields, SpanSource, as_text, json_object, quietly, text
 
 
 def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     if "pydantic_ai.all_messages" in fields or "all_messages_events" in fields:
-        payload = partial(read_payload, None, fields.get("pydantic_ai.all_messages"), fields.get("final_result"))
-        return Observation(kind="agent", name=text(fields, "gen_ai.agent.name", "agent_name"), payload=payload)
+        name = text(fields, "gen_ai.agent.name", "agent_name")
+        return Observation(kind="agent", name=name, payload=partial(_payload, fields))
+    if "pydantic_ai.tool.deferral.name" in fields:
+        return Observation(pauses=True)
     if "tool_arguments" in fields and "gen_ai.tool.name" in fields:  # before version 3 of its format
         return Observation(
             kind="tool",
@@ -41,3 +44,12 @@ def read(source: SpanSource) -> Observation | None:
     if outputs and request.get("allow_text_output") is False:
         seen.parameters = detect.read_parameters({"tool_choice": "required"})
     return seen
+
+
+def _payload(fields: Fields) -> Payload:
+    messages, result = fields.get("pydantic_ai.all_messages"), fields.get("final_result")
+    deferred = json_object(result)
+    pauses = deferred.keys() >= {"calls", "approvals"} and bool(deferred["calls"] or deferred["approvals"])
+    earlier = wire.one_or_many(wire.decoded(messages))[: wire.count(fields, "pydantic_ai.new_message_index")]
+    resumes = any(message.tool_calls for message in quietly(read_messages, earlier[-1:]) or ())
+    return replace(read_payload(None, messages, result), pauses=pauses, resumes=resumes)

@@ -152,10 +152,12 @@ def payload(given: object, returned: object) -> Callable[[], Payload] | None:
 
 
 def _payload(given: object, returned: object) -> Payload:
-    inputs, outputs = (_messages_in(wire.decoded(value)) for value in (given, returned))
+    before, after = wire.decoded(given), wire.decoded(returned)
+    inputs, outputs = _messages_in(before), _messages_in(after)
     asked, produced = (split_system(quietly(read_conversation, items) or ())[2] for items in (inputs, outputs))
     last = quietly(langchain.read_response, outputs[-1]) if outputs else None
-    return Payload(asked, produced, last_words(produced) if produced else as_text(returned), last)
+    output = last_words(produced) if produced else as_text(returned)
+    return Payload(asked, produced, output, last, pauses=langchain.pauses(after), resumes=langchain.resumes(before))
 
 
 def last_words(messages: tuple[Message, ...]) -> str | None:

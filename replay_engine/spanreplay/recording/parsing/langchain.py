@@ -72,3 +72,18 @@ def read_usage(counts: dict[str, Any]) -> Usage | None:
         wire.count(cached, "cache_creation"),
         wire.count(wire.section(counts.get("output_token_details")), "reasoning"),
     )
+
+
+def pauses(output: object) -> bool:
+    """Whether a LangGraph graph's output says that it was interrupted."""
+    state = wire.section(output)
+    return "__interrupt__" in state or "__interrupt__" in wire.section(state.get("outputs"))
+
+
+def resumes(given: object) -> bool:
+    """Whether a graph's input is the command to go on after an interrupt, as fields or as it prints."""
+    body = wire.section(given)
+    command = wire.first(body, "inputs", "input") or given
+    if isinstance(command, str):
+        return command.startswith("Command(") and "resume=" in command
+    return wire.section(command).get("resume") is not None and "goto" in wire.section(command)
