@@ -4,16 +4,22 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+GUARD := clients/typescript
+NPM := $(if $(shell command -v npm),cd $(GUARD) && npm)
 
 # The tests start many processes, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick kills bench lint format docs constraints
+.PHONY: demo typescript test test-quick kills bench lint format docs constraints
 
 demo: $(VENV)/.product
 	@$(BIN)/spanreplay demo
 
-test: $(VENV)/.tools
+# Builds the TypeScript guard. Without Node, its tests skip and say so.
+typescript: $(if $(NPM),$(GUARD)/node_modules/.installed)
+	$(if $(NPM),$(NPM) run --silent build)
+
+test: $(VENV)/.tools typescript
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
 
 test-quick: $(VENV)/.tools
@@ -27,15 +33,17 @@ kills: $(VENV)/.tools
 bench: $(VENV)/.tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lint: $(VENV)/.tools
+lint: $(VENV)/.tools typescript
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(if $(NPM),$(NPM) run --silent lint)
 
-format: $(VENV)/.tools
+format: $(VENV)/.tools typescript
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(if $(NPM),$(NPM) run --silent format)
 
 docs: $(VENV)/.tools
 	$(BIN)/python -m tests.project.command_reference
@@ -43,6 +51,10 @@ docs: $(VENV)/.tools
 # Pin what is installed now.
 constraints:
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+$(GUARD)/node_modules/.installed: $(GUARD)/package.json
+	$(NPM) install --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later was not found. Name it: make PYTHON=/path/to/python"; exit 1; }

@@ -2,6 +2,7 @@
 
 from spanreplay.guard.classes import RecordedToolError, ReplayClass
 from spanreplay.guard.decorator import replayable
+from spanreplay.guard.dispatchers import guard_dispatcher, guard_mcp_session
 from spanreplay.guard.protocol import ReplayStopped
 
-__all__ = ["RecordedToolError", "ReplayClass", "ReplayStopped", "replayable"]
+__all__ = ["RecordedToolError", "ReplayClass", "ReplayStopped", "guard_dispatcher", "guard_mcp_session", "replayable"]

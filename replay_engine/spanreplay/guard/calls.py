@@ -1,20 +1,21 @@
-"""One call of a guarded function inside a replay: asking the gateway, and doing as it says."""
+"""A call of a guarded function inside a replay. It asks the gateway, and follows the instruction."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from spanreplay.guard.classes import Guard, RecordedToolError
 from spanreplay.guard.literals import parse
 from spanreplay.guard.protocol import ReplayStopped, send
-from spanreplay.guard.values import UnfitError, as_json, holds_a_set, recorded_value, return_type
+from spanreplay.guard.values import UnfitError, as_json, holds_a_set, recorded_value, retrieved_value, return_type
 
+_ACTIONS = ("run", "return", "substitute", "raise")
 _running: ContextVar[int | None] = ContextVar("running_call", default=None)
 _LABELLED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.+)", re.DOTALL)
 
@@ -24,18 +25,30 @@ class _Verbatim(str):
         return str(self)
 
 
-@dataclass(frozen=True)
+@dataclass
 class GuardedCall:
     guard: Guard
     gateway: str
     instruction: dict[str, Any]
+    language: str
 
     @classmethod
-    def reported(cls, guard: Guard, gateway: str, args: tuple[object, ...], kwargs: dict[str, object]) -> GuardedCall:
-        arguments = as_json(_by_name(guard.function, args, kwargs))
-        named = {"name": guard.name, "replay_class": guard.replay_class}
-        given = {"arguments": arguments, "unordered": holds_a_set(arguments), "within": _running.get()}
-        return cls(guard, gateway, send(gateway, "call", **named, **given))
+    def reported(cls, guard: Guard, gateway: str, arguments: Mapping[str, object], language: str = "python") -> Self:
+        """Tell the gateway of the call, and keep its instruction."""
+        as_values = as_json(dict(arguments))
+        instruction = send(
+            gateway,
+            "call",
+            language=language,
+            name=guard.name,
+            replay_class=guard.replay_class,
+            arguments=as_values,
+            unordered=holds_a_set(as_values),
+            within=_running.get(),
+        )
+        if not isinstance(instruction, dict) or instruction.get("action") not in _ACTIONS:
+            raise ReplayStopped("The replay's gateway gave no instruction that is known here.")
+        return cls(guard, gateway, instruction, language)
 
     @property
     def runs(self) -> bool:
@@ -45,14 +58,17 @@ class GuardedCall:
         """Return what the gateway gave in place of running the function, or raise it."""
         instruction, text = self.instruction, self.instruction["text"]
         if instruction["action"] == "raise":
-            raise self._error(text, instruction["error_type"])
+            raise self._error(text, instruction.get("error_type"))
         try:
-            return recorded_value(text, instruction["raw"], return_type(self.guard.function))
+            kind = return_type(self.guard.function)
+            if (documents := instruction.get("documents")) is not None:
+                return retrieved_value(documents, text, kind)
+            return recorded_value(text, instruction.get("raw"), kind)
         except UnfitError as unfit:
             if instruction["action"] == "substitute":
                 return text
             # Without a tool span nothing marks an error but that its text is no value of the tool's.
-            if instruction["may_be_error"] and (self.guard.raises or not unfit.structured):
+            if instruction.get("may_be_error") and (self.guard.raises or not unfit.structured):
                 # The label is the code's doing, so it must add it again. Left on, its removal would go unseen.
                 label, message = found.groups() if (found := _LABELLED_ERROR.fullmatch(text)) else (None, text)
                 raise self._error(message, label) from None
@@ -84,20 +100,25 @@ class GuardedCall:
             raise
         finally:
             _running.reset(token)
-        self._report("ran", value=as_json(given[-1] if given else None))
+        self._report("ran", **self._outcome(given[-1] if given else None))
+
+    def _outcome(self, returned: object) -> dict[str, object]:
+        return {"value": as_json(returned)}
 
     def _report(self, topic: str, **message: object) -> None:
-        send(self.gateway, topic, call=self.instruction["call"], **message)
+        send(self.gateway, topic, language=self.language, call=self.instruction["call"], **message)
 
 
-def _by_name(function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
+def arguments_by_name(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> dict[str, object]:
     """Bind the arguments to their names. An inner decorator may supply or take some, so then they need not fit."""
     signature = inspect.signature(function)
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         if not hasattr(function, "__wrapped__"):
-            raise TypeError(f"{function.__qualname__}() {error}") from None
+            raise TypeError(f"{getattr(function, '__qualname__', 'tool')}() {error}") from None
         return dict(kwargs)
     bound.apply_defaults()
     arguments: dict[str, object] = {}

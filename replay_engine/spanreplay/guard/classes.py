@@ -24,6 +24,11 @@ class Guard:
     raises: tuple[type[Exception], ...]
 
 
+def require_replay_class(replay_class: object) -> None:
+    if replay_class not in get_args(ReplayClass):
+        raise ValueError(f"replay_class must be one of {', '.join(get_args(ReplayClass))}, not {replay_class!r}")
+
+
 def replay_class_of(function: object) -> ReplayClass:
     """Return the declared class. A function without a guard is taken to have side effects."""
     declared: ReplayClass = getattr(function, MARK, "side_effecting")

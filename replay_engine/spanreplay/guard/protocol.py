@@ -1,4 +1,4 @@
-"""How a guard talks to the gateway of a replay. The messages are in `spanreplay.replay.drivers.gateway.protocol`."""
+"""The guard's side of the guard protocol, which docs/guard-protocol.md describes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 GATEWAY_VARIABLE = "SPANREPLAY_GATEWAY"
+VERSION = "1"
+VERSION_HEADER = "spanreplay-guard-protocol"
+LANGUAGE_HEADER = "spanreplay-guard-language"
+_TIME_LIMIT = 600  # seconds; the gateway may ask a model for a result
 
 # A task or thread that a function's replay leaves behind stays in that replay, so it can never run a tool for real.
 task_gateway: ContextVar[str | None] = ContextVar("task_gateway", default=None)
@@ -21,11 +25,12 @@ class ReplayStopped(BaseException):
 
 
 def current_gateway() -> str | None:
-    """None outside a replay."""
+    """Return the address of the replay's gateway, or None outside a replay."""
     return os.environ.get(GATEWAY_VARIABLE) or task_gateway.get() or thread_gateways.get(threading.current_thread())
 
 
-def send(gateway: str, topic: str, **message: object) -> dict[str, Any]:
+def send(gateway: str, topic: str, /, language: str = "python", **message: Any) -> dict[str, Any]:
+    """Send a message and return the answer. Raises ReplayStopped if there is none."""
     # http.client, because it knows no proxies. It is imported late, because only a replay needs it.
     from http.client import HTTPConnection, HTTPException
     from urllib.parse import urlsplit
@@ -34,9 +39,10 @@ def send(gateway: str, topic: str, **message: object) -> dict[str, Any]:
         address = urlsplit(gateway)
         if address.hostname != "127.0.0.1":
             raise ValueError("it is not an address on this machine")
-        connection = HTTPConnection(address.hostname, address.port, timeout=60)
+        connection = HTTPConnection(address.hostname, address.port, timeout=_TIME_LIMIT)
         try:
-            connection.request("POST", f"{address.path}/guard/{topic}", json.dumps(message).encode())
+            headers = {VERSION_HEADER: VERSION, LANGUAGE_HEADER: language}
+            connection.request("POST", f"{address.path}/guard/{topic}", json.dumps(message).encode(), headers)
             response = connection.getresponse()
             answer: dict[str, Any] = json.loads(response.read())
         finally:

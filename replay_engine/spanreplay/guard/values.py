@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
@@ -25,6 +26,13 @@ _DEEPEST = 32
 _NO_VALUE = object()
 _TIMES = (datetime.datetime, datetime.date, datetime.time)
 _FROM_TEXT = (Decimal, UUID, PurePath)
+# What the protocol's fields of a document are called: in the protocol, LangChain, Haystack and LlamaIndex.
+_DOCUMENT_SHAPES = (
+    {"content": "content", "id": "id", "metadata": "metadata", "score": "score"},
+    {"content": "page_content", "id": "id", "metadata": "metadata"},
+    {"content": "content", "id": "id", "metadata": "meta", "score": "score"},
+    {"content": "text", "id": "id_", "metadata": "metadata"},
+)
 _BRACKET = re.compile(r"[\[{]")
 _TROUBLE = re.compile(r"error|exception|fail", re.IGNORECASE)
 
@@ -81,7 +89,7 @@ def _fields(value: Any) -> abc.Mapping[Any, Any] | None:
 
 def return_type(function: Callable[..., object]) -> object:
     """Resolve the return annotation alone: the arguments' may name types imported only for a type checker."""
-    function = inspect.unwrap(function)
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     written = getattr(function, "__annotations__", {}).get("return", Any)
     holder = types.SimpleNamespace(__annotations__={"return": written})
     try:
@@ -113,6 +121,33 @@ def recorded_value(seen: str, raw: str | None, kind: object) -> object:
         except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
             reasons.append(str(error))
     raise UnfitError(f"{text[:200]!r} is no {_name(kind)}: {reasons[0]}", structured=value is not _NO_VALUE)
+
+
+def retrieved_value(documents: list[dict[str, Any]], seen: str, kind: object) -> object:
+    """Convert a retriever's recorded documents to `kind`. `seen` is the text that the program made of them."""
+    if kind is str:
+        return seen
+    if kind is Any:
+        return documents
+    shapes = ([_as_shape(document, shape) for document in documents] for shape in _DOCUMENT_SHAPES)
+    member = next(iter(get_args(kind)), Any)
+    for candidate in ([document["content"] for document in documents],) if member is str else shapes:
+        with suppress(ValueError, TypeError, LookupError):
+            value = _typed(candidate, kind)
+            # A model that ignores unknown fields takes any shape, and would be left without its text.
+            if set(_texts_in(as_json(value))) >= {document["content"] for document in documents}:
+                return value
+    raise UnfitError(f"The retrieved documents are no {_name(kind)}.", structured=True)
+
+
+def _as_shape(document: dict[str, Any], shape: abc.Mapping[str, str]) -> dict[str, Any]:
+    return {name: document[field] for field, name in shape.items() if document.get(field) is not None}
+
+
+def _texts_in(value: object) -> list[object]:
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts_in(item)]
+    return [value]
 
 
 def _embedded(text: str) -> object:

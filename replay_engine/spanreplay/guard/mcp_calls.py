@@ -1,0 +1,69 @@
+"""A guarded call of an MCP tool. A trace holds what the client showed the model, from which its result is rebuilt."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from spanreplay.guard.calls import GuardedCall
+from spanreplay.guard.literals import parse
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult
+
+# The field that each type of content block must have.
+_BLOCK_FIELDS = {"text": "text", "image": "data", "audio": "data", "resource": "resource", "resource_link": "uri"}
+
+
+class McpCall(GuardedCall):
+    output_schema: Any = None  # the tool's, where the real server has listed it
+
+    def served(self) -> CallToolResult:
+        """Return the result to give in place of calling the server. An error is a result too."""
+        from mcp.types import CallToolResult
+
+        text = self.instruction["text"]
+        own = self.instruction.get("raw") or text
+        result = _recorded_whole(own) or _recorded_whole(text) or {"content": self._blocks(text)}
+        if self.instruction["action"] == "raise":
+            result["isError"] = True
+        elif "structuredContent" not in result and (structured := self._structured(own, result)) is not None:
+            result["structuredContent"] = structured
+        return CallToolResult.model_validate(result)
+
+    def _blocks(self, text: str) -> list[dict[str, Any]]:
+        media = [
+            {"type": item["modality"], "data": item["data"], "mimeType": item.get("mime_type") or ""}
+            for item in self.instruction.get("media") or ()
+            if item["modality"] in ("image", "audio") and item.get("data")
+        ]
+        return [{"type": "text", "text": text}, *media] if text or not media else media
+
+    def _structured(self, own: str, result: dict[str, Any]) -> object:
+        """Return the structured content: the recorded text's JSON object, or the wrapper that the schema asks for."""
+        texts = [block["text"] for block in result["content"] if block["type"] == "text"]
+        text = texts[0] if len(texts) == 1 and _recorded_whole(own) else own
+        value = parse(text, text)
+        properties = (self.output_schema or {}).get("properties", {})
+        if properties.keys() == {"result"} and not (isinstance(value, dict) and value.keys() == {"result"}):
+            # The official servers wrap whatever is not an object in this way.
+            return {"result": text if properties["result"].get("type") == "string" else value}
+        return value if isinstance(value, dict) else None
+
+    def _outcome(self, returned: Any) -> dict[str, object]:
+        result = returned.model_dump(mode="json", by_alias=True)
+        text = "\n".join(block["text"] for block in result.get("content") or () if block["type"] == "text")
+        if result.get("isError"):
+            return {"error": text or "The tool failed."}
+        return {"value": text or result.get("structuredContent") or result}
+
+
+def _recorded_whole(text: str) -> dict[str, Any] | None:
+    """Some clients record MCP's own JSON: the whole result, its list of content blocks, or its one block."""
+    value = parse(text)
+    result = value if isinstance(value, dict) and "content" in value else {"content": value}
+    blocks = result["content"] if isinstance(result["content"], list) else [result["content"]]
+    return result | {"content": blocks} if blocks and all(map(_is_block, blocks)) else None
+
+
+def _is_block(value: object) -> bool:
+    return isinstance(value, dict) and _BLOCK_FIELDS.get(str(value.get("type"))) in value
