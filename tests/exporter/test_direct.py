@@ -1,4 +1,5 @@
 import logging
+import random
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
@@ -11,7 +12,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.trace import Link, SpanKind, StatusCode
 
 from spanreplay.errors import UsageError
-from spanreplay.exporter import SpanreplayLogExporter, SpanreplaySpanExporter, direct
+from spanreplay.exporter import SpanreplayLogExporter, SpanreplaySpanExporter
+from spanreplay.exporter.limits import lift_for
 from spanreplay.store import open_store
 from spanreplay.store.backends.database import Database
 from tests.exporter.agents import IN_TRACE, REMOTE, ended, run_agent
@@ -66,26 +68,37 @@ def test_spans_wait_out_a_locked_store_and_flush_tells_the_truth(monkeypatch, ca
     exporter = SpanreplaySpanExporter()
     with open_store() as store:
         with store.database.writing():
-            assert {exporter.export([ended(name)]) for name in "abc"} == {SpanExportResult.FAILURE}
-            assert caplog.text.count("is busy") == 1  # the program was held up only once
+            assert {exporter.export([ended(name)]) for name in "abc"} == {SpanExportResult.SUCCESS}  # on disk
+            assert caplog.text.count("is busy") == 1
             assert not exporter.force_flush()
         assert exporter.force_flush()
         assert names(store) == ["a", "b", "c"]
     exporter.shutdown()
 
 
-def test_the_wait_in_memory_is_bounded(monkeypatch, caplog):
+def test_the_wait_is_bounded(monkeypatch, caplog):
     monkeypatch.setattr(Database, "lock_timeout", 0.02)
-    monkeypatch.setattr(direct, "BACKLOG_BYTES", 25_000)
+    monkeypatch.setenv("SPANREPLAY_SPOOL_SIZE", "25kB")
     exporter = SpanreplaySpanExporter()
     with open_store() as store:
         with store.database.writing():
             for name in "abcd":
-                exporter.export([ended(name, attributes={"text": "x" * 10_000})])
+                exporter.export([ended(name, attributes={"noise": random.Random(name).randbytes(10_000)})])
         assert not exporter.force_flush()
-        assert names(store) == ["c", "d"]
-    exporter.shutdown()
+        assert names(store) == ["a", "b"]
     assert [record.levelno for record in caplog.records if "dropped" in record.message] == [logging.ERROR]
+    exporter.shutdown()
+
+
+def test_the_log_tells_when_the_sdk_s_limits_cannot_be_lifted_or_have_cut_a_span(exporter_to, caplog):
+    span = TracerProvider(shutdown_on_exit=False).get_tracer("test").start_span("a", IN_TRACE)
+    lift_for(span)
+    assert caplog.text == ""
+    span._renamed = vars(span).pop("_limits")
+    lift_for(span)
+    assert "cannot be lifted" in caplog.text
+    exporter_to().export([ended("long", attributes={f"m.{n}": n for n in range(200)})])
+    assert "dropped part of a span" in caplog.text
 
 
 def test_a_location_that_is_no_store_is_an_error_at_once():

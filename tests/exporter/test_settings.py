@@ -1,9 +1,12 @@
 """Which receiver the arguments and variables name. Nothing is sent."""
 
+import urllib.request
+
 import pytest
 
 from spanreplay.errors import UsageError
 from spanreplay.exporter.config import endpoint_at
+from spanreplay.exporter.transport import connection
 from spanreplay.otlp.signals import LOGS, TRACES
 
 URL = "http://127.0.0.1:4318"
@@ -89,3 +92,14 @@ def test_credentials_in_the_url_are_sent_and_not_shown():
 def test_a_bad_argument_is_an_error_at_once(arguments, cause):
     with pytest.raises(UsageError, match=cause):
         endpoint_at(TRACES, *arguments)
+
+
+def test_a_proxy_comes_from_the_variables_alone(monkeypatch):
+    """On macOS these two ask the system, which crashes a forked process."""
+    for name in ("getproxies", "proxy_bypass"):
+        monkeypatch.setattr(urllib.request, name, None)
+        assert not hasattr(connection, name)
+    monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", "near.invalid")
+    found = [connection.proxy_for(endpoint_at(TRACES, f"https://{host}.invalid")) for host in ("far", "near")]
+    assert found == ["http://127.0.0.1:3128", None]

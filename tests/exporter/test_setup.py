@@ -95,6 +95,33 @@ def test_the_next_run_sends_what_killed_and_ended_runs_left_in_an_outage(receive
     assert not list(spool.iterdir())
 
 
+def test_a_forked_child_neither_keeps_nor_frees_its_parent_s_lock(tmp_path):
+    run_agent(
+        """
+        import gc, pathlib
+        from spanreplay.exporter.spool.segments import Spool
+
+        folder, (until_done, done) = pathlib.Path(sys.argv[1]), os.pipe()
+        abandoned = lambda: len(list(Spool(folder, 2**20).waiting()))
+        if not os.fork():
+            spool = Spool(folder, 2**20)
+            spool.append(b"")
+            ready, is_ready = os.pipe()
+            if not os.fork():
+                os.close(done)
+                spool.after_fork()
+                gc.collect()
+                os.write(is_ready, b".")
+                os.read(until_done, 1)
+                os._exit(0)
+            os.read(ready, 1)
+            os._exit(abandoned())
+        assert (os.wait()[1], abandoned()) == (0, 1)
+        """,
+        str(tmp_path / "spool" / "one"),
+    )
+
+
 def test_workers_forked_in_the_middle_of_sending_lose_nothing(receiver, by_variables, spool):
     receiver.start()
     done = run_agent("""

@@ -161,6 +161,34 @@ def test_a_span_that_ends_after_shutdown_is_left_for_the_next_run(receiver, expo
     assert cli("import", spool, "--json").json["spans"] == 1
 
 
+@pytest.mark.parametrize("wrong", ["authorization=Bearer%20oops", "authorization=srt_bare", "x-token=srt_misnamed"])
+def test_what_was_spooled_under_a_wrong_token_is_sent_once_it_is_right(
+    receiver, exporter_to, monkeypatch, spool, cli, wrong
+):
+    token = cli("token", "create", "agents", "--scope", "ingest", "--json").json["token"]
+    receiver.start()
+    for name, headers in (("early", wrong), ("late", f"authorization=Bearer%20{token}")):
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", headers)
+        exporter = exporter_to(receiver.url())
+        exporter.export([ended(name)])
+        exporter.shutdown()
+    assert (names(receiver.store), list(spool.iterdir())) == (["early", "late"], [])
+
+
+def test_another_key_s_spool_is_left_alone_and_the_release_s_name_for_one_s_own_is_found(
+    receiver, exporter_to, monkeypatch
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20theirs")
+    left_behind(receiver.url(), spans_request(span(1, name="theirs")))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20ours")
+    assert endpoint_at(TRACES, "http://127.0.0.1:4318").former_identity == "127.0.0.1-4318-traces-d1a459ba01b89a83"
+    folder = left_behind(receiver.url(), spans_request(span(2, name="ours"))).parent
+    folder.rename(folder.with_name(f"v1-{endpoint_at(TRACES, receiver.url()).former_identity}"))
+    receiver.start()
+    assert exporter_to(receiver.url()).force_flush()
+    assert names(receiver.store) == ["ours"]
+
+
 def test_a_bad_size_is_an_error_at_once(receiver, monkeypatch):
     monkeypatch.setenv("SPANREPLAY_SPOOL_SIZE", "plenty")
     with pytest.raises(UsageError, match="SPANREPLAY_SPOOL_SIZE"):

@@ -1,4 +1,4 @@
-"""Which receiver is meant, and how to talk to it: from the arguments, `SPANREPLAY_*` and `OTEL_EXPORTER_OTLP_*`."""
+"""The receiver's address and connection settings, from the arguments, `SPANREPLAY_*` and `OTEL_EXPORTER_OTLP_*`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from spanreplay.otlp.signals import LOGS, TRACES, Signal
 OtlpProtocol: TypeAlias = Literal["http/protobuf", "http/json", "grpc"]
 
 _GRPC_PORT = 4317
-_OUR_BEARER = "Bearer srt_"
+_OUR_TOKEN = "srt_"
 _SIGNAL_PATH = re.compile(r"(/v1/(traces|logs))?/*$")
 PREFIX = "OTEL_EXPORTER_OTLP_"
 HEADER_VALUE = re.compile(r"[ -~]*")
@@ -65,17 +65,44 @@ class OtlpEndpoint:
 
     @property
     def identity(self) -> str:
-        """Names the spool, so it is part of that format. Headers can choose a tenant; our token can be replaced."""
-        headers = sorted(f"{name}:{value}" for name, value in self.given_headers.items())
-        facts = [self.address.scheme, self.host, str(self.port), self.address.path, self.address.query, *headers]
-        digest = hashlib.sha256("\n".join(facts).encode(errors="replace")).hexdigest()[:16]
-        return f"{re.sub(r'[^a-z0-9.-]', '_', self.host)[:60]}-{self.port}-{self.signal.name}-{digest}"
+        """The spool's name, which makes this a part of that format.
+
+        Headers can choose a tenant, so they count; our token can be replaced, so it does not. Other credentials add a
+        suffix, by which their spools can be found once they turn out to have been a mistake.
+        """
+        routing = {name: value for name, value in self.given_headers.items() if not _is_credential(name, value)}
+        name = self._name_with(routing)
+        return name if routing == self.given_headers else f"{name}-{self._digest(self.given_headers)}"
+
+    @property
+    def former_identity(self) -> str:
+        """The spool's name in release 0.1, which had no suffix."""
+        return self._name_with(self.given_headers)
+
+    @property
+    def has_our_token(self) -> bool:
+        return self.token.startswith(_OUR_TOKEN)
+
+    def _name_with(self, headers: Mapping[str, str]) -> str:
+        return f"{re.sub(r'[^a-z0-9.-]', '_', self.host)[:60]}-{self.port}-{self.signal.name}-{self._digest(headers)}"
+
+    def _digest(self, headers: Mapping[str, str]) -> str:
+        lines = sorted(f"{name}:{value}" for name, value in headers.items())
+        return digest_of(self.address.scheme, self.host, str(self.port), self.address.path, self.address.query, *lines)
+
+
+def digest_of(*facts: str) -> str:
+    return hashlib.sha256("\n".join(facts).encode(errors="replace")).hexdigest()[:16]
+
+
+def _is_credential(name: str, value: str) -> bool:
+    return name == "authorization" or _OUR_TOKEN in value  # the second is our token under a wrong name
 
 
 def endpoint_at(
     signal: Signal, location: str | Path | None, token: str | None = None, protocol: OtlpProtocol | None = None
 ) -> OtlpEndpoint | None:
-    """None if the location is a store to write into."""
+    """Return the receiver that the location names, or None if it names a store."""
     named = named_location(location)
     if named and not re.match("https?://", named, re.IGNORECASE):
         return None
@@ -113,7 +140,7 @@ def named_location(location: str | Path | None) -> str:
 
 
 def _credentials(variables: Variables, address: SplitResult, token: str | None) -> tuple[dict[str, str], str]:
-    """The headers, and apart from them a token of ours."""
+    """Return the headers, and separately a spanreplay token."""
     headers = variables.headers()
     if address.username:
         pair = unquote(f"{address.username}:{address.password or ''}")
@@ -124,7 +151,7 @@ def _credentials(variables: Variables, address: SplitResult, token: str | None) 
         raise UsageError("The token holds a line break or a character beyond ASCII. Copy it again.")
     if token or not given:
         return headers, token
-    if given.startswith(_OUR_BEARER):
+    if given.startswith(f"Bearer {_OUR_TOKEN}"):
         return headers, given.removeprefix("Bearer ")
     return headers | {"authorization": given}, ""
 

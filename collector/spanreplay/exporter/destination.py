@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from multiprocessing import parent_process
+from multiprocessing.util import Finalize, register_after_fork
 from pathlib import Path
 from typing import Protocol
 from weakref import WeakSet
@@ -11,15 +13,17 @@ from spanreplay.exporter.config import OtlpProtocol, endpoint_at
 from spanreplay.exporter.losses import Losses
 from spanreplay.otlp.signals import Batch, Signal
 
+SHUTDOWN_SECONDS = 30.0
+
 
 class ExportDestination(Protocol):
     losses: Losses
 
     def send(self, batch: Batch) -> bool:
-        """Whether all of it is safely kept, if only on its way."""
+        """Return whether the whole batch is stored or spooled."""
 
     def flush(self, seconds: float) -> bool:
-        """Whether all that was sent since the last flush has arrived."""
+        """Return whether everything sent since the last flush has arrived."""
 
     def close(self, seconds: float) -> None: ...
 
@@ -38,12 +42,20 @@ def destination_at(
     else:
         from spanreplay.exporter.direct import StoreDestination
 
-        destination = StoreDestination(location)
+        destination = StoreDestination(signal, location)
     _destinations.add(destination)
+    register_after_fork(destination, _close_when_worker_ends)
+    if parent_process():
+        _close_when_worker_ends(destination)
     return destination
 
 
 _destinations: WeakSet[ExportDestination] = WeakSet()
+
+
+def _close_when_worker_ends(destination: ExportDestination) -> None:
+    """A worker of `multiprocessing` leaves by `os._exit`, which skips the SDK's own shutdown."""
+    Finalize(None, destination.close, args=(SHUTDOWN_SECONDS,), exitpriority=0)
 
 
 def _after_fork() -> None:

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 from spanreplay.exporter.config import OtlpProtocol
 from spanreplay.exporter.destination import destination_at
 from spanreplay.exporter.encoding import encode_logs, encode_spans
-from spanreplay.exporter.limits import lift_for
+from spanreplay.exporter.limits import lift_for, warn_of_drops
 from spanreplay.exporter.sdk_logs import (
     LogRecordExporter,
     LogRecordExportResult,
@@ -62,12 +62,18 @@ class _Exporter:
 
     def _export(self, encode: Callable[[Sequence[Record]], Batch], records: Sequence[Record]) -> bool:
         try:
+            if any(map(_was_cut, records)) and self._destination.losses.is_news("limits"):
+                warn_of_drops(self._signal.noun)
             return self._destination.send(encode(records))
         except Exception:  # tracing must not break what it traces
             self._destination.losses.count(dropped=len(records))
             if self._destination.losses.is_news("fault"):
                 log.exception("A %s could not be exported.", self._signal.noun)
             return False
+
+
+def _was_cut(record: object) -> bool:
+    return any(getattr(record, count, 0) for count in ("dropped_attributes", "dropped_events", "dropped_links"))
 
 
 class SpanreplaySpanExporter(_Exporter, SpanExporter):
@@ -80,7 +86,7 @@ class SpanreplaySpanExporter(_Exporter, SpanExporter):
 
 
 class SpanreplayLogExporter(_Exporter, LogRecordExporter):
-    """The same for log records. Several instrumentations put a model call's messages in those."""
+    """Exports log records in the same way. Several instrumentations put a model call's messages in those."""
 
     _signal = LOGS
 
@@ -89,7 +95,7 @@ class SpanreplayLogExporter(_Exporter, LogRecordExporter):
 
 
 class DirectSpanProcessor(SimpleSpanProcessor):
-    """Has no queue for a killed process to lose, and a flush that answers for the trace's log records too."""
+    """Exports each span as it ends, so a killed process loses no queue. Its flush covers log records too."""
 
     def __init__(self, exporter: SpanreplaySpanExporter, log_exporter: SpanreplayLogExporter) -> None:
         super().__init__(exporter)

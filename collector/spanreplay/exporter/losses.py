@@ -1,11 +1,16 @@
-"""What an exporter was given and could not hand over."""
+"""Counts of the records that an exporter could not deliver."""
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 
+from spanreplay.otlp.signals import Batch
+
 REPEAT_SECONDS = 60.0
+
+log = logging.getLogger("spanreplay.exporter")
 
 
 class Losses:
@@ -13,7 +18,7 @@ class Losses:
         self.dropped = 0  # no copy is left
         self.refused = 0  # by the receiver or the store
         self.events = 0  # counts damage too, where the number of records is unknown
-        self.reported = 0  # how many of the events a flush has owned up to
+        self.reported = 0  # how many of the events a flush has reported
         self._lock = threading.RLock()
         self._said_at: dict[str, float] = {}
 
@@ -22,6 +27,11 @@ class Losses:
             self.dropped += dropped
             self.refused += refused
             self.events += 1
+
+    def note_unencodable(self, batch: Batch) -> None:
+        if batch.rejected:
+            self.count(dropped=batch.rejected)
+            log.warning("%s", batch.rejection)
 
     def none_since(self, reported: int) -> bool:
         """A flush reads `reported` as it starts, so that flushes that overlap all learn of a loss."""

@@ -13,16 +13,17 @@ from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, attach, set_val
 from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.exporter.losses import Losses
 from spanreplay.exporter.sender import Sender
-from spanreplay.exporter.spool.settings import spool_for
+from spanreplay.exporter.spool.settings import adopt_stranded, spool_for
+from spanreplay.exporter.transport import transport_to
 from spanreplay.exporter.transport.answers import Retryable
 from spanreplay.otlp.signals import Batch
-from spanreplay.text.counting import counted
 
 POLL_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0
 LONGEST_RETRY_AFTER_SECONDS = 3600.0
 CLOSING_SECONDS = 5.0  # how long a shutdown waits for the next answer
 CLOSING_SECONDS_IN_OUTAGE = 1.0
+_THREAD_NAME = "spanreplay-exporter"
 
 log = logging.getLogger("spanreplay.exporter")
 _chance = random.SystemRandom()  # leaves the agent's seeded sequence alone
@@ -40,12 +41,13 @@ class RemoteDestination:
         self._spool = spool_for(endpoint)
         self._closing = False
         self._start_afresh()
-        self._start_sending()  # at once, for what an earlier run has left
+        self._started_sender()  # at once, for what an earlier run has left
 
     def _start_afresh(self) -> None:
         self.losses = Losses()
         self._changed = threading.Condition()
-        self._sending: tuple[threading.Thread, Sender] | None = None
+        self._thread: threading.Thread | None = None
+        self._sender: Sender | None = None
         self._flushes_asked = self._flushes_done = 0
         self._retry: Retryable | None = None
 
@@ -54,24 +56,16 @@ class RemoteDestination:
         self._start_afresh()
 
     def send(self, batch: Batch) -> bool:
-        """After a shutdown too: what a late thread or exit handler ends is left for the next process."""
-        count = batch.signal.count(batch.request)
-        kept = not count or self._spool.append(batch.request.SerializeToString())
-        if not kept:
-            self.losses.count(dropped=count)
-            if self.losses.is_news("full"):
-                self._report_drops()
-        if batch.rejected:
-            self.losses.count(dropped=batch.rejected)
-            log.warning("%s", batch.rejection)
-        if (fault := self._spool.disk_fault) and self.losses.is_news("disk"):
-            log.warning("Traces wait in memory, where a crash loses them: %s. Check SPANREPLAY_SPOOL.", fault)
-        self._start_sending()
+        """Works after a shutdown too: what a late thread or exit handler ends is left for the next process."""
+        self.losses.note_unencodable(batch)
+        kept = self._started_sender().spool(batch)
+        if kept and self._spool.bytes_in_memory:
+            self._send_now()
         return kept and not batch.rejected
 
     def flush(self, seconds: float) -> bool:
         reported = self.losses.reported
-        self._start_sending()
+        self._started_sender()
         with self._changed:
             if self._closing:
                 done = self._spool.is_empty
@@ -88,34 +82,49 @@ class RemoteDestination:
                 return
             self._closing = True
             self._changed.notify_all()
-        if not self._sending:
+        thread, sender = self._thread, self._sender
+        if not (thread and sender):
             return
-        thread, sender = self._sending
         deadline, answered = time.monotonic() + seconds, -1
         while thread.is_alive() and sender.answered > answered and (left := deadline - time.monotonic()) > 0:
             answered = sender.answered
             thread.join(min(CLOSING_SECONDS_IN_OUTAGE if self._retry else CLOSING_SECONDS, left))
         sender.stopped = True
-        self._report_what_is_left()
+        sender.report_what_is_left(self._retry)
 
-    def _start_sending(self) -> None:
-        if self._sending:
+    def _send_now(self) -> None:
+        """Wait for the receiver, unless it is down. A pool's worker is ended without notice, and its memory with it."""
+        if self._retry or self._closing or self._thread in (None, threading.current_thread()):
             return
-        with self._changed, suppress(RuntimeError):  # no thread can start while Python exits; the spool has it all
-            if not (self._sending or self._closing):
-                sender = Sender(self._endpoint, self._spool, self.losses)
-                thread = threading.Thread(target=self._run, args=(sender,), name="spanreplay-exporter", daemon=True)
-                thread.start()
-                self._sending = thread, sender
+        with self._changed:
+            self._flushes_asked = mine = self._flushes_asked + 1
+            self._changed.notify_all()
+            if not self._changed.wait_for(lambda: self._flushes_done >= mine or self._retry, CLOSING_SECONDS):
+                self._retry = Retryable("it has not answered.")
+
+    def _started_sender(self) -> Sender:
+        if self._sender and self._thread:
+            return self._sender
+        with self._changed:
+            endpoint = self._endpoint
+            if not self._sender:
+                self._sender = Sender(endpoint.signal, str(endpoint), transport_to(endpoint), self._spool, self.losses)
+            if not (self._thread or self._closing):
+                thread = threading.Thread(target=self._run, args=(self._sender,), name=_THREAD_NAME, daemon=True)
+                with suppress(RuntimeError):  # no thread can start while Python exits; the spool has it all
+                    thread.start()
+                    self._thread = thread
+            return self._sender
 
     def _run(self, sender: Sender) -> None:
         attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))  # or each request would make a span to send
+        adopt_stranded(self._endpoint, self._spool)
         failures, asked, closing = 0, 0, False
         while not closing:
             with self._changed:
                 hurried, asked, closing = asked != self._flushes_asked, self._flushes_asked, self._closing
             answered = sender.answered
-            self._retry = retry = self._deliver(sender)
+            retry = self._deliver(sender)
             if hurried or sender.answered > answered:
                 failures = 0
             if retry:
@@ -130,13 +139,13 @@ class RemoteDestination:
         self._spool.close()
 
     def _deliver(self, sender: Sender) -> Retryable | None:
-        try:
-            retry = sender.deliver()
-        except Exception as error:  # the thread must outlive anything
-            retry = Retryable(f"{type(error).__name__}: {error}.")
+        retry = sender.deliver()
+        with self._changed:
+            earlier, self._retry = self._retry, retry
+            self._changed.notify_all()
         if retry and not self._closing and self.losses.is_news("outage"):
             log.warning("Cannot send to %s: %s Traces wait in %s.", self._endpoint, retry.reason, self._spool.folder)
-        elif self._retry and not retry:
+        elif earlier and not retry:
             log.info("Sending to %s again.", self._endpoint)
         return retry
 
@@ -148,21 +157,3 @@ class RemoteDestination:
                 return False
             self._changed.wait_for(lambda: self._closing or self._flushes_asked != asked, pause - retry_after)
         return True
-
-    def _report_drops(self) -> None:
-        dropped = counted(self.losses.dropped, self._endpoint.signal.noun)
-        advice = "SPANREPLAY_SPOOL" if self._spool.disk_fault else "SPANREPLAY_SPOOL_SIZE"
-        log.error("The spool for %s has no room: %s dropped so far. Check %s.", self._endpoint, dropped, advice)
-
-    def _report_what_is_left(self) -> None:
-        losses, noun = self.losses, self._endpoint.signal.noun
-        if self._spool.bytes_in_memory:
-            log.error("Some %ss for %s are lost: they could be neither sent nor spooled.", noun, self._endpoint)
-        elif not self._spool.is_empty:
-            reason = self._retry.reason if self._retry else "it has not answered."
-            advice = f"The next run sends them, and `spanreplay import` reads them, from {self._spool.folder}"
-            log.warning("Some %ss have not reached %s: %s %s", noun, self._endpoint, reason, advice)
-        if losses.dropped or losses.refused:
-            log.error(
-                "Of the %ss for %s, %d dropped, %d refused.", noun, self._endpoint, losses.dropped, losses.refused
-            )

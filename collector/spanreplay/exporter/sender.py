@@ -1,4 +1,4 @@
-"""Takes what waits in a spool to the receiver, and acts on each answer."""
+"""Putting batches into a spool, sending them from there, and acting on each answer."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import shlex
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.exporter.losses import Losses
 from spanreplay.exporter.spool.frames import Record, read_frames, request_of
 from spanreplay.exporter.spool.segments import SEGMENT_BYTES, Segment, Spool
-from spanreplay.exporter.transport import transport_to
+from spanreplay.exporter.transport import OtlpTransport
 from spanreplay.exporter.transport.answers import Accepted, Refused, Retryable
+from spanreplay.otlp.signals import Batch, Signal
 from spanreplay.text.counting import counted
 
 log = logging.getLogger("spanreplay.exporter")
@@ -20,7 +20,7 @@ log = logging.getLogger("spanreplay.exporter")
 
 @dataclass
 class _Refusals:
-    """Those of one segment, which are set aside as one file."""
+    """The refused records of one segment, which are set aside as one file."""
 
     records: list[Record] = field(default_factory=list)
     count: int = 0  # less than the records, where the receiver does not say which it means
@@ -33,14 +33,53 @@ class _Refusals:
 
 
 class Sender:
-    def __init__(self, endpoint: OtlpEndpoint, spool: Spool, losses: Losses) -> None:
-        self._endpoint, self._spool, self._losses = endpoint, spool, losses
-        self._transport = transport_to(endpoint)
+    """`name` is what the log calls the receiver or the store."""
+
+    def __init__(self, signal: Signal, name: str, transport: OtlpTransport, spool: Spool, losses: Losses) -> None:
+        self._signal, self._name, self._transport = signal, name, transport
+        self._spool, self._losses = spool, losses
         self.answered = 0  # requests that the receiver took or refused
         self.stopped = False
 
+    def spool(self, batch: Batch) -> bool:
+        """Keep a batch until it can be sent. Any thread may call this. Returns False if there is no room."""
+        count = batch.signal.count(batch.request)
+        kept = not count or self._spool.append(batch.request.SerializeToString())
+        if not kept:
+            self._losses.count(dropped=count)
+            if self._losses.is_news("full"):
+                self._report_drops()
+        if (fault := self._spool.disk_fault) and self._losses.is_news("disk"):
+            log.warning("Traces wait in memory, where a crash loses them: %s. Check SPANREPLAY_SPOOL.", fault)
+        return kept
+
     def deliver(self) -> Retryable | None:
         """Go through the spool once. Returns what kept it from sending everything, if anything did."""
+        try:
+            return self._deliver()
+        except Exception as error:  # tracing must not break what it traces, and the records stay in the spool
+            return Retryable(f"{type(error).__name__}: {error}.")
+
+    def report_what_is_left(self, retry: Retryable | None) -> None:
+        losses, noun = self._losses, self._signal.noun
+        if self._spool.bytes_in_memory:
+            log.error("Some %ss for %s are lost: they could be neither sent nor spooled.", noun, self._name)
+        elif not self._spool.is_empty:
+            reason = retry.reason if retry else "it has not answered."
+            advice = f"The next run sends them, and `spanreplay import` reads them, from {self._spool.folder}"
+            log.warning("Some %ss have not reached %s: %s %s", noun, self._name, reason, advice)
+        if losses.dropped or losses.refused:
+            log.error("Of the %ss for %s, %d dropped, %d refused.", noun, self._name, losses.dropped, losses.refused)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _report_drops(self) -> None:
+        dropped = counted(self._losses.dropped, self._signal.noun)
+        advice = "SPANREPLAY_SPOOL" if self._spool.disk_fault else "SPANREPLAY_SPOOL_SIZE"
+        log.error("The spool for %s has no room: %s dropped so far. Check %s.", self._name, dropped, advice)
+
+    def _deliver(self) -> Retryable | None:
         self._transport.keep_alive()
         answered_before, unreadable = self.answered, None
         with closing(self._spool.waiting()) as segments:
@@ -62,9 +101,6 @@ class Sender:
                 if retry:
                     return retry
         return unreadable
-
-    def close(self) -> None:
-        self._transport.close()
 
     def _read(self, segment: Segment) -> list[Record]:
         try:
@@ -98,7 +134,7 @@ class Sender:
                 case Accepted(rejected, message) if rejected:
                     refusals.add(part, rejected, f"{message or 'it gave no reason'}.")
                 case Accepted(_, message) if message and self._losses.is_news("warning"):
-                    log.warning("%s warns: %s.", self._endpoint, message)
+                    log.warning("%s warns: %s.", self._name, message)
             self.answered += 1
         return None
 
@@ -109,8 +145,8 @@ class Sender:
             return
         folder = shlex.quote(str(self._spool.refused))
         fate = f"Once that is mended, run: spanreplay import {folder}" if kept else f"No copy fits in {folder}."
-        total = counted(self._losses.refused, self._endpoint.signal.noun)
-        log.error("%s has refused %s so far: %s %s", self._endpoint, total, refusals.reason, fate)
+        total = counted(self._losses.refused, self._signal.noun)
+        log.error("%s has refused %s so far: %s %s", self._name, total, refusals.reason, fate)
 
 
 def _halves(part: list[Record]) -> list[list[Record]]:

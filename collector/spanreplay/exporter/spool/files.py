@@ -1,4 +1,4 @@
-"""Private files and folders, and a lock that ends with its process."""
+"""Private files and folders, and their sizes."""
 
 from __future__ import annotations
 
@@ -98,43 +98,3 @@ class FolderSize:
             cpu = time.thread_time()
             self.bytes = bytes_in(self._folder)
             self._good_until = start + 100 * (time.thread_time() - cpu)
-
-
-class FileLock:
-    def __init__(self, path: Path) -> None:
-        """Takes the lock, or raises `BlockingIOError`."""
-        self._path, self._file = path, open_private(path)
-        try:
-            _lock(self._file)
-        except OSError:
-            self._file.close()
-            raise
-
-    @property
-    def is_held(self) -> bool:
-        """False once the file has been removed, since others would then lock a new one."""
-        return os.fstat(self._file.fileno()).st_nlink > 0
-
-    def release(self) -> None:
-        if sys.platform == "win32":  # where an open file cannot be removed
-            self._file.close()
-        remove(self._path)
-        self._file.close()
-
-    def disown(self) -> None:
-        """In a forked child. The parent keeps the lock."""
-        self._file.close()
-
-
-def _lock(file: FileIO) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        try:
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        except PermissionError as error:
-            raise BlockingIOError from error
-    else:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -46,12 +46,11 @@ class Spool:
 
     def after_fork(self) -> None:
         """What waits stays the parent's."""
-        self._locks.disown()
         self._seal()
         self._start_afresh()
 
     def append(self, request: bytes) -> bool:
-        """False if there is no room. Otherwise it outlives this process, unless `disk_fault` is set."""
+        """Return False if there is no room. Otherwise the request outlives this process, unless `disk_fault` is set."""
         data = frame(request)
         with self._mutex:
             if self._open and self._open.size + len(request) > SEGMENT_BYTES:
@@ -66,7 +65,7 @@ class Spool:
             return kept
 
     def waiting(self) -> Generator[Segment]:
-        """Oldest first: all that this process has appended so far, and all that ended processes have left."""
+        """Yield the segments of this process and of ended ones, oldest first."""
         with self._mutex:
             own = dict(self._own)
         abandoned = self._locks.abandoned()
@@ -80,6 +79,18 @@ class Spool:
                 with self._locks.borrowed(abandoned[name]) as held:
                     if held and (path := self.folder / name).exists():  # or another process has sent it meanwhile
                         yield Segment(path)
+
+    def adopt(self, folder: Path) -> None:
+        """Move here what ended processes have left in another spool."""
+        theirs = WriterLocks(folder)
+        for name, writer in theirs.abandoned().items():
+            with suppress(OSError), theirs.borrowed(writer) as held:
+                if held:
+                    with self._mutex:
+                        self._locks.claim()  # which makes the folder, and keeps it from being removed
+                    (folder / name).rename(self.folder / name)
+        with suppress(OSError):  # it is in use
+            folder.rmdir()
 
     def settle(self, segment: Segment, unsent: Sequence[bytes] = ()) -> None:
         """Remove a segment. Its requests that are still to be sent go to the back, a segment each."""
@@ -102,7 +113,7 @@ class Spool:
             self._usage.bytes -= 0 if moved else freed
 
     def set_aside(self, request: bytes) -> bool:
-        """False if there is no room."""
+        """Keep a refused request for `spanreplay import`. Return False if there is no room."""
         data = frame(request)
         self._refused_usage.refresh()
         if self._refused_usage.bytes + files.on_disk(len(data)) > self.limit:
@@ -118,7 +129,7 @@ class Spool:
 
     @property
     def is_empty(self) -> bool:
-        """As far as this process's own records go."""
+        """Whether none of this process's own records wait."""
         return not self._own
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ class Refused:
 
 @dataclass(frozen=True)
 class Retryable:
-    """Anything that time or a person can mend."""
+    """The request failed for a reason that is not its content, such as an outage or a wrong token."""
 
     reason: str
     retry_after: float = 0.0
@@ -46,7 +46,7 @@ def accepted(endpoint: OtlpEndpoint, response: Response) -> Accepted:
 
 
 def advice_on(fault: str) -> str:
-    """For a connection that failed, going by the words of OpenSSL."""
+    """Return the fix for a failed connection, going by OpenSSL's message."""
     if "CERTIFICATE_VERIFY_FAILED" in fault:
         return "Check SPANREPLAY_CA_FILE."
     if "WRONG_VERSION_NUMBER" in fault:
@@ -55,7 +55,7 @@ def advice_on(fault: str) -> str:
 
 
 def quoted(endpoint: OtlpEndpoint, text: object) -> str:
-    """Another program's words, fit for the agent's log: short, on one line, and without our credentials."""
+    """Make another program's message fit for the agent's log: short, on one line, and without our credentials."""
     words = str(text)
     for secret in (*(value.rpartition(" ")[2] for value in endpoint.headers.values()), endpoint.address.query):
         words = words.replace(secret, "[hidden]") if len(secret) >= 8 else words

@@ -10,7 +10,7 @@ from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from spanreplay.exporter.config import OtlpEndpoint
 from spanreplay.store.remote.trust import trusting
@@ -29,15 +29,16 @@ def tls_context(endpoint: OtlpEndpoint) -> ssl.SSLContext:
 
 
 def proxy_for(endpoint: OtlpEndpoint) -> str | None:
-    if is_loopback(endpoint.host) or proxy_bypass(endpoint.address.netloc):
+    """Read only the variables: on macOS `getproxies()` asks the system, which crashes a forked process."""
+    proxies = getproxies_environment()
+    if is_loopback(endpoint.host) or proxy_bypass_environment(endpoint.address.netloc, proxies):
         return None
-    proxies = getproxies()
     proxy = proxies.get(endpoint.address.scheme) or proxies.get("all")
     return proxy if not proxy or "://" in proxy else f"http://{proxy}"
 
 
 def plain_socket(endpoint: OtlpEndpoint) -> socket.socket:
-    """To the receiver, through the proxy's tunnel if there is one."""
+    """Connect to the receiver, through the proxy's tunnel if there is one."""
     if proxy_url := proxy_for(endpoint):
         proxy = urlsplit(proxy_url)
         if proxy.scheme != "http":

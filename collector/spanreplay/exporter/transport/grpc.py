@@ -1,7 +1,8 @@
 """Sending OTLP/gRPC.
 
 It does not use grpcio. That library's threads do not survive a fork: a worker hangs in it, and with some releases the
-agent itself crashes.
+agent itself crashes. Nor does it use grpclib, which has no proxy support, and drops a call in progress when the
+receiver retires the connection, as load balancers do, so that the request is sent twice.
 """
 
 from __future__ import annotations

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanreplay.otlp import Trace
+from spanreplay.otlp.signals import Request, Signal
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, Pin, Store, TraceFilter, TraceSummary, Written
-from spanreplay.store.sql import compaction, digests, listing, pins, reader
+from spanreplay.store.sql import compaction, digests, listing, pins, reader, totals
 from spanreplay.store.sql.batch import take_apart
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
 
 QUIET = timedelta(seconds=30)
+_MOMENT_SECONDS = 0.01
 
 
 class SqlStore(Store):
@@ -37,6 +40,18 @@ class SqlStore(Store):
 
     def write(self, request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Written:
         return self._writer.write(take_apart(request))
+
+    def totals(self, signal: Signal, trace_ids: Sequence[bytes]) -> dict[bytes, tuple[int, int]]:
+        """Return the count of each stored trace's spans or log records, and their bytes before compression."""
+        return totals.totals(self.database, signal, trace_ids)
+
+    def which_are_new(self, request: Request) -> list[bool]:
+        """For each record of the request, in order, whether writing it would add it."""
+        return totals.which_are_new(self.database, request)
+
+    def wait_for_locks(self, wait: bool) -> None:
+        """Choose whether work that meets a lock waits the usual time for it, or only a moment."""
+        self.database.lock_timeout = type(self.database).lock_timeout if wait else _MOMENT_SECONDS
 
     def resolve(self, reference: str) -> str:
         with self.database.reading() as connection:
