@@ -12,12 +12,13 @@ receivers:
 
 processors:
   # By service, and never by span or by sampling: a replay needs the whole run. What matches is dropped.
+  # An empty pattern would match every service, so without AGENT_SERVICES nothing is copied.
   filter/agents:
     error_mode: ignore
     trace_conditions:
-      - not IsMatch(resource.attributes["service.name"], "${env:AGENT_SERVICES}")
+      - not IsMatch(resource.attributes["service.name"], "${env:AGENT_SERVICES}") or "${env:AGENT_SERVICES}" == ""
     log_conditions:
-      - not IsMatch(resource.attributes["service.name"], "${env:AGENT_SERVICES}")
+      - not IsMatch(resource.attributes["service.name"], "${env:AGENT_SERVICES}") or "${env:AGENT_SERVICES}" == ""
 
 exporters:
   # Stands for the exporter that you have now.

@@ -92,9 +92,10 @@ def test_protobuf_that_begins_like_json_is_still_protobuf():
     assert [numbers(read(data)[0]) for data in lookalikes] == [[1], [1]]
 
 
-def test_windows_1252_is_read_with_a_note():
-    spans, flaws = read(json.dumps(json_request(json_span(1, name="café €")), ensure_ascii=False).encode("cp1252"))
-    assert (spans[0].name, [flaw.kind for flaw in flaws]) == ("café €", ["note"])
+@pytest.mark.parametrize(("name", "encoding"), [("café €", "cp1252"), ("Где мой заказ?", "cp1251")])
+def test_a_windows_encoding_is_read_with_a_note(name, encoding):
+    spans, flaws = read(json.dumps(json_request(json_span(1, name=name)), ensure_ascii=False).encode(encoding))
+    assert (spans[0].name, [flaw.kind for flaw in flaws]) == (name, ["note"])
 
 
 def test_a_line_cut_short_anywhere_is_named_and_costs_no_other():
@@ -158,7 +159,7 @@ def test_bad_lines_and_bad_spans_are_named_and_the_rest_is_stored(cli, file):
 )
 def test_a_file_with_no_spans_or_logs_is_an_error_that_names_the_likely_cause(cli, file, content, cause):
     outcome = cli("import", path := file(content), "--json")
-    assert (outcome.status, outcome.out) == (2, "")
+    assert (outcome.status, outcome.json.keys()) == (2, {"code", "error"})
     assert f"{path} holds no spans or logs" in outcome.err
     assert cause in outcome.err
 

@@ -6,6 +6,7 @@ import zlib
 
 import grpc
 import pytest
+import zstandard
 from google.rpc.error_details_pb2 import BadRequest
 from opentelemetry.exporter.otlp.proto.grpc.log_exporter import OTLPLogExporter as GrpcLogExporter
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcSpanExporter
@@ -106,6 +107,8 @@ def test_empty_requests_succeed(service, door):
         ("GZIP", lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:])),
         ("deflate", zlib.compress),
         ("deflate", lambda data: zlib.compress(data, wbits=-15)),
+        ("zstd", zstandard.compress),
+        ("zstd", lambda data: zstandard.compress(data[:9]) + zstandard.compress(data[9:])),
         ("identity", bytes),
     ],
 )
@@ -124,8 +127,10 @@ def test_compressed_bodies(strict, encoding, compress):
         (gzip.compress(BODY)[:-5], PROTOBUF, "gzip", "not valid gzip"),
         (zlib.compress(BODY)[:-5], PROTOBUF, "deflate", "cut short"),
         (gzip.compress(BODY), PROTOBUF, None, "needs the header Content-Encoding"),
+        (zstandard.compress(BODY)[:-5], PROTOBUF, "zstd", "cut short"),
+        (BODY, PROTOBUF, "zstd", "not valid zstd"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_body_is_a_400_with_its_cause(service, body, content_type, encoding, cause):
     reply = post(service, body, content_type, encoding=encoding)
@@ -178,7 +183,9 @@ def test_over_the_size_limit_is_refused_for_good_also_after_decompression(strict
         assert (reply.code, "--max-request-size" in reply.status.message) == (413, True)
 
 
-@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+@pytest.mark.parametrize(
+    ("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstandard.compress)]
+)
 def test_a_small_body_that_inflates_hugely_takes_little_memory(strict, encoding, compress):
     body = compress(bytes(40_000_000))
     assert len(body) < LIMIT

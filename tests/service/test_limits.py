@@ -7,6 +7,7 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -157,6 +158,17 @@ def test_a_full_trace_takes_no_more_and_costs_its_neighbours_nothing(store_locat
         assert (outcome.rejected_log_records, "--max-trace-size" in outcome.error_message) == (1, True)
 
 
+def test_what_is_sent_again_takes_no_room_in_its_trace(store_location):
+    with Service(store_location, limits=Limits(trace_spans=3)) as service:
+        for make, record in ((span_request, partial(span, 1)), (log_request, lambda n: log_record(1, str(n)))):
+            for numbers in ([1, 2], [1, 2], [1, 2, 3], [3, 2, 1]):
+                assert send(service, "grpc", make(*map(record, numbers))).accepted_whole
+            outcome = send(service, "grpc", make(*map(record, [4, 1]))).response.partial_success
+            assert outcome.error_message.startswith("rejected 1 ")
+        assert send(service, "grpc", span_request(*(span(2, n) for n in (1, 1, 2, 2, 3)))).accepted_whole
+        assert [service.store.summary(hex_id(trace)).span_count for trace in (1, 2)] == [3, 3]
+
+
 def test_a_trace_of_50_000_spans_stores_shows_and_deletes(capped, cli):
     served = capped.served
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}
@@ -188,7 +200,7 @@ def test_http_clients_that_stall_are_let_go(impatient):
         in_the_body.sendall(head + b"Content-Length: 100\r\n\r\n{")
         assert everything_from(silent) == everything_from(in_the_head) == b""
         reply = everything_from(in_the_body)
-    assert (reply.startswith(b"HTTP/1.1 408"), b"--slow-client" in reply) == (True, True)
+    assert (reply.startswith(b"HTTP/1.1 503"), b"--slow-client" in reply) == (True, True)  # OTLP never retries a 408
     assert impatient.intake.bytes_in_flight == 0
 
 

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.receiver.wrong_port import GrpcRefuser, PortAdvice, is_http2
 from spanreplay.service.tls import Tls
 
 DRAIN_SECONDS = 10
@@ -59,10 +60,12 @@ def address_of(listener: socket.socket) -> tuple[str, int]:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None, slow_seconds: float) -> Iterator[None]:
+def serving(
+    app: ASGIApp, listener: socket.socket, tls: Tls | None, slow_seconds: float, advice: PortAdvice
+) -> Iterator[None]:
     config = uvicorn.Config(
         app,
-        http=_watched_connection(slow_seconds),
+        http=_watched_connection(slow_seconds, advice),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -88,15 +91,26 @@ def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None, slow_seconds
         thread.join()
 
 
-def _watched_connection(slow_seconds: float) -> type[asyncio.Protocol]:
-    """Add time limits on sending headers and on reading a reply, which uvicorn lacks."""
+def _watched_connection(slow_seconds: float, advice: PortAdvice) -> type[asyncio.Protocol]:
+    """Add time limits on sending headers and on reading a reply, which uvicorn lacks, and an answer to gRPC."""
 
     class WatchedConnection(H11Protocol):
         """Closes itself when two checks in a row find it waiting on its client for the same thing."""
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
+            self._grpc: GrpcRefuser | None = None
             self._check(None)
+
+        def data_received(self, data: bytes) -> None:
+            if not self._grpc and self.cycle is None and is_http2(data):
+                self._grpc = GrpcRefuser(advice)
+            if not self._grpc:
+                super().data_received(data)
+            elif (answer := self._grpc.answer(data)) is None:
+                self.transport.close()
+            else:
+                self.transport.write(answer)
 
         def connection_lost(self, exc: Exception | None) -> None:
             self._next_check.cancel()

@@ -63,6 +63,8 @@ class Metrics(Collector):
         for signal, status in product(signals, _STATUSES):  # zeros too, or an alert would miss the first refusal
             refusals.add_metric([signal, str(status)], counts.refusals[signal, status])
         yield refusals
+        text = "Exports of metrics, which are acknowledged and not stored."
+        yield CounterMetricFamily("spanreplay_discarded_metrics_requests", text, counts.metrics_requests)
 
         bounds = ["+Inf" if math.isinf(bound) else str(float(bound)) for bound in COMMIT_BOUNDS]
         buckets = list(zip(bounds, accumulate(counts.commits[bound] for bound in COMMIT_BOUNDS), strict=True))

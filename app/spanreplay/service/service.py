@@ -25,6 +25,7 @@ from spanreplay.receiver.grpc import grpc_server
 from spanreplay.receiver.intake import Intake
 from spanreplay.receiver.limits import Limits
 from spanreplay.receiver.routes import OtlpRoutes, misdirected
+from spanreplay.receiver.wrong_port import GrpcFront, PortAdvice
 from spanreplay.service.api.problems import is_api
 from spanreplay.service.api.routes import Api, no_operation
 from spanreplay.service.health import Health
@@ -80,6 +81,7 @@ class Service:
         self._network, self._limits = network or Network(), limits or Limits()
         self._host = resolve(self._network.host)
         self._tls = checked_tls(self._network.tls_cert, self._network.tls_key)
+        self._front: GrpcFront | None = None
         self._allowed_hosts = host_names(self._network.allowed_hosts)
 
     def __enter__(self) -> Self:
@@ -125,28 +127,35 @@ class Service:
     def _start(self, parts: ExitStack, http_socket: socket.socket) -> None:
         server = parts.enter_context(grpc_server(self.intake, self.access))
         health = Health(self.store, server)
-        self.grpc_endpoint = self._add_port(server)
+        advice = self._open_grpc_port(parts, server, address_of(http_socket)[1])
         parts.enter_context(running([*self._jobs(self.store), health.job()]))
         server.start()
         parts.callback(lambda: server.stop(DRAIN_SECONDS).wait())
         workers = parts.enter_context(ThreadPoolExecutor(HTTP_WORKERS, "spanreplay-ingest"))
         app = self._http_app(OtlpRoutes(self.intake, self.access, workers), health)
-        parts.enter_context(serving(app, http_socket, self._tls, self._limits.slow_seconds))
-        parts.callback(server.stop, DRAIN_SECONDS)  # does not wait, so both doors close together
+        parts.enter_context(serving(app, http_socket, self._tls, self._limits.slow_seconds, advice))
+        parts.callback(server.stop, DRAIN_SECONDS)  # does not wait, so both ports close together
+        if self._front:
+            parts.callback(self._front.stop_listening)
         parts.callback(health.enter_graceful_shutdown)
 
-    def _add_port(self, server: grpc.Server) -> str:
-        wanted = self._network.grpc_port
-        # gRPC does not say why it cannot have a port, so try that port first.
-        with listen(self._host, wanted, "--grpc-port") as trial:
-            host = address_of(trial)[0]
+    def _open_grpc_port(self, parts: ExitStack, server: grpc.Server, http_port: int) -> PortAdvice:
+        listener = parts.enter_context(listen(self._host, self._network.grpc_port, "--grpc-port"))
+        host, port = address_of(listener)
+        advice = PortAdvice(port, http_port)
         try:
-            if self._tls:
-                return self._url(host, server.add_secure_port(f"{host}:{wanted}", self._tls.grpc_credentials()))
-            return self._url(host, server.add_insecure_port(f"{host}:{wanted}"))
+            if self._tls:  # which hides the protocol, so gRPC gets the port itself
+                listener.close()  # it was only a trial, since gRPC does not say why it cannot have a port
+                server.add_secure_port(f"{host}:{port}", self._tls.grpc_credentials())
+            else:
+                inner_port = server.add_insecure_port("127.0.0.1:0")
+                self._front = GrpcFront(listener, inner_port, advice, self._limits.slow_seconds)
+                parts.callback(self._front.close)
         except RuntimeError:
             fix = ", or give --tls-cert an RSA or ECDSA certificate" if self._tls else ""
-            raise SpanreplayError(f"gRPC cannot listen on port {wanted}; name another with --grpc-port{fix}") from None
+            raise SpanreplayError(f"gRPC cannot listen on port {port}; name another with --grpc-port{fix}") from None
+        self.grpc_endpoint = self._url(host, port)
+        return advice
 
     def _http_app(self, door: OtlpRoutes, health: Health) -> ASGIApp:
         metrics = _metrics_route(self.store, self.intake)

@@ -1,1 +1,1 @@
-"""Getting OTLP into a store. gRPC, HTTP and file import are thin doors to one function, `ingest.ingest`."""
+"""Getting OTLP into a store. gRPC, HTTP and file import all end in one function, `ingest.ingest`."""

@@ -7,10 +7,13 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 
+import zstandard
+
 from spanreplay.otlp.signals import OtlpError
 from spanreplay.receiver.statuses import UnsupportedMediaError
 
 _PIECE = 2**20
+_ZSTD_STEP = 128  # bytes, which can stand for 4 MiB
 _GZIP = b"\x1f\x8b"
 
 
@@ -18,25 +21,27 @@ def decompress(body: bytes, encoding: str, hold: Callable[[int], None]) -> bytes
     """`hold` is told the size so far, and raises to stop."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity", "none"):
-        if body.startswith(_GZIP):
-            raise OtlpError("the body is compressed with gzip, so it needs the header Content-Encoding: gzip")
+        if (found := encoding_of(body)) in ("gzip", "zstd"):
+            raise OtlpError(f"the body is compressed with {found}, so it needs the header Content-Encoding: {found}")
         return body
     if encoding not in _READERS:
-        raise UnsupportedMediaError(f"the Content-Encoding must be gzip or deflate, not {encoding[:100]!r}")
+        raise UnsupportedMediaError(f"the Content-Encoding must be gzip, zstd or deflate, not {encoding[:100]!r}")
     plain = io.BytesIO()
     try:
         for piece in _READERS[encoding](body) if body else ():
             hold(plain.tell() + len(piece))
             plain.write(piece)
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise OtlpError(f"the body is not valid {encoding}: {error}") from None
     return plain.getvalue()
 
 
 def encoding_of(message: bytes) -> str:
-    """Neither compression begins with a byte that an export request can begin with."""
+    """Tell the compression by the first bytes, with which no export request begins."""
     if message.startswith(_GZIP):
         return "gzip"
+    if message.startswith(zstandard.FRAME_HEADER):
+        return "zstd"
     return "deflate" if _has_zlib_header(message) else "identity"
 
 
@@ -61,4 +66,18 @@ def _inflate(body: bytes) -> Iterator[bytes]:
         raise EOFError("there is more data after its end")
 
 
-_READERS = {"gzip": _gunzip, "x-gzip": _gunzip, "deflate": _inflate}
+def _unzstd(body: bytes) -> Iterator[bytes]:
+    """Feeds in small steps, since the library either bounds its output or notices a cut, but not both."""
+    decompressor = zstandard.ZstdDecompressor()
+    position = 0
+    while position < len(body):
+        frame = decompressor.decompressobj()
+        while not frame.eof:
+            if not (step := body[position : position + _ZSTD_STEP]):
+                raise EOFError("it is cut short")
+            yield frame.decompress(step)
+            position += len(step)
+        position -= len(frame.unused_data)
+
+
+_READERS = {"gzip": _gunzip, "x-gzip": _gunzip, "zstd": _unzstd, "deflate": _inflate}

@@ -13,13 +13,14 @@ from typing import NoReturn
 
 import grpc
 
+from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.protobuf import decode_protobuf
 from spanreplay.otlp.signals import LOGS, TRACES, OtlpError, Signal
 from spanreplay.receiver.access import Access, bearer
 from spanreplay.receiver.compression import decompress, encoding_of
 from spanreplay.receiver.intake import Intake, require_in_time
 from spanreplay.receiver.limits import Limits
-from spanreplay.receiver.statuses import Refusal
+from spanreplay.receiver.statuses import Refusal, otlp_refusal_for
 
 SERVICES = {
     "opentelemetry.proto.collector.trace.v1.TraceService": TRACES,
@@ -30,8 +31,12 @@ MOST_READS = 16
 BRISK_SECONDS = 0.5  # a read that takes longer no longer holds up the others
 _CHECK_SECONDS = 0.25
 _METHODS = {f"/{name}/Export": signal for name, signal in SERVICES.items()}
+_METRICS_METHOD = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export"
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
-_ENDED_EARLY = "a gRPC call ended before it was read: it was cancelled, or larger than --max-request-size"
+_ENDED_EARLY = (
+    "a gRPC call ended before it was read: it was cancelled, larger than --max-request-size, or compressed with "
+    "zstd, which only the HTTP port takes"
+)
 
 log = logging.getLogger("spanreplay.receiver")
 
@@ -57,6 +62,8 @@ class _Exports(grpc.GenericRpcHandler):
 
     def service(self, details: grpc.HandlerCallDetails) -> grpc.RpcMethodHandler[bytes, bytes] | None:
         """Called as the call arrives, before it queues for a worker."""
+        if details.method == _METRICS_METHOD:
+            return grpc.stream_unary_rpc_method_handler(partial(self._discard_metrics, time.monotonic()))
         if (signal := _METHODS.get(details.method)) is None:
             return None
         # It takes bytes, since a request that gRPC itself cannot parse is answered with INTERNAL and no cause.
@@ -67,14 +74,27 @@ class _Exports(grpc.GenericRpcHandler):
         self, signal: Signal, arrived_at: float, messages: Iterator[bytes], context: grpc.ServicerContext
     ) -> bytes:
         try:
-            self._access.admit(bearer(str(dict(context.invocation_metadata()).get("authorization", ""))), "ingest")
-            return self._accept(signal, self._reader.read(messages, context, arrived_at))
+            return self._accept(signal, self._read(arrived_at, messages, context))
         except grpc.RpcError:
             log.warning("%s: %s", signal.name, _ENDED_EARLY)
             return b""  # nobody is left to read it
         except Exception as error:
-            refusal = self._intake.refuse(signal, error)
+            refusal = self._intake.refuse(signal, error, as_otlp=True)
         _abort(context, refusal)
+
+    def _discard_metrics(self, arrived_at: float, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        try:
+            self._read(arrived_at, messages, context)
+            self._intake.tally.discarded_metrics()
+        except grpc.RpcError:
+            pass  # nobody is left to answer
+        except (SpanreplayError, OtlpError) as error:
+            _abort(context, otlp_refusal_for(error))
+        return b""
+
+    def _read(self, arrived_at: float, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        self._access.admit(bearer(str(dict(context.invocation_metadata()).get("authorization", ""))), "ingest")
+        return self._reader.read(messages, context, arrived_at)
 
     def _accept(self, signal: Signal, message: bytes) -> bytes:
         with self._intake.room() as hold:

@@ -1,38 +1,51 @@
-"""The one way in: check a batch, and commit what is fit to keep."""
+"""The one way into a store: a batch passes a short list of steps, and what is left of it is committed.
+
+The receiver, the API, `import`, the direct exporter and a rerun's write-back all call `ingest`, so a step in `STEPS`
+holds for everything that is stored.
+"""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from typing import TypeAlias
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from spanreplay.errors import UsageError
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.store import Store
 from spanreplay.store.interface import Written
 
+# A step changes the batch in place, noting on it what it leaves out, or raises so that nothing is stored.
+IngestStep: TypeAlias = Callable[[Store, Batch], None]
+
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 
 
-def ingest(store: Store, batch: Batch) -> Written:
-    """Returns only after the commit. What was rejected is noted on the batch."""
-    reject_invalid_spans(batch)
-    return commit(store, batch)
-
-
-def commit(store: Store, batch: Batch) -> Written:
+def ingest(store: Store, batch: Batch, *more_steps: IngestStep) -> Written:
+    """Run the common steps and then the caller's own, and return only after the commit."""
+    for step in (*STEPS, *more_steps):
+        step(store, batch)
     if not any(batch.signal.record_lists(batch.request)):
         return Written(trace_ids=(), stored=0, duplicates=0)
     return store.write(batch.request)
 
 
-def reject_invalid_spans(batch: Batch) -> None:
+def require_whole(_: Store, batch: Batch) -> None:
+    """The last step of a caller that wants all of a batch stored, or none."""
+    if batch.rejected:
+        raise UsageError(f"nothing was stored, since the service {batch.rejection}")
+
+
+def reject_invalid_spans(_: Store, batch: Batch) -> None:
     if batch.signal is not TRACES:
         return
     for spans in TRACES.record_lists(batch.request):
-        faults = [(index, fault) for index, span in enumerate(spans) if (fault := _fault(span))]
-        for index, fault in faults:
+        faults = {index: fault for index, span in enumerate(spans) if (fault := _fault(span))}
+        for index, fault in faults.items():
             batch.reject(f"{json.dumps(spans[index].name[:60], ensure_ascii=False)}: {fault}")
-        for index, _ in reversed(faults):
+        for index in reversed(faults):
             del spans[index]
 
 
@@ -47,3 +60,6 @@ def _fault(span: Span) -> str | None:
     if len(span.parent_span_id) not in (0, 8):
         return f"its parent span id has {len(span.parent_span_id)} bytes, not 8"
     return None
+
+
+STEPS: tuple[IngestStep, ...] = (reject_invalid_spans,)

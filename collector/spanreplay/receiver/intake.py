@@ -1,4 +1,4 @@
-"""What the network doors share: the limits, the reply, and the count and log of what became of each request."""
+"""What gRPC and HTTP share: the limits, the reply, and the count and log of each request's outcome."""
 
 from __future__ import annotations
 
@@ -10,14 +10,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.signals import TRACES, Batch, OtlpError, Response, Signal
 from spanreplay.otlp.value_limits import TooManyValuesError
-from spanreplay.receiver.ingest import commit, reject_invalid_spans
+from spanreplay.receiver.ingest import IngestStep, ingest, require_whole
 from spanreplay.receiver.limits import Limits, reject_overflow
-from spanreplay.receiver.statuses import OverloadedError, Refusal, TooLargeError, refusal_for, shortened
+from spanreplay.receiver.statuses import (
+    OverloadedError,
+    Refusal,
+    TooLargeError,
+    otlp_refusal_for,
+    refusal_for,
+    shortened,
+)
 from spanreplay.receiver.tally import IngestTally
-from spanreplay.store.interface import Written
+from spanreplay.store.interface import Store, Written
 from spanreplay.store.sql.store import SqlStore
 
 Decoder: TypeAlias = Callable[[Signal, bytes, int], Batch]
@@ -82,12 +89,10 @@ class Intake:
                 self._room += held
 
     def accept(self, signal: Signal, body: bytes, decode: Decoder) -> Response:
-        """Keep what is fit to keep, as OTLP has it."""
+        """Store the valid records, and report the others in OTLP's `partial_success`."""
         with self._turn(len(body)):
             batch = self._decoded(signal, body, decode)
-            reject_invalid_spans(batch)
-            reject_overflow(self._store, batch, self.limits)
-            self._commit(batch)
+            self._ingest(batch)
         response = signal.response()
         if message := shortened("; ".join(filter(None, [batch.rejection, *batch.warnings]))):
             log.warning("%s: %s", signal.name, _for_the_log(message))  # most senders never read the reply
@@ -97,16 +102,12 @@ class Intake:
         return response
 
     def accept_whole(self, signal: Signal, body: bytes, decode: Decoder) -> Written:
-        """Keep all of it or none, as `Store.write` does."""
+        """Store the whole request or nothing, as `Store.write` does."""
         with self._turn(len(body)):
-            batch = self._decoded(signal, body, decode)
-            reject_overflow(self._store, batch, self.limits)
-            if batch.rejected:
-                raise UsageError(f"nothing was stored, since the service {batch.rejection}")
-            return self._commit(batch)
+            return self._ingest(self._decoded(signal, body, decode), require_whole)
 
-    def refuse(self, signal: Signal, error: Exception) -> Refusal:
-        refusal = refusal_for(error)
+    def refuse(self, signal: Signal, error: Exception, *, as_otlp: bool = False) -> Refusal:
+        refusal = otlp_refusal_for(error) if as_otlp else refusal_for(error)
         self.tally.refused(signal, refusal.http)
         unexpected = None if isinstance(error, SpanreplayError | OtlpError) else error
         cause = _for_the_log(refusal.message) if refusal.http == 400 else refusal.message
@@ -125,11 +126,14 @@ class Intake:
             raise TooLargeError(f"the request holds more than {self.limits.request_records:,} {signal.noun}s")
         return batch
 
-    def _commit(self, batch: Batch) -> Written:
+    def _ingest(self, batch: Batch, *more_steps: IngestStep) -> Written:
         started_at = time.perf_counter()
-        written = commit(self._store, batch)
+        written = ingest(self._store, batch, self._reject_overflow, *more_steps)
         self.tally.committed(batch, written, time.perf_counter() - started_at)
         return written
+
+    def _reject_overflow(self, _: Store, batch: Batch) -> None:
+        reject_overflow(self._store, batch, self.limits)
 
     @contextmanager
     def _turn(self, size: int) -> Iterator[None]:

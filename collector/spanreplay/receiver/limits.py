@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from spanreplay.otlp.signals import Batch
 from spanreplay.store.sql.store import SqlStore
-from spanreplay.store.sql.totals import totals
 
 REQUEST_BYTES = 64 * 2**20
 
@@ -34,26 +33,34 @@ class Limits:
 
 def reject_overflow(store: SqlStore, batch: Batch, limits: Limits) -> None:
     """Leave out what a trace has no room for: a trace is read whole, so one without end could never be read."""
+    room = _room_in_full_traces(store, batch, limits)
+    if not room:
+        return
+    is_new = iter(store.which_are_new(batch.request))  # what is sent again takes no room
+    for records in batch.signal.record_lists(batch.request):
+        surplus = []
+        for index, record in enumerate(records):
+            if next(is_new) and record.trace_id in room:
+                left, limit = room[record.trace_id]
+                room[record.trace_id] = left - 1, limit
+                if left <= 0:
+                    surplus.append(index)
+                    batch.reject(f"trace {record.trace_id.hex()} is at its limit of {limit}")
+        for index in reversed(surplus):
+            del records[index]
+
+
+def _room_in_full_traces(store: SqlStore, batch: Batch, limits: Limits) -> dict[bytes, tuple[int, str]]:
+    """For each trace that the batch might overfill: how many more records it takes, and the limit in words."""
     signal = batch.signal
-    lists = list(signal.record_lists(batch.request))
-    sent = Counter(record.trace_id for records in lists for record in records)
+    sent = Counter(record.trace_id for records in signal.record_lists(batch.request) for record in records)
     trace_ids = [trace_id for trace_id in sent if len(trace_id) == 16 and any(trace_id)]
-    held = totals(store.database, signal, trace_ids)
-    room, reasons = {}, {}
+    held = store.totals(signal, trace_ids)
+    room = {}
     for trace_id in trace_ids:
         count, size = held.get(trace_id, (0, 0))
         if size >= limits.trace_bytes:
-            room[trace_id], reasons[trace_id] = 0, f"{limits.trace_bytes:,} bytes (--max-trace-size)"
+            room[trace_id] = 0, f"{limits.trace_bytes:,} bytes (--max-trace-size)"
         elif count + sent[trace_id] > limits.trace_spans:
-            room[trace_id] = limits.trace_spans - count
-            reasons[trace_id] = f"{limits.trace_spans:,} {signal.noun}s (--max-trace-spans)"
-    for records in lists if room else ():
-        surplus = []
-        for index, record in enumerate(records):
-            if (trace_id := record.trace_id) in room:
-                room[trace_id] -= 1
-                if room[trace_id] < 0:
-                    surplus.append(index)
-                    batch.reject(f"trace {trace_id.hex()} is at its limit of {reasons[trace_id]}")
-        for index in reversed(surplus):
-            del records[index]
+            room[trace_id] = limits.trace_spans - count, f"{limits.trace_spans:,} {signal.noun}s (--max-trace-spans)"
+    return room

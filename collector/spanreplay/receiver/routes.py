@@ -11,6 +11,7 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import TypeVar
 
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from starlette.exceptions import HTTPException
@@ -18,13 +19,21 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.json_decoder import decode_json
 from spanreplay.otlp.protobuf import decode_protobuf
 from spanreplay.otlp.signals import SIGNALS, Signal
 from spanreplay.receiver.access import Access, bearer
 from spanreplay.receiver.compression import decompress
 from spanreplay.receiver.intake import Decoder, Intake, require_in_time
-from spanreplay.receiver.statuses import Refusal, TooSlowError, UnsupportedMediaError, headers_for, no_route
+from spanreplay.receiver.statuses import (
+    Refusal,
+    TooSlowError,
+    UnsupportedMediaError,
+    headers_for,
+    no_route,
+    otlp_refusal_for,
+)
 
 T = TypeVar("T")
 
@@ -35,7 +44,7 @@ log = logging.getLogger("spanreplay.receiver")
 
 
 class OtlpRoutes:
-    """`workers` are its own, so that a store that takes no writes still has threads to be read with."""
+    """The OTLP routes. They have their own `workers`, so reads still get a thread while the store takes no writes."""
 
     def __init__(self, intake: Intake, access: Access, workers: Executor) -> None:
         self.intake = intake
@@ -43,9 +52,11 @@ class OtlpRoutes:
 
     def routes(self) -> list[Route]:
         # A trailing slash is served, never redirected: exporters take a redirect for success and do not follow it.
+        handlers = {signal.name: partial(self._export, signal) for signal in SIGNALS}
+        handlers["metrics"] = partial(self._discard_metrics)
         return [
-            Route(f"/v1/{signal.name}{slash}", partial(self._export, signal), methods=["POST"])
-            for signal in SIGNALS
+            Route(f"/v1/{name}{slash}", handler, methods=["POST"])
+            for name, handler in handlers.items()
             for slash in ("", "/")
         ]
 
@@ -71,14 +82,33 @@ class OtlpRoutes:
         except ClientDisconnect:
             return Response(status_code=503)  # nobody is left to read it
         except Exception as error:
-            return refused(request, self.intake.refuse(signal, error))
+            return _closing_if_slow(refused(request, self.intake.refuse(signal, error, as_otlp=True)), error)
+
+    async def _discard_metrics(self, request: Request) -> Response:
+        """Many SDKs send metrics unasked, and log an error for each export that is refused."""
+        try:
+            await self._access.admit_async(bearer(request.headers.get("authorization")), "ingest")
+            with self.intake.room() as hold:
+                await read_body(request, hold, self.intake.limits.slow_seconds)
+        except ClientDisconnect:
+            return Response(status_code=503)
+        except SpanreplayError as error:
+            return _closing_if_slow(refused(request, otlp_refusal_for(error)), error)
+        self.intake.tally.discarded_metrics()
+        return _reply(request, Empty(), 200)
+
+
+def _closing_if_slow(response: Response, error: Exception) -> Response:
+    if isinstance(error, TooSlowError):  # or the rest of the body would be waited for
+        response.headers["Connection"] = "close"
+    return response
 
 
 async def misdirected(request: Request, error: Exception) -> Response:
     """The handler for 404 and 405, which says where OTLP goes."""
     assert isinstance(error, HTTPException)
     refusal = no_route(error.status_code, request.method, request.scope["path"])
-    if request.method == "POST" and request.scope["path"] != "/v1/metrics":  # many SDKs send those unasked
+    if request.method == "POST":
         log.warning("%s", refusal.message)
     response = refused(request, refusal)
     response.headers.update(error.headers or {})

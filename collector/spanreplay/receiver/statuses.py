@@ -92,6 +92,13 @@ def refusal_for(error: Exception) -> Refusal:
     return Refusal(503, code_pb2.UNAVAILABLE, f"the receiver failed with {type(error).__name__}; see its log")
 
 
+def otlp_refusal_for(error: Exception) -> Refusal:
+    """OTLP forbids retrying a 408, so on its routes a slow sender gets 503, and keeps its batch."""
+    if isinstance(error, TooSlowError):
+        return Refusal(503, code_pb2.UNAVAILABLE, str(error))
+    return refusal_for(error)
+
+
 def headers_for(http_status: int) -> dict[str, str]:
     return _HEADERS.get(http_status, {})
 

@@ -1,4 +1,4 @@
-"""What became of the requests so far."""
+"""Counts of the receiver's requests and records, by outcome."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class IngestCounts:
     refusals: Counter[tuple[str, int]] = field(default_factory=Counter)  # by signal and HTTP status
     commits: Counter[float] = field(default_factory=Counter)  # by the least bound that each stayed within
     commit_seconds: float = 0
+    metrics_requests: int = 0  # accepted and discarded
 
 
 class IngestTally:
@@ -40,6 +41,10 @@ class IngestTally:
             counts.records[name, "rejected"] += batch.rejected
             counts.commits[COMMIT_BOUNDS[bisect_left(COMMIT_BOUNDS, seconds)]] += 1
             counts.commit_seconds += seconds
+
+    def discarded_metrics(self) -> None:
+        with self._lock:
+            self._counts.metrics_requests += 1
 
     def refused(self, signal: Signal, status: int) -> None:
         with self._lock:

@@ -6,15 +6,19 @@ from spanreplay.errors import UsageError
 from spanreplay.text.inert import tell
 
 
-def read_text(path: Path) -> str:
-    """Return the text without what saving added: a byte order mark, Windows line ends and final blank lines."""
+def detect_encoding(raw: bytes) -> str:
     import chardet
 
+    # Only encodings in use today, since a short text fits many of the old ones by chance.
+    found = chardet.detect(raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(raw) + 1)
+    return found["encoding"] or "utf-8"
+
+
+def read_text(path: Path) -> str:
+    """Return the text without what saving added: a byte order mark, Windows line ends and final blank lines."""
     try:
         raw = path.read_bytes()
-        # Only encodings in use today, since a short text fits many of the old ones by chance.
-        found = chardet.detect(raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(raw) + 1)
-        encoding = found["encoding"] or "utf-8"
+        encoding = detect_encoding(raw)
         text = raw.decode(encoding)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None

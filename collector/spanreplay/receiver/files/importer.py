@@ -131,7 +131,7 @@ class _FileImport:
 
     def _take(self, piece: Piece) -> None:
         batch = piece.batch
-        reject_invalid_spans(batch)  # before it is merged with others, while its place is known
+        reject_invalid_spans(self._store, batch)  # before it is merged with others, while its place is known
         self._records += batch.signal.count(batch.request)
         if batch.signal is TRACES:
             encoded = batch.request.SerializeToString()

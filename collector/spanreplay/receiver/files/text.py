@@ -15,6 +15,7 @@ from spanreplay.otlp.signals import LOGS, TRACES, Batch, OtlpError
 from spanreplay.receiver.files import console, jaeger
 from spanreplay.receiver.files.findings import METRICS, Finding, Flaw, Piece
 from spanreplay.receiver.files.json_stream import scan
+from spanreplay.text.files import detect_encoding
 
 _FOREIGN_HELD = 1000
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
@@ -39,8 +40,8 @@ def read_text(stream: io.BufferedReader[Any]) -> Iterator[Finding]:
         yield from foreign
     elif foreign:
         yield Flaw(foreign[0].place, "other output among the spans was passed over, from here on", "note")
-    if text.guessed:
-        yield Flaw("", "it is not valid UTF-8, so the bytes in question were read as Windows-1252", "note")
+    if text.other_encoding:
+        yield Flaw("", f"it is not valid UTF-8, so the text in question was read as {text.other_encoding}", "note")
 
 
 def _findings(text: _Text) -> Iterator[tuple[Finding, object]]:
@@ -97,19 +98,19 @@ def _likely_cause(value: dict[str, Any]) -> str:
 
 
 class _Text:
+    """The file as text. A string that is not in JSON's own encoding was saved by an editor, and is read as such."""
+
     def __init__(self, stream: io.BufferedReader[Any]) -> None:
         encoding = json.detect_encoding(stream.peek(4))
-        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-        self._stream = io.TextIOWrapper(stream, encoding, errors)
-        self.guessed = False
+        self._stream = io.TextIOWrapper(stream, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
+        self.other_encoding = ""
 
     def read(self, size: int) -> str:
         text = self._stream.read(size)
-        if not text.isascii():
-            text, changes = _NOT_UTF8.subn(_as_windows_1252, text)
-            self.guessed |= changes > 0
-        return text
+        if text.isascii() or not _NOT_UTF8.search(text):
+            return text
+        self.other_encoding = self.other_encoding or detect_encoding(text.encode(errors="surrogateescape"))
+        return '"'.join(self._reread(part) if _NOT_UTF8.search(part) else part for part in text.split('"'))
 
-
-def _as_windows_1252(found: re.Match[str]) -> str:
-    return found[0].encode("utf-8", "surrogateescape").decode("cp1252", "replace")
+    def _reread(self, string: str) -> str:
+        return string.encode(errors="surrogateescape").decode(self.other_encoding, "replace")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import tempfile
 
 from spanreplay.errors import SpanreplayError
+from spanreplay.otlp.signals import TRACES, Batch
+from spanreplay.receiver.ingest import ingest, require_whole
 from spanreplay.recording import Recording
 from spanreplay.recording.native import write_trace
 from spanreplay.store import Store
@@ -18,7 +20,7 @@ def write_back(recording: Recording, store: Store) -> None:
     """A rerun may have cost money, so one that the store refuses is kept in a file."""
     spans = write_trace(recording).span_data
     try:
-        store.write(spans)
+        ingest(store, Batch(TRACES, spans), require_whole)
     except (Exception, KeyboardInterrupt) as error:  # a second Ctrl-C, too, comes while a busy store is waited for
         refusal = "Storing it was interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
         try:

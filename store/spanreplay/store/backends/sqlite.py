@@ -39,6 +39,7 @@ _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _WRITER_SETTINGS = (
     "journal_mode = WAL",
     "synchronous = FULL",
+    "fullfsync = ON",  # on macOS, where a plain fsync leaves the data in the disk's cache
     "secure_delete = ON",  # or what compaction and deletion free would keep its content
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 33554432",

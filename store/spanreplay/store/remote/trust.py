@@ -7,6 +7,10 @@ from pathlib import Path
 
 import httpx2
 
+from spanreplay.text.files import detect_encoding
+
+_DER = (b"\x30\x81", b"\x30\x82")  # a sequence, and how its length is written
+
 
 def trusting(ca_file: str | None) -> ssl.SSLContext:
     """The file's certificates, as PEM or DER, or else the system's. An `OSError` names the file and its fault."""
@@ -14,12 +18,16 @@ def trusting(ca_file: str | None) -> ssl.SSLContext:
         return httpx2.create_ssl_context()
     try:
         data = Path(ca_file).expanduser().read_bytes()
-        pem = data.replace(b"\0", b"").decode("ascii", "ignore")  # also from UTF-16, and behind a BOM
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # what the user names need not be a root
-        context.load_verify_locations(cadata=pem if "-----BEGIN" in pem else data)
+        context.load_verify_locations(cadata=data if data.startswith(_DER) else _pem(data))
     except (OSError, ValueError, RuntimeError) as error:
         unreadable = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
         cause = getattr(error, "strerror", "") if unreadable else "it holds no certificate"
         raise OSError(f"{ca_file[:200]} cannot be used: {cause}") from None
     return context
+
+
+def _pem(data: bytes) -> str:
+    """`ssl` takes PEM only as ASCII text, and what else the file holds is comment."""
+    return data.decode(detect_encoding(data)).encode("ascii", "ignore").decode()
