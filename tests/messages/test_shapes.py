@@ -37,7 +37,7 @@ def test_every_shape_reads_to_the_normal_form(api):
     image = request.messages[0].parts[1]
     assert replace(image, detail=None) == Media("image", "image/png", PNG)
     assert (request.tools[0].name, request.tools[0].parameters) == ("find", SCHEMA)
-    assert request.tools[-1].hosted
+    assert request.tools[-1].hosted or (api, request.tools[-1].kind) == ("openai_chat", "custom")
     results = [message for message in request.messages if message.tool_results]
     assert {(message.role, len(message.parts)) for message in results} == {("tool", 1)}
 
@@ -141,10 +141,10 @@ def test_what_compatible_servers_add_to_a_reply_goes_back():
     assert chat.write_request(chat.read_request({"messages": [message]})) == {"messages": [message]}
 
 
-def test_a_refusal_is_the_answer():
+def test_a_refusal_is_read_as_one():
     body = {"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]}
     response = SHAPES["openai_chat"].read_response(body)
-    assert (response.message.text, response.finish_reason) == ("No.", "content_filter")
+    assert (response.message.text, response.finish_reason) == ("No.", "refusal")
 
 
 def test_a_prompt_that_gemini_blocked_is_an_empty_filtered_reply():

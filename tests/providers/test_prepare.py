@@ -25,7 +25,7 @@ from tests.support.wire_samples import REQUESTS, SCHEMA, SIGNATURE, corpus_excha
 TARGETS = {
     "openai_chat": ("openai-chat", "gpt-4o"),
     "openai_responses": ("openai-responses", "gpt-5.5"),
-    "anthropic_messages": ("anthropic", "claude-sonnet-4-5"),
+    "anthropic_messages": ("anthropic", "claude-sonnet-4-6"),
     "gemini": ("gemini", "gemini-3-pro"),
     "bedrock_converse": ("bedrock", "us.anthropic.claude-sonnet-4-5-v1:0"),
 }
@@ -91,7 +91,8 @@ def test_any_request_can_move_to_any_api(recorded, api):
     assert not any(isinstance(part, Reasoning | Opaque) for message in sent.messages for part in message.parts)
     assert not any(tool.hosted for tool in sent.tools)
     assert SIGNATURE not in str(body)
-    assert any(request.tools[-1].name in note for note in notes)
+    last = request.tools[-1]
+    assert any(last.name in note for note in notes) or (api == RESPONSES and sent.tools[-1] == last)
     calls, results = ids(sent)
     assert sorted(map(str, calls)) == sorted(map(str, results))
 
@@ -172,7 +173,7 @@ def test_gemini_3_gets_a_stand_in_signature_on_the_first_call_of_each_step_of_th
     ("api", "call_id"), [(MESSAGES, "functions.find:0"), (CHAT, "x" * 41), (RESPONSES, None), (BEDROCK, "a b")]
 )
 def test_an_id_that_the_target_refuses_is_replaced_on_both_sides(api, call_id):
-    request = conversation(calling(call_id), result(call_id))
+    request = conversation(calling(call_id), result(call_id), tools=(ToolDefinition("find", strict=False),))
     prepared, (note,) = prepare(api, request)
     calls, results = ids(prepared)
     assert calls == results != [call_id]

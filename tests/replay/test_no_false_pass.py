@@ -133,8 +133,8 @@ def test_a_changed_setting_of_an_agent_that_tool_code_starts_is_noticed(shop):
     [
         ("error", "failed", "did not finish its reply"),
         ("MALFORMED_FUNCTION_CALL", "failed", "it ended as malformed_function_call"),
-        ("content_filter", "answer_changed", "content filter"),
-        ("length", "answer_changed", "limit of tokens"),
+        ("content_filter", "failed", "content filter"),
+        ("length", "failed", "limit of tokens"),
     ],
 )
 def test_a_reply_that_the_model_did_not_end_is_not_taken_silently(live, reason, verdict, words):

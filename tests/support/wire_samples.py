@@ -45,6 +45,7 @@ REQUESTS = {
             },
             {"role": "tool", "tool_call_id": "c2", "content": "bad arguments"},
             {"role": "tool", "tool_call_id": "c1", "content": ""},
+            {"role": "tool", "tool_call_id": "c3", "content": "1"},
             {"role": "system", "content": "Answer now."},
         ],
         "tools": [
@@ -96,7 +97,12 @@ REQUESTS = {
             },
             {"role": "assistant", "content": "Which order?", "phase": "final_answer"},
             {"role": "user", "content": "A-1"},
-            {"type": "reasoning", "id": "rs_2", "summary": [{"type": "summary_text", "text": "Look it up."}]},
+            {
+                "type": "reasoning",
+                "id": "rs_2",
+                "summary": [{"type": "summary_text", "text": "Look it up."}],
+                "encrypted_content": "gBBB",
+            },
             {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "find", "arguments": '{"orderId":"A-1"}'},
             {
                 "type": "function_call_output",

@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeAlias
 from spanreplay.messages.parts import Frozen, Message
 
 Api: TypeAlias = Literal["openai_chat", "openai_responses", "anthropic_messages", "gemini", "bedrock_converse"]
+# Settings that only some APIs have, by their path in the body. None stands for one that is recorded but never sent.
+Extras: TypeAlias = dict[str, Any]
 
 
 class ToolDefinition(Frozen, frozen=True):
@@ -15,6 +17,12 @@ class ToolDefinition(Frozen, frozen=True):
     parameters: dict[str, Any] | None = None  # a JSON schema, never rewritten
     strict: bool | None = None
     hosted: dict[str, Any] | None = None  # a tool that runs at the provider: its whole definition, in that shape
+    extras: dict[str, Any] | None = None  # the definition's other keys, with `type` where it is not a function
+
+    @property
+    def kind(self) -> str:
+        """`function`, or the provider's type for the tool, such as `custom` or `bash_20250124`."""
+        return str((self.hosted or self.extras or {}).get("type") or ("hosted" if self.hosted else "function"))
 
 
 class OutputFormat(Frozen, frozen=True):
@@ -26,7 +34,7 @@ class OutputFormat(Frozen, frozen=True):
 
 
 class Parameters(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Every setting that a replay passes on. None means that it was not set, or that the trace does not say."""
+    """The settings that the APIs share. None means that it was not set, or that the trace does not say."""
 
     temperature: float | None = None
     top_p: float | None = None
@@ -53,6 +61,7 @@ class Request(Frozen, frozen=True, kw_only=True):
     tools: tuple[ToolDefinition, ...] = ()
     output_format: OutputFormat | None = None
     parameters: Parameters = Parameters()
+    extras: Extras | None = None
 
 
 class Usage(Frozen, frozen=True):
@@ -63,6 +72,13 @@ class Usage(Frozen, frozen=True):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    # These have prices of their own. The tokens among them are part of the counts above.
+    cache_write_1h_tokens: int = 0
+    input_audio_tokens: int = 0
+    output_audio_tokens: int = 0
+    output_image_tokens: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
@@ -72,5 +88,5 @@ class Response(Frozen, frozen=True, kw_only=True):
     message: Message
     model: str | None = None  # the revision that answered
     id: str | None = None
-    finish_reason: str | None = None  # stop, tool_call, length, content_filter; whether tools are called, the parts say
+    finish_reason: str | None = None  # stop, tool_call, length, refusal, content_filter, or the provider's own word
     usage: Usage | None = None

@@ -25,6 +25,11 @@ class ToolCall(_Part, tag="tool_call", frozen=True):
     arguments: str  # as the model wrote them, which may not be valid JSON
     id: str | None = None
     signature: str | None = None
+    extras: dict[str, Any] | None = None  # what its API needs back with it, with `type` where it calls no function
+
+    @property
+    def kind(self) -> str:
+        return str((self.extras or {}).get("type") or "function")
 
 
 class Media(_Part, tag="media", frozen=True):

@@ -6,6 +6,7 @@ import asyncio
 import math
 import random
 import re
+import time
 from asyncio import sleep
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.messages import Usage
 from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.messages.shapes import wire
+from spanreplay.messages.shapes.streams import read_anthropic_stream
 from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.secrets import HIDDEN, REAL_KEY_LENGTH, scrub, scrubbed_log
 from spanreplay.providers.service import Credentials, setting
@@ -40,6 +43,7 @@ class ProviderError(SpanreplayError):
         self.status = status
         self.words = words  # the provider's own
         self.may_be_billed = status in (200, 504)  # the model may have answered all the same
+        self.lost_attempts: tuple[Usage, ...] = ()  # see `Completion`
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,20 @@ def _limit(name: str, given: float | None, variable: str, default: float, least:
     return number
 
 
+class Backoff:
+    """A pause that all the calls of a batch observe, once one of them has been told to slow down."""
+
+    def __init__(self) -> None:
+        self._until = 0.0
+
+    def extend(self, seconds: float) -> None:
+        self._until = max(self._until, time.monotonic() + seconds)
+
+    async def wait(self) -> None:
+        if (left := self._until - time.monotonic()) > 0:
+            await sleep(left * random.uniform(1, 1.25))  # so that they do not all come back at once
+
+
 @dataclass(frozen=True)
 class _FailedAttempt:
     error: ProviderError
@@ -76,10 +94,10 @@ def _tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _retry_after(answer: httpx2.Response) -> float | None:
+def _retry_after(answer: httpx2.Response, text: str) -> float | None:
     if (milliseconds := wire.number(answer.headers.get("retry-after-ms"))) is not None:
         return max(milliseconds / 1000, 0)
-    in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', answer.text)  # Gemini's way
+    in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', text)  # Gemini's way
     return parse_retry_after(answer.headers.get("retry-after") or (in_body[1] if in_body else ""))
 
 
@@ -120,12 +138,18 @@ class HttpClient:
         body: wire.Body,
         *,
         repeatable: bool,
-        before_paying_again: Callable[[], None] | None = None,
+        before_paying_again: Callable[[], None],
+        backoff: Backoff | None = None,
     ) -> wire.Body:
         """A request that is not `repeatable` is sent again only if the model cannot have started on it."""
         url, content = self._endpoint.url(path), dump_json(body).encode()
         attempt = 0
-        while isinstance(outcome := await self._attempt(url, headers, content), _FailedAttempt):
+        while True:
+            if backoff:
+                await backoff.wait()
+            outcome = await self._attempt(url, headers, content)
+            if not isinstance(outcome, _FailedAttempt):
+                return outcome
             outcome.error.may_be_billed |= outcome.error.status is None and not outcome.not_started
             if (
                 attempt >= self._retry_policy.retries
@@ -133,12 +157,14 @@ class HttpClient:
                 or not (repeatable or outcome.not_started)
             ):
                 raise outcome.error
-            if outcome.error.may_be_billed and before_paying_again:
+            if outcome.error.may_be_billed:
                 before_paying_again()
             pause = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE) * random.uniform(0.75, 1)
-            await sleep(pause if outcome.wait is None else outcome.wait)
+            pause = pause if outcome.wait is None else outcome.wait
+            if backoff and outcome.error.status == 429:
+                backoff.extend(pause)
+            await sleep(pause)
             attempt += 1
-        return outcome
 
     async def _attempt(self, url: str, headers: Mapping[str, str], content: bytes) -> wire.Body | _FailedAttempt:
         import httpx2
@@ -156,23 +182,39 @@ class HttpClient:
             raise self.error(
                 f"cannot be called with the proxy and certificate settings ({type(error).__name__})"
             ) from None
+        is_stream = False  # once a stream has begun it is being billed, and is not tried again
         try:
             with scrubbed_log("httpx2", self._secrets):
-                async with client, asyncio.timeout(self._retry_policy.timeout):
-                    answer = await client.post(url, headers=headers, content=content)
+                async with (
+                    client,
+                    asyncio.timeout(self._retry_policy.timeout) as deadline,
+                    client.stream("POST", url, headers=headers, content=content) as answer,
+                ):
+                    is_stream = answer.is_success and "event-stream" in answer.headers.get("content-type", "")
+                    text = await self._receive(answer, deadline if is_stream else None)
         except TimeoutError:
             advice = "--timeout or SPANREPLAY_PROVIDER_TIMEOUT allows more."
             late = self.error(f"did not answer within {self._retry_policy.timeout:g} s", advice=advice)
-            return _FailedAttempt(late, retryable=True, not_started=False)
+            return _FailedAttempt(late, retryable=not is_stream, not_started=False)
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
             not_started = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
             what = "cannot be reached" if not_started else "gave no answer"
             failed = self.error(what, str(error) or type(error).__name__, advice=f"Check {self._endpoint.source}.")
-            return _FailedAttempt(failed, isinstance(error, httpx2.TransportError), not_started)
-        return self._read(answer) if answer.is_success else self._refusal(answer)
+            return _FailedAttempt(failed, isinstance(error, httpx2.TransportError) and not is_stream, not_started)
+        if not answer.is_success:
+            return self._rejection(answer, text)
+        return self._read(answer, dump_json(read_anthropic_stream(text.split("\n"))) if is_stream else text)
 
-    def _read(self, answer: httpx2.Response) -> wire.Body:
-        text = answer.text
+    async def _receive(self, answer: httpx2.Response, deadline: asyncio.Timeout | None) -> str:
+        """Read the body. With a `deadline`, the time-out is on silence: each piece that arrives moves it on."""
+        pieces: list[str] = []
+        async for piece in answer.aiter_text():
+            pieces.append(piece)
+            if deadline:
+                deadline.reschedule(asyncio.get_running_loop().time() + self._retry_policy.timeout)
+        return "".join(pieces)
+
+    def _read(self, answer: httpx2.Response, text: str) -> wire.Body:
         for secret in self._secrets:  # a reply goes into spans
             text = text.replace(secret, HIDDEN) if len(secret) >= REAL_KEY_LENGTH else text
         body = parse_or_text(text)
@@ -183,9 +225,9 @@ class HttpClient:
             raise self.error("reported an error", _words(body), answer.status_code)
         return body
 
-    def _refusal(self, answer: httpx2.Response) -> _FailedAttempt:
-        status, wait = answer.status_code, _retry_after(answer)
-        retryable = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in answer.text
+    def _rejection(self, answer: httpx2.Response, text: str) -> _FailedAttempt:
+        status, wait = answer.status_code, _retry_after(answer, text)
+        retryable = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in text
         retryable = {"true": True, "false": False}.get(answer.headers.get("x-should-retry", ""), retryable)
         advice = ""
         if status in (401, 403):
@@ -194,5 +236,5 @@ class HttpClient:
             advice = f"A redirect is not followed, since the key would go along. Correct {self._endpoint.source}."
         elif retryable and wait is not None and wait > _LONGEST_RETRY_AFTER:
             retryable, advice = False, f"It asks to be left alone for {math.ceil(wait)} s."
-        error = self.error(f"answered {status}", _words(parse_or_text(answer.text)), status, advice)
+        error = self.error(f"answered {status}", _words(parse_or_text(text)), status, advice)
         return _FailedAttempt(error, retryable, not_started=status == 429, wait=wait)

@@ -89,6 +89,10 @@ class ProviderService:
     def headers(self, request: Request) -> dict[str, str]:
         return {}
 
+    def must_stream(self, request: Request) -> bool:
+        """Whether the API wants this request streamed, because its reply may take long."""
+        return False
+
     def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
         """What follows the base URL."""
         return "/responses" if api == "openai_responses" else "/chat/completions"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, TypeAlias
 
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, Request, ToolDefinition
+from spanreplay.messages.exchange import Extras
 from spanreplay.messages.parts import Frozen
 
 Stage: TypeAlias = Literal["input", "output", "tool_call", "tool_result"]
@@ -46,6 +47,7 @@ class Blueprint(Frozen, frozen=True, kw_only=True):
     output_format: OutputFormat | None = None
     output_tools: tuple[str, ...] = ()  # a call to one of these is the answer
     guardrails: tuple[GuardrailSpec, ...] = ()
+    extras: Extras | None = None
 
     def request(self, messages: tuple[Message, ...]) -> Request:
         return Request(
@@ -56,4 +58,5 @@ class Blueprint(Frozen, frozen=True, kw_only=True):
             tools=self.tools,
             output_format=self.output_format,
             parameters=self.parameters,
+            extras=self.extras,
         )

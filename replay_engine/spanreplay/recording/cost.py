@@ -21,22 +21,28 @@ def price(
     return list_price(route, model, usage, at_ns) if model else None
 
 
-def _step_cost(step: ModelStep) -> float | None:
-    if step.response is None:
-        return 0.0 if step.error is not None else None
-    for model in (step.response.model, step.request.model):
-        cost = price(step.route, model, step.response.usage, at_ns=step.start_ns, own=step.price)
+def _price_in(step: ModelStep, usage: Usage | None) -> float | None:
+    for model in (step.response.model if step.response else None, step.request.model):
+        cost = price(step.route, model, usage, at_ns=step.start_ns, own=step.price)
         if cost is not None:
             return cost
     return None
 
 
+def _billed(step: ModelStep) -> list[Usage | None]:
+    """Return the usage of each attempt that was or may have been billed, with None where it is unknown."""
+    if step.response is None and step.error is not None:
+        return [*step.lost_attempts]
+    return [*step.lost_attempts, step.response.usage if step.response else None]
+
+
 def cost_of(steps: Iterable[Step]) -> float | None:
-    """Return the sum over the model calls, or None if the cost of any is unknown. A refused call is not billed."""
+    """Return the sum over the model calls, or None if the cost of any is unknown. A rejected call is free."""
     total = 0.0
     for step in steps:
         if isinstance(step, ModelStep):
-            if (cost := _step_cost(step)) is None:
-                return None
-            total += cost
+            for usage in _billed(step):
+                if (cost := _price_in(step, usage)) is None:
+                    return None
+                total += cost
     return round(total, 12)

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec.structs import asdict, replace
 
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, Response, ToolDefinition, Usage
+from spanreplay.messages.exchange import Extras
 from spanreplay.recording.attachments import Evaluation, Retrieval
 from spanreplay.recording.blueprint import GuardrailSpec, Stage
 
@@ -57,6 +58,7 @@ class Observation:
     output_format: OutputFormat | None = None
     output_tools: tuple[str, ...] | None = None
     parameters: Parameters | None = None
+    extras: Extras | None = None
     whole_request: bool | None = None  # its settings are recorded as sent, so one that is absent was not sent
     reply: Message | None = None
     served_model: str | None = None

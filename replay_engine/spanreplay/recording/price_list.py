@@ -21,7 +21,7 @@ from spanreplay.recording.blueprint import Route
 
 ANY_MODEL = "*"
 _LONGEST_NAME = 300
-_LIBRARY_NAMES = {"reasoning_tokens": "output_reasoning_tokens"}
+_LIBRARY_NAMES = {"reasoning_tokens": "output_reasoning_tokens", "file_searches": "storage_searches"}
 
 
 class Price(Frozen, frozen=True):

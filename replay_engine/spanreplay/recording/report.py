@@ -20,6 +20,8 @@ from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step
 
 _DEEPEST_ARGUMENTS = 200
 
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
 
 def plain(value: object) -> Json:
     """Any of our values as dicts, lists and scalars."""
@@ -28,7 +30,8 @@ def plain(value: object) -> Json:
 
 
 def usage_json(usage: Usage) -> JsonObject:
-    return dict(asdict(usage))
+    """The token counts, and what has a price of its own only where there was any."""
+    return {name: count for name, count in asdict(usage).items() if count or name in _TOKEN_COUNTS}
 
 
 def usage_of(steps: Iterable[Step]) -> Usage:

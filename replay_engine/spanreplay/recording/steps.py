@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Literal, TypeAlias
 
-from spanreplay.messages import Media, Message, Request, Response, ToolCall, ToolResult
+from spanreplay.messages import Media, Message, Request, Response, ToolCall, ToolResult, Usage
 from spanreplay.messages.parts import Frozen
 from spanreplay.recording.blueprint import Blueprint, Route, Stage
 from spanreplay.recording.price_list import Price
@@ -76,6 +76,7 @@ class ModelStep(_Step, frozen=True, kw_only=True, tag="llm"):
     lacks: tuple[Fact, ...] = ()  # what of the request the trace does not hold for this call: inferred or empty
     transition: Transition | None = None
     status: int | None = None  # the HTTP status of a failed call, where it is known
+    lost_attempts: tuple[Usage, ...] = ()  # live attempts that gave no answer and may have been billed, as counted
     price: Price | None = None  # the user's own, where one was given for this live call
 
 

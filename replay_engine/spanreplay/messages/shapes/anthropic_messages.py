@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
-from spanreplay.messages.exchange import OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
+from spanreplay.messages.exchange import Api, OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from spanreplay.messages.shapes import normal, openai_common, wire
+from spanreplay.messages.shapes import extras, normal, openai_common, wire
 from spanreplay.messages.shapes.wire import Body, present
 
-API = "anthropic_messages"
+API: Api = "anthropic_messages"
+# Anthropic defines these tools, and the user's program runs them.
+_RUNS_LOCALLY = re.compile(r"(bash|text_editor|memory|computer|wait|(computer|browser)_toolset)_\d{8}")
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
+PAUSES = ("pause_turn", "compaction")  # the caller goes on by sending the reply back
 _STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
+
+
+def _unmarked(block: Body) -> Body:
+    """Cache marks are kept among the request's extras."""
+    return {key: item for key, item in block.items() if key != "cache_control"}
 
 
 def _read_media(kind: str, block: Body) -> Part:
     source = wire.section(block.get("source"))
     if source.get("type") not in ("base64", "url", "file") or block.get("context") or block.get("citations"):
-        return Opaque(API, block)
+        return Opaque(API, _unmarked(block))
     return Media(
         kind,
         wire.word(source.get("media_type")),
@@ -37,7 +46,7 @@ def _read_content(value: object) -> Part:
             return Text(wire.optional_string(block.get("text"), "a block's text") or "")
         case "image" | "document" as kind:
             return _read_media(kind, block)
-    return Opaque(API, block)
+    return Opaque(API, _unmarked(block))
 
 
 def _read_block(value: object) -> Part:
@@ -45,7 +54,8 @@ def _read_block(value: object) -> Part:
     match block.get("type"):
         case "tool_use":
             name = wire.string(block.get("name"), "a tool call's name")
-            return ToolCall(name, wire.json_text(block.get("input")), wire.identifier(block.get("id")))
+            toolset = present(toolset_name=wire.word(block.get("toolset_name"))) or None
+            return ToolCall(name, wire.json_text(block.get("input")), wire.identifier(block.get("id")), extras=toolset)
         case "tool_result":
             parts = [_read_content(part) for part in wire.one_or_many(block.get("content"))]
             call_id = wire.identifier(block.get("tool_use_id"))
@@ -67,13 +77,16 @@ def read_tool(value: object) -> list[ToolDefinition]:
     tool = wire.mapping(value, "a tool")
     if tool.get("type") in (None, "custom"):
         return [openai_common.read_function(tool)]
-    name = wire.first(tool, "name", "mcp_server_name", "type")
-    return [ToolDefinition(wire.string(name, "a tool's name"), hosted=tool)]
+    tool = _unmarked(tool)
+    name = wire.string(wire.first(tool, "name", "mcp_server_name", "type"), "a tool's name")
+    if _RUNS_LOCALLY.fullmatch(str(tool["type"])):
+        return [ToolDefinition(name, extras={key: item for key, item in tool.items() if item is not None})]
+    return [ToolDefinition(name, hosted=tool)]
 
 
 def read_thinking(value: object) -> int | None:
     thinking = wire.section(value)
-    return {"disabled": 0, "adaptive": -1}.get(
+    return {"disabled": 0, "between_tools": 0, "adaptive": -1}.get(
         wire.word(thinking.get("type")) or "", wire.whole(thinking.get("budget_tokens"))
     )
 
@@ -111,7 +124,9 @@ def read_request(body: object) -> Request:
     items = [{"role": "system", "content": body.get("system")}, *wire.sequence(body.get("messages"), "messages")]
     messages = [message for item in items for message in read_message(item)]
     tools = [tool for item in wire.optional_sequence(body.get("tools"), "tools") for tool in read_tool(item)]
-    return normal.build_request(body.get("model"), messages, tools, read_output_format(body), read_parameters(body))
+    return normal.build_request(
+        body.get("model"), messages, tools, read_output_format(body), read_parameters(body), extras.read(body)
+    )
 
 
 def read_usage(value: object) -> Usage | None:
@@ -120,7 +135,15 @@ def read_usage(value: object) -> Usage | None:
     read, written = wire.count(usage, "cache_read_input_tokens"), wire.count(usage, "cache_creation_input_tokens")
     thinking = wire.count(wire.section(usage.get("output_tokens_details")), "thinking_tokens")
     fresh = wire.count(usage, "input_tokens")
-    return Usage(fresh + read + written, wire.count(usage, "output_tokens"), read, written, thinking)
+    return Usage(
+        fresh + read + written,
+        wire.count(usage, "output_tokens"),
+        read,
+        written,
+        thinking,
+        cache_write_1h_tokens=wire.count(wire.section(usage.get("cache_creation")), "ephemeral_1h_input_tokens"),
+        web_searches=wire.count(wire.section(usage.get("server_tool_use")), "web_search_requests"),
+    )
 
 
 def read_response(body: object) -> Response:
@@ -155,7 +178,8 @@ def _write_block(part: Part) -> Body | None:
         case Text():
             return {"type": "text", "text": part.text} if part.text else None
         case ToolCall():
-            return present(type="tool_use", id=part.id, name=part.name, input=normal.argument_object(part))
+            call = present(type="tool_use", id=part.id, name=part.name, input=normal.argument_object(part))
+            return call | present(toolset_name=(part.extras or {}).get("toolset_name"))
         case ToolResult():
             content = _write_content(normal.result_parts(part))
             return present(
@@ -180,8 +204,11 @@ def _write_content(parts: Sequence[Part]) -> str | list[Body]:
 
 
 def _write_tool(tool: ToolDefinition) -> Body:
+    if tool.kind != "function":
+        return tool.hosted or tool.extras or {}
     schema = normal.NO_PARAMETERS if tool.parameters is None else tool.parameters
-    return tool.hosted or present(name=tool.name, description=tool.description, input_schema=schema, strict=tool.strict)
+    function = present(name=tool.name, description=tool.description, input_schema=schema, strict=tool.strict)
+    return function | (tool.extras or {})
 
 
 def _write_tool_choice(given: Parameters) -> Body | None:
@@ -198,7 +225,7 @@ def write_request(request: Request) -> Body:
     given = request.parameters
     schema = request.output_format.schema if request.output_format else None
     output_format = None if schema is None else {"type": "json_schema", "schema": schema}
-    return present(
+    body = present(
         model=request.model,
         system=request.system,
         messages=[{"role": role, "content": _write_content(parts)} for role, parts in normal.turns(request.messages)],
@@ -212,18 +239,19 @@ def write_request(request: Request) -> Body:
         tool_choice=_write_tool_choice(given),
         thinking=write_thinking(given.thinking_budget),
     )
+    return extras.write(body, request.extras, API)
 
 
 def write_response(response: Response) -> Body:
     usage = response.usage or Usage()
-    paused = response.finish_reason == "pause_turn"
+    paused = response.finish_reason in PAUSES
     return {
         "id": response.id or normal.new_id("msg_"),
         "type": "message",
         "role": "assistant",
         "model": response.model or "",
         "content": _write_blocks(normal.with_call_ids(response.message).parts),
-        "stop_reason": "pause_turn" if paused else _STOP_REASONS[normal.ending(response)],
+        "stop_reason": response.finish_reason if paused else _STOP_REASONS[normal.ending(response)],
         "stop_sequence": None,
         "usage": present(
             input_tokens=max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0),

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby
 
-from spanreplay.messages.exchange import OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
+from spanreplay.messages.exchange import Api, OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from spanreplay.messages.shapes import anthropic_messages, normal, wire
+from spanreplay.messages.shapes import anthropic_messages, extras, normal, wire
 from spanreplay.messages.shapes.wire import Body, present
 
-API = "bedrock_converse"
+API: Api = "bedrock_converse"
 _MODALITIES = ("image", "document", "video", "audio")
 _MIME_TYPES = {
     "pdf": "application/pdf",
@@ -127,14 +127,23 @@ def read_request(body: object) -> Request:
     messages = [message for item in items for message in read_message(item)]
     listed = wire.optional_sequence(wire.section(body.get("toolConfig")).get("tools"), "tools")
     tools = [tool for item in listed for tool in read_tool(item)]
-    return normal.build_request(body.get("modelId"), messages, tools, read_output_format(body), read_parameters(body))
+    return normal.build_request(
+        body.get("modelId"), messages, tools, read_output_format(body), read_parameters(body), extras.read(body)
+    )
 
 
 def read_usage(value: object) -> Usage | None:
     if not (usage := wire.section(value)):
         return None
     read, written = wire.count(usage, "cacheReadInputTokens"), wire.count(usage, "cacheWriteInputTokens")
-    return Usage(wire.count(usage, "inputTokens") + read + written, wire.count(usage, "outputTokens"), read, written)
+    details = map(wire.section, wire.one_or_many(usage.get("cacheDetails")))
+    return Usage(
+        wire.count(usage, "inputTokens") + read + written,
+        wire.count(usage, "outputTokens"),
+        read,
+        written,
+        cache_write_1h_tokens=sum(wire.count(detail, "inputTokens") for detail in details if detail.get("ttl") == "1h"),
+    )
 
 
 def read_response(body: object) -> Response:
@@ -213,7 +222,7 @@ def write_request(request: Request) -> Body:
         stopSequences=list(given.stop) if given.stop else None,
     )
     extra = present(top_k=given.top_k, thinking=anthropic_messages.write_thinking(given.thinking_budget))
-    return present(
+    body = present(
         system=[{"text": request.system}] if request.system else None,
         messages=[
             {"role": role, "content": _write_blocks(part for _, parts in run for part in parts)}
@@ -224,6 +233,7 @@ def write_request(request: Request) -> Body:
         outputConfig=present(textFormat=_write_format(request.output_format), effort=given.reasoning_effort) or None,
         additionalModelRequestFields=extra or None,
     )
+    return extras.write(body, request.extras, API)
 
 
 def write_response(response: Response) -> Body:

@@ -12,7 +12,17 @@ from msgspec.structs import asdict, replace
 
 from spanreplay.messages.exchange import Api, OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
 from spanreplay.messages.parts import Message, Role
-from spanreplay.messages.shapes import SHAPES, gemini, genai, marks, normal, openai_common, openai_responses, wire
+from spanreplay.messages.shapes import (
+    SHAPES,
+    extras,
+    gemini,
+    genai,
+    marks,
+    normal,
+    openai_common,
+    openai_responses,
+    wire,
+)
 from spanreplay.messages.shapes.normal import finish_reason as finish_reason
 from spanreplay.messages.shapes.wire import Body, ShapeError
 
@@ -144,7 +154,9 @@ def read_request(value: object) -> Request:
     messages = read_messages([*system, *wire.sequence(body["messages"], "messages")])
     tools = read_tools(wire.first(body, "tools", "functions") or wire.section(body.get("toolConfig")).get("tools"))
     model = wire.first(body, "model", "modelId")
-    return normal.build_request(model, messages, tools, read_output_format(body), read_parameters(body))
+    return normal.build_request(
+        model, messages, tools, read_output_format(body), read_parameters(body), extras.read(body)
+    )
 
 
 def read_response(value: object) -> Response:

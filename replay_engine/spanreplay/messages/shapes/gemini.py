@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from spanreplay.messages.exchange import OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
+from spanreplay.messages.exchange import Api, OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
 from spanreplay.messages.jsontext import parse_or_text
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from spanreplay.messages.shapes import normal, openai_common, wire
+from spanreplay.messages.shapes import extras, normal, openai_common, wire
 from spanreplay.messages.shapes.wire import Body, ShapeError, present
 
-API = "gemini"
+API: Api = "gemini"
 _MODES = {"AUTO": "auto", "NONE": "none", "ANY": "required"}
 _FINISH_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 _CAPITAL = re.compile(r"(?<=[a-z])([A-Z])")
@@ -83,6 +83,8 @@ def read_tool(value: object) -> list[ToolDefinition]:
         for kind in fields({key: given}):
             if kind == "function_declarations":
                 definitions += (openai_common.read_function(fields(item)) for item in wire.sequence(given, kind))
+            elif kind == "computer_use":  # the model asks for its actions as function calls
+                definitions.append(ToolDefinition(kind, extras={"type": kind, "computerUse": given}))
             else:
                 definitions.append(ToolDefinition(kind, hosted={key: given}))
     return definitions
@@ -132,7 +134,9 @@ def read_request(body: object) -> Request:
     system = tuple(part for message in _read_contents(settings.get("system_instruction")) for part in message.parts)
     messages = [Message("system", system), *_read_contents(settings["contents"])]
     tools = [tool for item in wire.one_or_many(settings.get("tools")) for tool in read_tool(item)]
-    return normal.build_request(body.get("model"), messages, tools, read_output_format(body), read_parameters(body))
+    return normal.build_request(
+        body.get("model"), messages, tools, read_output_format(body), read_parameters(body), extras.read(body)
+    )
 
 
 def read_usage(value: object) -> Usage | None:
@@ -144,7 +148,15 @@ def read_usage(value: object) -> Usage | None:
         output_tokens=wire.count(usage, "candidates_token_count") + thoughts,
         cache_read_tokens=wire.count(usage, "cached_content_token_count"),
         reasoning_tokens=thoughts,
+        input_audio_tokens=_tokens_of("AUDIO", usage.get("prompt_tokens_details")),
+        output_audio_tokens=_tokens_of("AUDIO", usage.get("candidates_tokens_details")),
+        output_image_tokens=_tokens_of("IMAGE", usage.get("candidates_tokens_details")),
     )
+
+
+def _tokens_of(modality: str, details: object) -> int:
+    counts = map(fields, wire.one_or_many(details))
+    return sum(wire.count(count, "token_count") for count in counts if count.get("modality") == modality)
 
 
 def read_response(body: object) -> Response:
@@ -224,11 +236,16 @@ def _write_tools(tools: tuple[ToolDefinition, ...]) -> list[Body]:
     declarations = [
         present(name=tool.name, description=tool.description)
         | present(**{"parameters" if is_own_schema(tool.parameters) else "parametersJsonSchema": tool.parameters})
+        | (tool.extras or {})
         for tool in tools
-        if not tool.hosted
+        if tool.kind == "function"
     ]
-    hosted = [tool.hosted for tool in tools if tool.hosted]
-    return [{"functionDeclarations": declarations}, *hosted] if declarations else hosted
+    others = [
+        tool.hosted or {"computerUse": (tool.extras or {}).get("computerUse")}
+        for tool in tools
+        if tool.kind != "function"
+    ]
+    return [{"functionDeclarations": declarations}, *others] if declarations else others
 
 
 def _write_tool_choice(choice: str) -> Body:
@@ -253,13 +270,14 @@ def write_request(request: Request) -> Body:
     if output := request.output_format:
         key = "responseSchema" if is_own_schema(output.schema) else "responseJsonSchema"
         settings |= present(responseMimeType="application/json", **{key: output.schema})
-    return present(
+    body = present(
         systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
         contents=_write_contents(request.messages),
         tools=_write_tools(request.tools) or None,
         toolConfig=_write_tool_choice(given.tool_choice) if given.tool_choice else None,
         generationConfig=settings or None,
     )
+    return extras.write(body, request.extras, API)
 
 
 def write_response(response: Response) -> Body:

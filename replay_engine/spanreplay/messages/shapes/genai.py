@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from spanreplay.messages.exchange import ToolDefinition
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from spanreplay.messages.shapes import SHAPES, normal, openai_common, wire
@@ -65,7 +67,13 @@ def _read_part(value: object) -> Part:
             return Opaque(SHAPE, part)
         case "tool_call":
             name, arguments = wire.string(part.get("name"), "a tool call's name"), wire.json_text(part.get("arguments"))
-            return ToolCall(name, arguments, wire.identifier(part.get("id")), _text(part, "signature"))
+            return ToolCall(
+                name,
+                arguments,
+                wire.identifier(part.get("id")),
+                _text(part, "signature"),
+                wire.section(part.get("extras")) or None,
+            )
         case "tool_call_response":
             return _read_result(part)
         case "reasoning" | "thinking":
@@ -126,7 +134,12 @@ def write_part(part: Part) -> Body:
             return present(type="text", content=part.text, signature=part.signature)
         case ToolCall():
             return present(
-                type="tool_call", id=part.id, name=part.name, arguments=part.arguments, signature=part.signature
+                type="tool_call",
+                id=part.id,
+                name=part.name,
+                arguments=part.arguments,
+                signature=part.signature,
+                extras=part.extras,
             )
         case ToolResult():
             attached = [*map(write_part, part.media), *map(write_part, part.opaque)]
@@ -165,9 +178,9 @@ def _read_tool(value: object) -> list[ToolDefinition]:
     tool = value if isinstance(value, dict) else wire.decoded(value)
     if not isinstance(tool, dict):
         return [ToolDefinition(wire.string(value, "a tool's name"))]
-    if isinstance(tool.get("hosted"), dict):
-        own = openai_common.read_function(tool)
-        return [ToolDefinition(own.name, own.description, own.parameters, own.strict, tool["hosted"])]
+    hosted, extras = (tool[key] if isinstance(tool.get(key), dict) else None for key in ("hosted", "extras"))
+    if hosted is not None or extras is not None:
+        return [replace(openai_common.read_function(tool), hosted=hosted, extras=extras)]
     return SHAPES[api_of_tool(tool) or "openai_chat"].read_tool(tool)
 
 
@@ -179,12 +192,13 @@ def read_tools(value: object) -> tuple[ToolDefinition, ...]:
 def write_tools(tools: Iterable[ToolDefinition]) -> list[Body]:
     return [
         present(
-            type="function" if tool.hosted is None else wire.word(tool.hosted.get("type")) or "hosted",
+            type=tool.kind,
             name=tool.name,
             description=tool.description,
             parameters=tool.parameters,
             strict=tool.strict,
             hosted=tool.hosted,
+            extras=tool.extras,
         )
         for tool in tools
     ]

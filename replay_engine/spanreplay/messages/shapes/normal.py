@@ -5,11 +5,11 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from msgspec.structs import replace
 
-from spanreplay.messages.exchange import OutputFormat, Parameters, Request, Response, ToolDefinition
+from spanreplay.messages.exchange import Extras, OutputFormat, Parameters, Request, Response, ToolDefinition
 from spanreplay.messages.jsontext import parse_or_text
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
 from spanreplay.messages.shapes.wire import Body, ShapeError, string, word
@@ -29,11 +29,11 @@ _ROLES: dict[str, Role] = {
 _FINISH_REASONS = {
     spelling: reason
     for reason, spellings in {
-        "stop": "end_turn stop_sequence completed",
+        "stop": "end_turn stop_sequence completed complete eos eos_token",
         "tool_call": "tool_calls tool-calls tool_use function_call",
         "length": "max_tokens max_output_tokens model_context_window_exceeded",
         "content_filter": "content-filter content_filtered guardrail_intervened refusal safety recitation blocklist "
-        "prohibited_content spii image_safety",
+        "prohibited_content spii image_safety image_prohibited_content image_recitation model_armor",
     }.items()
     for spelling in spellings.split()
 }
@@ -55,6 +55,8 @@ def finish_reason(value: object) -> str | None:
 
 def ending(response: Response) -> str:
     """Why a reply ended. Clients act on this, so it follows the parts, whatever the trace said."""
+    if response.finish_reason == "refusal":  # only OpenAI's APIs tell the two apart, and not by the reason
+        return "content_filter"
     if response.finish_reason in ("length", "content_filter"):
         return response.finish_reason
     return "tool_call" if response.message.tool_calls else "stop"
@@ -122,6 +124,7 @@ def build_request(
     tools: Iterable[ToolDefinition],
     output_format: OutputFormat | None,
     parameters: Parameters,
+    extras: Extras | None,
 ) -> Request:
     system, system_role, rest = split_system(messages)
     return Request(
@@ -132,6 +135,7 @@ def build_request(
         tools=tuple(tools),
         output_format=output_format,
         parameters=parameters,
+        extras=extras,
     )
 
 
@@ -153,6 +157,16 @@ def argument_object(call: ToolCall) -> Body:
     """For the shapes in which arguments are an object, whatever the model wrote."""
     parsed = parse_or_text(call.arguments) if call.arguments.strip() else {}
     return parsed if isinstance(parsed, dict) else {"invalid_json": call.arguments}
+
+
+def is_compaction(part: Part) -> TypeGuard[Opaque]:
+    """Whether the part stands for earlier turns that a provider has summed up."""
+    return isinstance(part, Opaque) and part.payload.get("type") == "compaction"
+
+
+def summary_of(compaction: Opaque) -> str | None:
+    """Return the summary in plain words, where the provider gives one."""
+    return word(compaction.payload.get("content"))
 
 
 def new_id(prefix: str) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from spanreplay.messages.exchange import OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
+from spanreplay.messages.exchange import Api, OutputFormat, Parameters, Request, Response, Usage
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from spanreplay.messages.shapes import normal, openai_common, wire
+from spanreplay.messages.shapes import extras, normal, openai_common, openai_tools, wire
 from spanreplay.messages.shapes.wire import Body, ShapeError, present
 
-API = "openai_chat"
-read_tool = openai_common.read_tool
+API: Api = "openai_chat"
+read_tool = openai_tools.read_tool
 
 
 def _read_part(value: object) -> Part:
@@ -34,7 +34,9 @@ def _read_part(value: object) -> Part:
 def _read_call(value: object) -> Part:
     call = wire.mapping(value, "a tool call")
     if call.get("type") == "custom":
-        return Opaque(API, call)
+        custom = wire.mapping(call.get("custom"), "a custom tool call")
+        name, text = wire.string(custom.get("name"), "a tool call's name"), wire.json_text(custom.get("input"))
+        return ToolCall(name, text, wire.identifier(call.get("id")), extras={"type": "custom"})
     function = wire.section(call.get("function")) or call
     return ToolCall(
         wire.string(function.get("name"), "a tool call's name"),
@@ -97,7 +99,7 @@ def read_request(body: object) -> Request:
     tools = wire.optional_sequence(wire.first(body, "tools", "functions"), "tools")
     definitions = [tool for item in tools for tool in read_tool(item)]
     return normal.build_request(
-        body.get("model"), messages, definitions, read_output_format(body), read_parameters(body)
+        body.get("model"), messages, definitions, read_output_format(body), read_parameters(body), extras.read(body)
     )
 
 
@@ -112,11 +114,12 @@ def read_response(body: object) -> Response:
         raise ShapeError("a response has no choices")
     choice = wire.mapping(choices[0], "a choice")
     message = wire.mapping(choice.get("message"), "a choice's message")
+    reason = normal.finish_reason(choice.get("finish_reason"))
     return Response(
         message=normal.as_reply(read_message(message | {"role": "assistant"})),
         model=wire.word(body.get("model")),
         id=wire.word(body.get("id")),
-        finish_reason="content_filter" if message.get("refusal") else normal.finish_reason(choice.get("finish_reason")),
+        finish_reason="refusal" if message.get("refusal") and reason in (None, "stop") else reason,
         usage=read_usage(body.get("usage")),
     )
 
@@ -147,6 +150,8 @@ def _write_content(parts: list[Part]) -> str | list[Body] | None:
 
 
 def _write_call(call: ToolCall) -> Body:
+    if call.kind == "custom":
+        return present(id=call.id, type="custom", custom={"name": call.name, "input": call.arguments})
     return present(
         id=call.id,
         type="function",
@@ -162,7 +167,7 @@ def _write_message(message: Message) -> Body:
         match part:
             case ToolCall():
                 written.setdefault("tool_calls", []).append(_write_call(part))
-            case Opaque(shape="openai_chat", payload={"type": "custom"}):
+            case Opaque(shape="openai_chat", payload={"type": "custom"}):  # as older cases hold a custom call
                 written.setdefault("tool_calls", []).append(part.payload)
             case Opaque(shape="openai_chat", payload={"reasoning_details": details}):
                 written["reasoning_details"] = details
@@ -177,11 +182,6 @@ def _write_result(result: ToolResult) -> Body:
     return present(role="tool", tool_call_id=result.call_id, content=_write_content(normal.result_parts(result)) or "")
 
 
-def _write_tool(tool: ToolDefinition) -> Body:
-    function = present(name=tool.name, description=tool.description, parameters=tool.parameters, strict=tool.strict)
-    return tool.hosted or {"type": "function", "function": function}
-
-
 def _write_format(output: OutputFormat) -> Body:
     if output.schema is None:
         return {"type": "json_object"}
@@ -193,11 +193,10 @@ def write_request(request: Request) -> Body:
     for message in request.messages:
         messages += map(_write_result, message.tool_results) if message.role == "tool" else [_write_message(message)]
     given = request.parameters
-    named = given.tool_choice not in (None, *openai_common.CHOICE_MODES)
-    return present(
+    body = present(
         model=request.model,
         messages=messages,
-        tools=[_write_tool(tool) for tool in request.tools] or None,
+        tools=[openai_tools.write_chat_tool(tool) for tool in request.tools] or None,
         response_format=_write_format(request.output_format) if request.output_format else None,
         temperature=given.temperature,
         top_p=given.top_p,
@@ -207,11 +206,12 @@ def write_request(request: Request) -> Body:
         stop=list(given.stop) if given.stop else None,
         frequency_penalty=given.frequency_penalty,
         presence_penalty=given.presence_penalty,
-        tool_choice={"type": "function", "function": {"name": given.tool_choice}} if named else given.tool_choice,
+        tool_choice=openai_common.write_tool_choice(request, nested=True),
         parallel_tool_calls=given.parallel_tool_calls,
         reasoning_effort=given.reasoning_effort,
         verbosity=given.verbosity,
     )
+    return extras.write(body, request.extras, API)
 
 
 def _write_usage(usage: Usage) -> Body:
@@ -231,6 +231,9 @@ def write_response(response: Response) -> Body:
     message = _write_message(reply) | {"content": reply.text or (None if reply.tool_calls else "")}
     message.pop("name", None)
     reason = normal.ending(response).replace("tool_call", "tool_calls")
+    if response.finish_reason == "refusal":
+        message |= {"content": None, "refusal": reply.text}
+        reason = "stop"
     return {
         "id": response.id or normal.new_id("chatcmpl-"),
         "object": "chat.completion",

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from spanreplay.messages.exchange import OutputFormat, ToolDefinition, Usage
+from collections.abc import Mapping
+
+from spanreplay.messages.exchange import Api, OutputFormat, Request, ToolDefinition, Usage
 from spanreplay.messages.parts import Media
 from spanreplay.messages.shapes import wire
 from spanreplay.messages.shapes.normal import inlined, url_of
 from spanreplay.messages.shapes.wire import Body, present
 
 CHOICE_MODES = ("auto", "none", "required")
+# What a function's definition may hold in each API beyond its name, description, schema and `strict`.
+TOOL_EXTRAS: Mapping[Api, tuple[str, ...]] = {
+    "openai_chat": (),
+    "openai_responses": ("defer_loading", "allowed_callers", "output_schema", "async"),
+    "anthropic_messages": ("defer_loading", "allowed_callers", "input_examples", "eager_input_streaming"),
+    "gemini": ("response", "response_json_schema"),
+    "bedrock_converse": (),
+}
+_TOOL_KEYS = tuple(dict.fromkeys(key for keys in TOOL_EXTRAS.values() for key in keys))
 
 
 def read_usage(value: object, input_key: str, output_key: str) -> Usage | None:
@@ -21,6 +32,8 @@ def read_usage(value: object, input_key: str, output_key: str) -> Usage | None:
         wire.count(of_input, "cached_tokens"),
         wire.count(of_input, "cache_write_tokens"),
         wire.count(of_output, "reasoning_tokens"),
+        input_audio_tokens=wire.count(of_input, "audio_tokens"),
+        output_audio_tokens=wire.count(of_output, "audio_tokens"),
     )
 
 
@@ -30,16 +43,8 @@ def read_function(function: Body) -> ToolDefinition:
         wire.optional_string(function.get("description"), "a tool's description"),
         wire.schema(wire.first(function, "parameters", "input_schema", "inputSchema", "parameters_json_schema")),
         wire.flag(function.get("strict")),
+        extras={key: function[key] for key in _TOOL_KEYS if function.get(key) not in (None, False, [])} or None,
     )
-
-
-def read_tool(value: object) -> list[ToolDefinition]:
-    tool = wire.mapping(value, "a tool")
-    kind = wire.optional_string(tool.get("type"), "a tool's type") or "function"
-    if kind == "function":
-        return [read_function(wire.section(tool.get("function")) or tool)]
-    name = wire.first(wire.section(tool.get(kind)) or tool, "name", "server_label")
-    return [ToolDefinition(wire.word(name) or kind, hosted=tool)]
 
 
 def read_tool_choice(value: object) -> str | None:
@@ -81,3 +86,13 @@ def read_file(file: Body) -> Media:
 def file_fields(media: Media) -> Body:
     data = url_of(media) if media.data is not None and media.mime_type else media.data
     return present(file_data=data, file_id=media.file_id, filename=media.filename)
+
+
+def write_tool_choice(request: Request, *, nested: bool) -> str | Body | None:
+    choice = request.parameters.tool_choice
+    if choice in (None, *CHOICE_MODES):
+        return choice
+    kind = next((tool.kind for tool in request.tools if tool.name == choice), "function")
+    if kind not in ("function", "custom"):
+        return {"type": kind}
+    return {"type": kind} | ({kind: {"name": choice}} if nested else {"name": choice})

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from spanreplay.messages.exchange import OutputFormat, Parameters, Request, Response, ToolDefinition, Usage
+from spanreplay.messages.exchange import Api, OutputFormat, Parameters, Request, Response, Usage
 from spanreplay.messages.parts import Media, Message, Opaque, Part, Reasoning, Role, Text, ToolCall, ToolResult
-from spanreplay.messages.shapes import normal, openai_common, wire
+from spanreplay.messages.shapes import extras, normal, openai_common, openai_tools, wire
 from spanreplay.messages.shapes.wire import Body, present
 
-API = "openai_responses"
-read_tool = openai_common.read_tool
+API: Api = "openai_responses"
+read_tool = openai_tools.read_tool
 
 
 def _read_part(value: object) -> Part:
@@ -45,16 +45,17 @@ def _read_reasoning(item: Body) -> Reasoning:
 
 def read_message(value: object) -> list[Message]:
     item = wire.mapping(value, "an item")
+    if call := openai_tools.read_call(item):
+        return [Message.assistant("", call)]
+    if result := openai_tools.read_result(item):
+        return [Message.tool(result)]
     match wire.optional_string(item.get("type"), "an item's type"):
         case None if item.keys() - {"type"} == {"id"}:  # a reference to an item that the server keeps
             return [Message("assistant", (Opaque(API, item),))]
         case None | "message":
             role = normal.read_role(item.get("role"))
             return normal.normalize(role, _read_content(role, item.get("content")), phase=wire.word(item.get("phase")))
-        case "function_call":
-            name, arguments = wire.string(item.get("name"), "a call's name"), wire.json_text(item.get("arguments"))
-            return [Message.assistant("", ToolCall(name, arguments, wire.identifier(item.get("call_id"))))]
-        case "function_call_output":
+        case "function_call_output" | "custom_tool_call_output":
             output = item.get("output")
             parts = [*map(_read_part, output)] if isinstance(output, list) else [Text(wire.json_text(output))]
             return [Message.tool(normal.tool_result(parts, wire.identifier(item.get("call_id"))))]
@@ -66,8 +67,14 @@ def read_message(value: object) -> list[Message]:
 
 def read_items(items: Sequence[object]) -> tuple[Message, ...]:
     messages: list[Message] = []
+    hosted: set[str] = set()  # the ids of calls that the provider ran
     for item, following in zip(items, [*items[1:], None], strict=False):
         match read_message(item):
+            case [Message(parts=(Opaque(payload={"call_id": str(call_id)}),))] as read:
+                hosted.add(call_id)
+                messages += read
+            case [Message(parts=(ToolResult() as result,))] if result.call_id in hosted:
+                messages.append(Message("assistant", (Opaque(API, wire.section(item)),)))
             case [Message(parts=(Reasoning() as reasoning,))]:
                 next_id = wire.word(wire.section(following).get("id"))
                 messages.append(Message("assistant", (replace(reasoning, next_id=next_id),)))
@@ -102,7 +109,9 @@ def read_request(body: object) -> Request:
     body = wire.mapping(body, "a request")
     messages = [*_read_input(body.get("instructions") or [], "system"), *_read_input(body.get("input"), "user")]
     tools = [tool for item in wire.optional_sequence(body.get("tools"), "tools") for tool in read_tool(item)]
-    return normal.build_request(body.get("model"), messages, tools, read_output_format(body), read_parameters(body))
+    return normal.build_request(
+        body.get("model"), messages, tools, read_output_format(body), read_parameters(body), extras.read(body)
+    )
 
 
 def read_usage(value: object) -> Usage | None:
@@ -111,14 +120,30 @@ def read_usage(value: object) -> Usage | None:
 
 def read_response(body: object) -> Response:
     body = wire.mapping(body, "a response")
-    message = normal.as_reply(read_items(wire.sequence(body.get("output"), "output")))
+    output = wire.sequence(body.get("output"), "output")
+    message = normal.as_reply(read_items(output))
     reason = normal.finish_reason(wire.section(body.get("incomplete_details")).get("reason") or body.get("status"))
+    items = [wire.section(item) for item in output]
+    parts = (wire.section(part) for item in items for part in wire.one_or_many(item.get("content")))
+    if reason in (None, "stop") and any(part.get("type") == "refusal" for part in parts):
+        reason = "refusal"
+    usage = read_usage(body.get("usage"))
     return Response(
         message=message,
         model=wire.word(body.get("model")),
         id=wire.word(body.get("id")),
         finish_reason="tool_call" if reason == "stop" and message.tool_calls else reason,
-        usage=read_usage(body.get("usage")),
+        usage=usage and _with_searches(usage, items),
+    )
+
+
+def _with_searches(usage: Usage, items: Sequence[Body]) -> Usage:
+    """Each search has a fee, and `usage` does not count them."""
+    on_the_web = [wire.section(item.get("action")) for item in items if item.get("type") == "web_search_call"]
+    return replace(
+        usage,
+        web_searches=sum(action.get("type") in (None, "search") for action in on_the_web),
+        file_searches=sum(item.get("type") == "file_search_call" for item in items),
     )
 
 
@@ -166,8 +191,7 @@ def _write_reply(message: Message, *, identify: bool) -> Iterator[Body]:
                 yield _write_text(part.text, phase, next_id or (normal.new_id("msg_") if identify else None))
             case ToolCall():
                 own = present(id=normal.new_id("fc_"), status="completed") if identify else {}
-                call = present(type="function_call", call_id=part.id, name=part.name, arguments=part.arguments)
-                yield own | call | present(id=next_id)
+                yield own | openai_tools.write_call(part) | present(id=next_id)
             case Reasoning() if part.id or identify:
                 summary = [{"type": "summary_text", "text": part.text}] if part.text else []
                 item_id = part.id or normal.new_id("rs_")
@@ -177,14 +201,16 @@ def _write_reply(message: Message, *, identify: bool) -> Iterator[Body]:
         next_id = part.next_id if isinstance(part, Reasoning) else None
 
 
-def _write_result(result: ToolResult) -> Body:
-    output = _write_content(normal.result_parts(result))
-    return present(type="function_call_output", call_id=result.call_id, output=output)
+def _write_result(result: ToolResult, call: ToolCall | None) -> Body:
+    if call and (built_in := openai_tools.write_result(result, call)):
+        return built_in
+    kind = "custom_tool_call_output" if call and call.kind == "custom" else "function_call_output"
+    return present(type=kind, call_id=result.call_id, output=_write_content(normal.result_parts(result)))
 
 
-def _write_items(message: Message) -> Iterator[Body]:
+def _write_items(message: Message, calls: Mapping[str | None, ToolCall]) -> Iterator[Body]:
     if message.role == "tool":
-        yield from map(_write_result, message.tool_results)
+        yield from (_write_result(result, calls.get(result.call_id)) for result in message.tool_results)
     elif not message.parts:
         yield {"role": message.role, "content": ""}
     elif message.role == "assistant":
@@ -197,11 +223,6 @@ def _write_items(message: Message) -> Iterator[Body]:
                 yield {"role": message.role, "content": _write_content(list(run))}
 
 
-def _write_tool(tool: ToolDefinition) -> Body:
-    head = present(type="function", name=tool.name, description=tool.description)
-    return tool.hosted or head | {"parameters": tool.parameters, "strict": tool.strict}
-
-
 def _write_format(output: OutputFormat) -> Body:
     if output.schema is None:
         return {"type": "json_object"}
@@ -212,26 +233,33 @@ def write_request(request: Request) -> Body:
     as_message = request.system and request.system_role == "developer"
     items: list[Body] = [{"role": "developer", "content": request.system}] if as_message else []
     given = request.parameters
-    named = given.tool_choice not in (None, *openai_common.CHOICE_MODES)
+    calls = {call.id: call for message in request.messages for call in message.tool_calls}
     output_format = _write_format(request.output_format) if request.output_format else None
-    return present(
+    body = present(
         model=request.model,
         instructions=None if as_message else request.system,
-        input=items + [item for message in request.messages for item in _write_items(message)],
-        tools=[_write_tool(tool) for tool in request.tools] or None,
+        input=items + [item for message in request.messages for item in _write_items(message, calls)],
+        tools=openai_tools.write_responses_tools(request.tools) or None,
         text=present(format=output_format, verbosity=given.verbosity) or None,
         temperature=given.temperature,
         top_p=given.top_p,
         max_output_tokens=given.max_tokens,
-        tool_choice={"type": "function", "name": given.tool_choice} if named else given.tool_choice,
+        tool_choice=openai_common.write_tool_choice(request, nested=False),
         parallel_tool_calls=given.parallel_tool_calls,
         reasoning=present(effort=given.reasoning_effort) or None,
     )
+    return extras.write(body, request.extras, API)
 
 
 def write_response(response: Response) -> Body:
     usage = response.usage or Usage()
     cut_short = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(normal.ending(response))
+    output = list(_write_reply(normal.with_call_ids(response.message), identify=True))
+    if response.finish_reason == "refusal":
+        cut_short = None
+        for item in output:
+            if item.get("type") == "message":
+                item["content"] = [{"type": "refusal", "refusal": part["text"]} for part in item["content"]]
     return {
         "id": response.id or normal.new_id("resp_"),
         "object": "response",
@@ -239,7 +267,7 @@ def write_response(response: Response) -> Body:
         "model": response.model or "",
         "status": "incomplete" if cut_short else "completed",
         "incomplete_details": {"reason": cut_short} if cut_short else None,
-        "output": list(_write_reply(normal.with_call_ids(response.message), identify=True)),
+        "output": output,
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],

@@ -1,12 +1,12 @@
-"""A finished response as the server-sent events that its API would have streamed."""
+"""Server-sent events: a finished response as its API would have streamed it, and Anthropic's stream as a response."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from spanreplay.messages.exchange import Api
-from spanreplay.messages.jsontext import dump_json
+from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.messages.shapes import wire
 from spanreplay.messages.shapes.wire import Body
 
@@ -41,9 +41,14 @@ def _item_events(item: Body, index: int) -> Iterator[tuple[str, Body]]:
     if kind == "message":
         for position, part in enumerate(item["content"]):
             within = at | {"content_index": position}
-            yield "content_part.added", within | {"part": part | {"text": ""}}
-            yield "output_text.delta", within | {"delta": part["text"], "logprobs": []}
-            yield "output_text.done", within | {"text": part["text"], "logprobs": []}
+            if "refusal" in part:
+                yield "content_part.added", within | {"part": part | {"refusal": ""}}
+                yield "refusal.delta", within | {"delta": part["refusal"]}
+                yield "refusal.done", within | {"refusal": part["refusal"]}
+            else:
+                yield "content_part.added", within | {"part": part | {"text": ""}}
+                yield "output_text.delta", within | {"delta": part["text"], "logprobs": []}
+                yield "output_text.done", within | {"text": part["text"], "logprobs": []}
             yield "content_part.done", within | {"part": part}
     elif kind == "function_call":
         yield "function_call_arguments.delta", at | {"delta": item["arguments"]}
@@ -112,3 +117,36 @@ def stream_of(api: Api, whole: Body, request_body: Body) -> Iterator[bytes]:
         yield f"{name}data: {json.dumps(event, separators=(',', ':'), default=str)}\n\n".encode()
     if api == "openai_chat":
         yield b"data: [DONE]\n\n"
+
+
+def read_anthropic_stream(lines: Iterable[str]) -> Body:
+    """Return the body that the call would have had without streaming, or the error that ended the stream.
+
+    A stream that was cut short gives a body without a `stop_reason`.
+    """
+    whole: Body = {}
+    blocks: dict[int | None, Body] = {}
+    arguments: dict[int | None, str] = {}
+    for line in lines:
+        event = wire.section(parse_or_text(line.removeprefix("data:"))) if line.startswith("data:") else {}
+        index, delta = wire.whole(event.get("index")), wire.section(event.get("delta"))
+        match event.get("type"):
+            case "error":
+                return event
+            case "message_start":
+                whole = wire.section(event.get("message"))
+            case "content_block_start":
+                blocks[index] = wire.section(event.get("content_block"))
+            case "content_block_delta" if "partial_json" in delta:
+                arguments[index] = arguments.get(index, "") + str(delta["partial_json"])
+            case "content_block_delta" if index in blocks:
+                for key, piece in delta.items():
+                    if key != "type" and isinstance(piece, str):
+                        blocks[index][key] = (wire.word(blocks[index].get(key)) or "") + piece
+            case "message_delta":
+                usage = wire.section(whole.get("usage")) | wire.section(wire.without_nulls(event.get("usage")))
+                whole |= delta | {"usage": usage}
+    for index, text in arguments.items():
+        if text and index in blocks:
+            blocks[index]["input"] = parse_or_text(text)
+    return whole | {"content": list(blocks.values())}

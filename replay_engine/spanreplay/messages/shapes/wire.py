@@ -130,3 +130,8 @@ def count(body: Mapping[str, Any], *keys: str) -> int:
 
 def words(value: object) -> tuple[str, ...] | None:
     return tuple(item for item in one_or_many(value) if word(item)) or None
+
+
+def without_nulls(value: object) -> object:
+    """An SDK's dump of an object has nulls where the same object on the wire has no key."""
+    return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from spanreplay.errors import UsageError
 from spanreplay.messages import Message, Opaque, Part, Request, ToolCall, ToolResult
 from spanreplay.messages.shapes import normalize
-from spanreplay.providers.fitting.target import Target
+from spanreplay.providers.fitting.target import Adjustments, Target
 
 
 @dataclass(eq=False)
@@ -79,8 +79,10 @@ def _takes_id(call_id: str | None, used: set[str | None], target: Target) -> boo
             return call_id not in used and re.fullmatch(r"[\w-]+", call_id or "", re.ASCII) is not None
         case "bedrock_converse":
             return call_id not in used and re.fullmatch(r"[\w.:-]{1,64}", call_id or "", re.ASCII) is not None
-        case "openai_chat" | "openai_responses" if target.is_openai:
-            return 0 < len(call_id or "") <= (40 if target.api == "openai_chat" else 64)
+        case "openai_responses":  # a result may stand anywhere, so only the id ties it to its call
+            return bool(call_id) and call_id not in used and (len(call_id or "") <= 64 or not target.is_openai)
+        case "openai_chat" if target.is_openai:
+            return 0 < len(call_id or "") <= 40
     return bool(call_id)
 
 
@@ -88,12 +90,12 @@ def _with_part(message: Message, position: int, part: Part) -> Message:
     return replace(message, parts=(*message.parts[:position], part, *message.parts[position + 1 :]))
 
 
-def _fit_ids(messages: list[Message], calls: Sequence[_PairedCall], target: Target, notes: list[str]) -> None:
+def _fit_ids(messages: list[Message], calls: Sequence[_PairedCall], target: Target, notes: Adjustments) -> None:
     used: set[str | None] = set()
     for number, entry in enumerate(calls):
         call_id = entry.call.id
         if not _takes_id(call_id, used, target):
-            notes.append(f"Call ids that are missing, or that {target.title} would refuse, were replaced.")
+            notes.add(f"Call ids that are missing, or that {target.title} would refuse, were replaced.")
             # The same at every step of a run, so that the provider's prompt cache holds.
             call_id = "call_" + hashlib.sha256(f"{number} {call_id!a}".encode()).hexdigest()[:24]
             messages[entry.message] = _with_part(messages[entry.message], entry.part, replace(entry.call, id=call_id))
@@ -103,7 +105,7 @@ def _fit_ids(messages: list[Message], calls: Sequence[_PairedCall], target: Targ
         (result,) = messages[entry.result].tool_results
         if result.call_id != call_id:
             if call_id == entry.call.id:
-                notes.append(f"A result of {entry.call.name} was paired with the one call that fits it.")
+                notes.add(f"A result of {entry.call.name} was paired with the one call that fits it.")
             messages[entry.result] = Message.tool(replace(result, call_id=call_id))
         if target.api == "gemini" and call_id is None and result.name is None:
             messages[entry.result] = Message.tool(replace(result, call_id=None, name=entry.call.name))
@@ -118,7 +120,7 @@ def _results_first(messages: Sequence[Message], calls: Sequence[_PairedCall]) ->
     return [message for index in sorted(behind) for message in behind[index]]
 
 
-def pair_calls(request: Request, target: Target, notes: list[str]) -> Request:
+def pair_calls(request: Request, target: Target, notes: Adjustments) -> Request:
     messages = [
         single
         for message in request.messages
@@ -129,6 +131,6 @@ def pair_calls(request: Request, target: Target, notes: list[str]) -> Request:
     calls = _match(messages)
     _fit_ids(messages, calls, target, notes)
     if target.api != "openai_responses" and (ordered := _results_first(messages, calls)) != messages:
-        notes.append(f"Tool results were moved up to their calls: {target.title} wants nothing in between.")
+        notes.add(f"Tool results were moved up to their calls: {target.title} wants nothing in between.")
         messages = ordered
     return replace(request, messages=tuple(messages))

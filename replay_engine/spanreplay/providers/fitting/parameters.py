@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from spanreplay.messages import Api, Parameters, Reasoning, Request
-from spanreplay.providers.fitting.target import Target, turn_start
+from spanreplay.messages import Api, Parameters, Request
+from spanreplay.messages.shapes import caching, extras
+from spanreplay.providers.fitting.claude import ONLY_ADAPTIVE
+from spanreplay.providers.fitting.target import Adjustments, Target
 
 _DEFAULT_MAX_TOKENS = 4096
 _PENALTIES = ("frequency_penalty", "presence_penalty")
@@ -26,15 +28,16 @@ _EFFORTS: dict[Api, tuple[str, ...]] = {
 # A model that refuses sampling parameters still takes these values, which are its defaults.
 _SAMPLING_DEFAULTS = {"temperature": 1, "top_p": 1, "top_k": None, "frequency_penalty": 0, "presence_penalty": 0}
 
-_ALWAYS_REASONS = r"o\d+(-|:|$)|gpt-5(-(?!chat)|:|$)|gpt-5\.\d+-(codex|pro)|gpt-5\.[123]-chat"
+_ALWAYS_REASONS = (
+    r"o\d+(-|:|$)|gpt-5(-(?!chat)|:|$)|gpt-5\.\d+-(codex|pro)|gpt-5\.[123]-chat|gpt-6(\.\d+)?-astra|gpt-6\.\d+-sol"
+)
 _REASONS_IF_ASKED = r"gpt-5\.[1-4](?!\d)"
-_REASONS_UNLESS_ASKED = r"gpt-5\.[56](?!\d)"
-_CLAUDE_WITHOUT_SAMPLING = r"claude-(opus-4[-.][78](?!\d)|(opus|sonnet|fable|mythos)-5)"
+_REASONS_UNLESS_ASKED = r"gpt-5\.[56](?!\d)|gpt-6"
 GEMINI_3_OR_LATER = r"gemini-([3-9]|[a-z-]+-latest)"
 
 
 def _why_no_sampling(given: Parameters, target: Target) -> str | None:
-    if target.is_like(_ALWAYS_REASONS) or target.is_like(_CLAUDE_WITHOUT_SAMPLING):
+    if target.is_like(_ALWAYS_REASONS) or target.is_like(ONLY_ADAPTIVE):
         return f"{target.model} takes only its default"
     effort = given.reasoning_effort
     if (target.is_like(_REASONS_IF_ASKED) and effort not in (None, "none")) or (
@@ -44,12 +47,6 @@ def _why_no_sampling(given: Parameters, target: Target) -> str | None:
     if target.is_like("claude-") and given.thinking_budget:
         return f"{target.model} takes only its default while thinking is on"
     return None
-
-
-def _lacks_thinking(request: Request) -> bool:
-    """Claude goes on thinking within a turn only from the signed thinking that opened it."""
-    turn = request.messages[turn_start(request.messages) :]
-    return bool(turn and turn[0].tool_calls) and not any(isinstance(part, Reasoning) for part in turn[0].parts)
 
 
 def _unfit_settings(request: Request, target: Target) -> Iterator[tuple[str, str]]:
@@ -70,8 +67,6 @@ def _unfit_settings(request: Request, target: Target) -> Iterator[tuple[str, str
         yield "reasoning_effort", f"{target.title} has no level {given.reasoning_effort}"
     if target.api == "gemini" and given.thinking_budget is not None:
         yield "reasoning_effort", "Gemini does not take it beside thinking_budget"
-    if target.is_like("claude-") and (given.thinking_budget or 0) > 0 and _lacks_thinking(request):
-        yield "thinking_budget", "the signed thinking that opened this turn is not at hand"
 
 
 def _unfit_sampling(given: Parameters, target: Target, deterministic: bool) -> Iterator[tuple[str, str]]:
@@ -85,22 +80,39 @@ def _unfit_sampling(given: Parameters, target: Target, deterministic: bool) -> I
         yield "top_p", "it has no effect at temperature 0, and some Claude models refuse the two together"
 
 
-def _leave_out(given: Parameters, unfit: Iterator[tuple[str, str]], notes: list[str]) -> Parameters:
-    values = asdict(given)
+def _leave_out(given: Parameters, unfit: Iterator[tuple[str, str]], notes: Adjustments) -> Parameters:
     for name, why in unfit:
-        if values[name] is not None:
-            values[name] = None
-            notes.append(f"{name} was left out: {why}.")
-    return Parameters(**values)
+        given = notes.change(given, name, None, why)
+    return given
 
 
-def fit_parameters(request: Request, target: Target, notes: list[str], *, deterministic: bool) -> Request:
+def fit_extras(request: Request, target: Target, notes: Adjustments) -> Request:
+    """Keep the extra settings that the target is sent, and name the others."""
+    given = request.extras or {}
+    is_same_maker = not target.has_moved or {target.api, target.recorded_api} == {"openai_chat", "openai_responses"}
+    kept = extras.sendable(given, target.api) if is_same_maker else {}
+    if target.has_moved:
+        kept.pop(caching.MARKS, None)  # they count messages as the recorded API does
+    if target.is_like(r"(chat)?gpt-[34]"):
+        kept = {path: value for path, value in kept.items() if not path.startswith("reasoning.")}
+    unsent = given.keys() - kept.keys()
+    if target.api == "openai_responses" or given.get("store") is False:
+        unsent -= {"store"}  # a replay is never stored, which is what this asks or is reported by itself
+    if target.api == "openai_responses" and "store" in given and given["store"] is None:
+        notes.add("store was set to false: a replay leaves no conversation at the provider.")
+    if unsent:
+        names = ", ".join("the cache marks" if path == caching.MARKS else path for path in sorted(unsent))
+        notes.add(f"These recorded settings were not sent: {names}.")
+    return replace(request, extras=kept or None)
+
+
+def fit_parameters(request: Request, target: Target, notes: Adjustments, *, deterministic: bool) -> Request:
     given = replace(request.parameters, temperature=0, seed=42) if deterministic else request.parameters
     given = _leave_out(given, _unfit_settings(request, target), notes)
     given = _leave_out(given, _unfit_sampling(given, target, deterministic), notes)
     if deterministic and target.is_like(GEMINI_3_OR_LATER):
-        notes.append(f"temperature 0 was sent, although Google advises 1 for {target.model}: it may loop.")
+        notes.add(f"temperature 0 was sent, although Google advises 1 for {target.model}: it may loop.")
     if target.api == "anthropic_messages" and given.max_tokens is None:
         given = replace(given, max_tokens=_DEFAULT_MAX_TOKENS + max(given.thinking_budget or 0, 0))
-        notes.append(f"max_tokens was set to {given.max_tokens}: {target.title} requires it.")
+        notes.add(f"max_tokens was set to {given.max_tokens}: {target.title} requires it.")
     return replace(request, parameters=given)

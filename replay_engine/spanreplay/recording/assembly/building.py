@@ -147,6 +147,7 @@ def _blueprint(run: RunDraft, name: str) -> Blueprint:
         tools=request.tools,
         output_format=request.output_format,
         output_tools=run.output_tools,
+        extras=request.extras,
         guardrails=guardrails,
     )
 

@@ -67,6 +67,30 @@ KINDS = {
         "The request goes on from earlier turns that are not in the trace.",
         "Send the whole conversation with each request instead of previous_response_id or a conversation id.",
     ),
+    "held_by_provider": _GapKind(
+        "input_messages",
+        "live",
+        "The request refers with `{subject}` to input that the provider holds, and that is not in the trace.",
+        "Send the whole prompt and conversation with each request.",
+    ),
+    "compaction": _GapKind(
+        "input_messages",
+        "live",
+        "Earlier turns were compacted, and the trace does not hold their summary.",
+        _WHOLE_REQUEST,
+    ),
+    "model_prefix": _GapKind(
+        "request_model",
+        "live",
+        "The trace names the model {subject}, without the maker and region that its id on Bedrock starts with.",
+        "Give the whole id with --model, such as bedrock:us.anthropic.claude-sonnet-4-5-20250929-v1:0.",
+    ),
+    "reasoning_item": _GapKind(
+        "reasoning_signature",
+        "nothing",
+        "The model's reasoning was recorded without the id of the item after it, so a live run cannot send it back.",
+        _WHOLE_REQUEST,
+    ),
     "system_prompt": _GapKind("system_prompt", "live", "The system prompt is missing or incomplete{why}."),
     "model": _GapKind(
         "request_model",

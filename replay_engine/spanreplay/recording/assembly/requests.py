@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from spanreplay.messages import Parameters, Reasoning, Request
+from spanreplay.messages.exchange import Extras
 from spanreplay.messages.revisions import is_exact, is_revision
+from spanreplay.messages.shapes import caching
+from spanreplay.messages.shapes.extras import HELD_BY_PROVIDER
+from spanreplay.messages.shapes.normal import is_compaction, summary_of
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
 from spanreplay.recording.assembly.routes import route_of
 from spanreplay.recording.assembly.tool_definitions import ToolDefinitions
 from spanreplay.recording.observation import Observation, with_unset_from
 from spanreplay.recording.steps import Fact
 
+_BEDROCK_ID = re.compile(r"arn:|[a-z0-9-]+\.[a-z]")  # it starts with a maker or a region
 _SETTINGS: tuple[Fact, ...] = ("system", "tools", "output_format", "parameters")
 
 
@@ -34,10 +40,22 @@ def complete(run: RunDraft) -> None:
             tools=tools.offered_to(call),
             output_format=seen.output_format,
             parameters=seen.parameters or Parameters(),
+            extras=_extras(call),
         )
         _note_gaps(call)
         _remember(call, known)
     _share_apis(run.calls)
+
+
+def _extras(call: ModelDraft) -> Extras | None:
+    """Claude caches only when asked to, so cached tokens show that the request had marks, recorded or not."""
+    seen, api = call.seen, call.route.api
+    recorded = seen.extras or {}
+    was_cached = seen.usage and (seen.usage.cache_read_tokens or seen.usage.cache_write_tokens)
+    is_claude = api in ("anthropic_messages", "bedrock_converse") and "claude" in (seen.model or "")
+    if api and was_cached and is_claude and not seen.whole_request and not recorded:
+        return {caching.MARKS: caching.usual_marks(api)}
+    return seen.extras
 
 
 def _known_to_the_run(run: RunDraft) -> Observation:
@@ -98,6 +116,14 @@ def _note_gaps(call: ModelDraft) -> None:
     seen, note = call.seen, call.gaps.append
     if call.request.model is None:
         note(PendingGap("model"))
+    elif call.route.api == "bedrock_converse" and not _BEDROCK_ID.match(call.request.model):
+        note(PendingGap("model_prefix", subject=call.request.model))
+    for setting in HELD_BY_PROVIDER:
+        if setting in (call.request.extras or {}):
+            note(PendingGap("held_by_provider", subject=setting))
+    compactions = [part for message in call.messages for part in message.parts if is_compaction(part)]
+    if any(part.shape != call.route.api and not summary_of(part) for part in compactions):
+        note(PendingGap("compaction"))
     if "system" in seen.losses:
         call.lacks.append("system")
         if "messages" not in call.lacks:
@@ -125,3 +151,5 @@ def _note_reply_gaps(call: ModelDraft) -> None:
         not (thought.signature or thought.encrypted) for thought in thoughts
     ):
         note(PendingGap("reasoning_signature"))
+    if call.route.api == "openai_responses" and any(part.id and not (part.next_id or part.api) for part in thoughts):
+        note(PendingGap("reasoning_item"))

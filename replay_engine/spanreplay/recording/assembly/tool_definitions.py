@@ -47,7 +47,7 @@ class ToolDefinitions:
     def _completed(self, recorded: tuple[ToolDefinition, ...]) -> tuple[tuple[ToolDefinition, ...], bool]:
         """The definitions, and whether the trace held them whole."""
         tools = recorded + self._beside_the_agents if recorded is self._agents else recorded
-        schemaless = [tool for tool in tools if tool.parameters is None and tool.hosted is None]
+        schemaless = [tool for tool in tools if tool.parameters is None and tool.kind == "function"]
         if not schemaless:
             return tools, True
         withheld = len(schemaless) == len(tools) and (len(tools) > 1 or tools[0].description is None)

@@ -22,6 +22,7 @@ from spanreplay.recording.parsing.attributes import (
     take_conversation,
     text,
     usage,
+    with_cached_input,
 )
 
 _DETAILS = "gen_ai.client.inference.operation.details"
@@ -38,6 +39,7 @@ _CONTENT = {
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions",
 }
+_OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"  # its count of input never has the cached tokens
 _REQUEST = "gen_ai.request."
 
 
@@ -59,6 +61,9 @@ def read(source: SpanSource) -> Observation | None:
         seen.payload = partial(read_payload, given, produced) if given or produced else None
     else:
         _read_exchange(seen, fields, source.cache)
+        if seen.usage and source.span.scope == _OPENLLMETRY_BEDROCK:
+            fresh = wire.count(fields, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
+            seen.usage = with_cached_input(replace(seen.usage, input_tokens=fresh))
     return seen
 
 
@@ -212,4 +217,8 @@ def _read_usage(fields: Fields) -> Usage | None:
         cache_read_tokens=("cache_read.input_tokens", "cache_read_input_tokens", "details.cache_read_tokens"),
         cache_write_tokens=("cache_creation.input_tokens", "cache_write.input_tokens", "cache_creation_input_tokens"),
         reasoning_tokens=("reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"),
+        cache_write_1h_tokens=("details.ephemeral_1h_input_tokens",),
+        web_searches=("details.web_search_requests",),
+        input_audio_tokens=("details.input_audio_tokens",),
+        output_audio_tokens=("details.output_audio_tokens",),
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanreplay.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolDefinition
-from spanreplay.messages.shapes import detect, normal, normalize, wire
+from spanreplay.messages.shapes import detect, extras, normal, normalize, wire
 from spanreplay.recording.observation import Observation, SpanKind
 from spanreplay.recording.parsing import bodies, fragments
 from spanreplay.recording.parsing.attributes import (
@@ -101,6 +101,8 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
     note_damage(raw)
     _prefer_raw(seen, raw)
     seen.absorb(raw)
+    if seen.usage and raw.usage and raw.usage.input_tokens >= seen.usage.input_tokens:
+        seen.usage = raw.usage  # the provider's own also has what is priced apart, such as searches
 
 
 def _read_settings(value: object) -> Observation:
@@ -111,6 +113,11 @@ def _read_settings(value: object) -> Observation:
         seen.parameters = seen.parameters and fragments.without_defaults(seen.parameters)
         seen.system = text(settings, "instructions")
         seen.api = "openai_responses"
+        # It has every setting at its default too, and the response's own fields.
+        of_the_request = {*extras.HELD_BY_PROVIDER, *extras.sendable(seen.extras, seen.api)} - {
+            "prompt_cache_retention"
+        }
+        seen.extras = {path: value for path, value in (seen.extras or {}).items() if path in of_the_request} or None
     return seen
 
 
@@ -187,4 +194,15 @@ def _read_part(piece: Fields) -> Part | None:
         return Reasoning(words, signature, encrypted, text(piece, "message_content.id"))
     if kind in ("image", "audio", "video"):
         return normal.inlined(Media(kind, uri=text(piece, f"message_content.{kind}.{kind}.url")))
+    if kind == "document":
+        return _read_document(piece)
     return Text(words, signature) if words else None
+
+
+def _read_document(piece: Fields) -> Part:
+    def leaf(name: str) -> str | None:
+        return text(piece, f"message_content.document.document.{name}")
+
+    if content := leaf("content"):  # plain text, which every API takes as such
+        return Text(content)
+    return normal.inlined(Media("document", leaf("mime_type"), None, leaf("url"), leaf("id"), leaf("name")))

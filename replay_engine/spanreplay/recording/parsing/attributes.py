@@ -133,4 +133,11 @@ def usage(fields: Fields, **keys: Sequence[str]) -> Usage | None:
     """Takes, for each field of `Usage`, the keys that may hold it."""
     if all(fields.get(key) is None for key in (*keys["input_tokens"], *keys["output_tokens"])):
         return None
-    return Usage(**{name: wire.count(fields, *spellings) for name, spellings in keys.items()})
+    counted = Usage(**{name: wire.count(fields, *spellings) for name, spellings in keys.items()})
+    leaves_out_cached = counted.input_tokens < counted.cache_read_tokens + counted.cache_write_tokens
+    return with_cached_input(counted) if leaves_out_cached else counted
+
+
+def with_cached_input(counted: Usage) -> Usage:
+    """Correct a count of input tokens that leaves out the cached ones, as Anthropic's and Bedrock's own do."""
+    return counted + Usage(input_tokens=counted.cache_read_tokens + counted.cache_write_tokens)

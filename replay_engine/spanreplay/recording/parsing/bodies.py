@@ -9,7 +9,7 @@ from typing import Any
 
 from spanreplay.guard.literals import repr_as_json
 from spanreplay.messages import Message, Parameters, Response
-from spanreplay.messages.shapes import ShapeError, detect, split_system, wire
+from spanreplay.messages.shapes import ShapeError, detect, extras, split_system, wire
 from spanreplay.recording.observation import Observation, Payload
 from spanreplay.recording.parsing import fragments, langchain
 from spanreplay.recording.parsing.attributes import as_text, parsed, quietly, take_conversation, text
@@ -46,6 +46,8 @@ def take_request(seen: Observation, value: object) -> None:
     """A model span's input."""
     if request := parsed(seen, "messages", _read_request, value):
         seen.absorb(request)
+        if request.extras:  # the settings alone lack the cache marks
+            seen.extras = (seen.extras or {}) | request.extras
 
 
 def _read_request(value: object) -> Observation:
@@ -57,6 +59,7 @@ def _read_request(value: object) -> Observation:
         request = detect.read_request(body)
         seen.system, seen.messages, seen.tools = request.system, request.messages, request.tools or None
         seen.model, seen.parameters, seen.output_format = request.model, request.parameters, request.output_format
+        seen.extras = request.extras
         return seen
     if not body or "role" in body:
         listed = [wire.section(item)["content"] for item in wire.one_or_many(value) if _is_definition(item)]
@@ -84,6 +87,8 @@ def take_settings(seen: Observation, body: dict[str, Any]) -> None:
     seen.tools = seen.tools or quietly(detect.read_tools, tools or None)
     seen.parameters = seen.parameters or (parameters if parameters != Parameters() else None)
     seen.output_format = seen.output_format or quietly(detect.read_output_format, body)
+    if text(body, "model", "modelId", "model_name"):  # anything else is a framework's state, and not a request
+        seen.extras = seen.extras or quietly(extras.read, body)
     seen.previous_response = seen.previous_response or text(body, "previous_response_id")
 
 

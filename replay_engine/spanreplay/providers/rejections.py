@@ -9,9 +9,12 @@ from msgspec.structs import replace
 from spanreplay.messages import Reasoning, Request
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers.client import ProviderError
+from spanreplay.providers.fitting.target import without_parts
 
 CAP_SPELLING = "the spelling of the output cap"
-_THINKING, _EFFORT = "reasoning_content", "tools while reasoning"
+ENCRYPTED_REASONING = "reasoning.encrypted_content"
+_THINKING = "reasoning_content"
+_EFFORT = "tools while reasoning"
 _PARAMETERS = {
     "temperature": r"\btemperature\b",
     "top_p": r"\btop[_ ]?p\b",
@@ -37,8 +40,10 @@ def refused(error: ProviderError, request: Request, body: Body) -> set[str]:
         found = {"top_p"}
     if re.search(_BAD_NAME, words) and any(cap in body and cap in words for cap in _CAPS):
         found.add(CAP_SPELLING)
-    if _THINKING in words and re.search(_BAD_NAME, words):
+    if (_THINKING in words and re.search(_BAD_NAME, words)) or "bound to a different conversation" in words:
         found.add(_THINKING)
+    if "include" in body and re.search(r"encrypted[_ ]content", words) and re.search(_BAD_NAME, words):
+        found.add(ENCRYPTED_REASONING)
     if (
         request.tools
         and re.search(r"tools.*reasoning_effort.*\bnone\b", words)
@@ -58,7 +63,7 @@ def without(refusals: frozenset[str], request: Request) -> tuple[Request, list[s
         notes.append(f"reasoning_effort was set to none: {request.model} refused tools otherwise.")
     messages = request.messages
     if _THINKING in refusals:
-        messages = tuple(replace(m, parts=tuple(p for p in m.parts if not isinstance(p, Reasoning))) for m in messages)
+        messages = without_parts(messages, lambda part: isinstance(part, Reasoning))
     if messages != request.messages:
         notes.append(f"Earlier reasoning was left out: {request.model} refused it.")
     return replace(request, parameters=parameters, messages=messages), notes
