@@ -67,7 +67,7 @@ def test_the_table_says_what_it_leaves_out(cli, ids):
 )
 def test_a_wrong_option_is_a_wrong_call(cli, option, value, cause):
     done = cli("list", "--json", option, value)
-    assert (done.status, done.out) == (2, "")
+    assert (done.status, done.json["code"]) == (2, "invalid_request")
     assert cause in done.err
 
 

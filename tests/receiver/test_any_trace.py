@@ -8,7 +8,7 @@ from functools import cache
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from spanreplay.catalog.digests import digest_of
+from spanreplay.catalog.digests import index_entry
 from spanreplay.otlp import Trace
 from spanreplay.otlp.values import encode_value
 from spanreplay.recording.read import read_trace
@@ -66,5 +66,5 @@ def test_any_value_in_any_attribute_is_read_or_named_as_a_gap(caplog, name, rand
     with caplog.at_level(logging.DEBUG, "spanreplay.recording"):
         recording = read_trace(trace)
     assert not [record for record in caplog.records if record.exc_info], caplog.text  # no reader gave up
-    assert digest_of(recording).step_count == len(recording.steps)
+    assert index_entry(trace).digest.step_count == len(recording.steps)
     assert len(json.loads(json.dumps(recording_json(recording), allow_nan=False))["steps"]) == len(recording.steps)

@@ -5,7 +5,7 @@ from sqlalchemy import update
 from spanreplay.errors import UsageError
 from spanreplay.retention import Policy, Retention, Sweep, parse_policy
 from spanreplay.store import Digest, tables
-from spanreplay.store.interface import Digester
+from spanreplay.store.interface import Digester, IndexEntry
 from tests.support.exports import hex_id, span, span_request
 from tests.support.stores import SPELT_OUT, alter, listed
 
@@ -110,7 +110,9 @@ def test_nothing_is_swept_on_a_stale_digest(archive):
     assert len(listed(archive.store, status="ok")) == 3
     archive.store.write(span_request(span(1, 2, start=-1, attributes={"failed": True})))
     archive.set_age(2, 1, 2, 3)
-    better = Digester(2, lambda trace: Digest(failed=trace.trace_id == hex_id(2) or SPELT_OUT.digest(trace).failed))
+    better = Digester(
+        2, lambda trace: IndexEntry(Digest(failed=trace.trace_id == hex_id(2) or SPELT_OUT.digest(trace).digest.failed))
+    )
 
     assert archive.retention.preview().first_trace_ids == (hex_id(2), hex_id(3))
     Retention(archive.store, better).sweep()

@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 from sqlalchemy import update
 
+from spanreplay.catalog.calls import call_key
 from spanreplay.otlp.json_decoder import decode_json
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
@@ -19,6 +20,8 @@ from spanreplay.store.sql.tokens import SCOPES
 from tests.receiver.transports import bearing, http
 from tests.support.corpus import corpus_trace
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
+from tests.support.finding import add_run
+from tests.support.recordings import asks, call, run, says
 from tests.support.service import new_token
 from tests.support.stores import alter
 
@@ -69,7 +72,15 @@ def test_the_document_is_valid_openapi_and_names_exactly_the_routes(service, doc
 
 def test_every_operation_answers_as_the_document_says(service, document):
     service.store.write(span_request(span(71, rerun_of=int(RUN.trace_id, 16))))
+    lookup = run(asks(call("lookup", error="Timeout")), says("Sorry."))
+    add_run(service.store, 72, lookup, conversation="c-1")
+    key = call_key("lookup", lookup.steps[2].arguments)
+    queries = {
+        ("GET", "/tools/calls"): f"?key={key}&service=shop&near=2026-01-01T00:00:00Z",
+        ("DELETE", "/tools/settings"): "?pattern=get_*",
+    }
     calls = [
+        ("POST", "/tools/settings", {"pattern": "get_*", "read_only": True}),
         ("POST", "/spans", encode_json(span_request(span(70)))),
         ("POST", "/logs", encode_json(log_request(log_record(70, "said")))),
         ("PUT", "/traces/{id}/pin", {"reason": "evidence", "until": "2999-01-01T00:00:00Z"}),
@@ -77,13 +88,14 @@ def test_every_operation_answers_as_the_document_says(service, document):
         ("POST", "/sweeps", {"dry_run": False}),
         *((method, path, None) for method, path in operations(document) if method == "GET"),
         ("DELETE", "/traces/{id}/pin", None),
+        ("DELETE", "/tools/settings", None),
         ("DELETE", "/policies/{name}", None),
         ("DELETE", "/traces/{id}", None),
     ]
     assert {call[:2] for call in calls} == set(operations(document))
     for method, path, body in calls:
         trace_id = hex_id(71) if (method, path) == ("DELETE", "/traces/{id}") else RUN.trace_id[:8]
-        reply = ask(service, method, path.format(id=trace_id, name="old"), body)
+        reply = ask(service, method, path.format(id=trace_id, name="old") + queries.get((method, path), ""), body)
         schema = operations(document)[method, path]["responses"]["200"]["content"]["application/json"]["schema"]
         assert (reply.code, reply.headers["content-type"]) == (200, "application/json"), reply.body
         assert json.loads(reply.body), path

@@ -10,7 +10,7 @@ from spanreplay.store.admin import ranges as walking
 from spanreplay.store.admin.backup import back_up
 from spanreplay.store.admin.verify import verify
 from tests.support.exports import hex_id, span, span_request
-from tests.support.filled import ORIGINAL, PINNED, assert_traces_are_as_sent, contents, fill
+from tests.support.filled import ORIGINAL, PINNED, as_copied, assert_traces_are_as_sent, contents, fill
 from tests.support.stores import compact_all, noise
 
 
@@ -28,7 +28,7 @@ def test_a_backup_is_one_private_file_that_opens_as_the_store(cli, store_locatio
     assert (done.status, done.json["traces"], done.json["spans"]) == (0, 5, 6)
     assert done.json["rows"] == {name: len(rows) for name, rows in contents(store_location).items()}
     assert cli("db", "verify", "--store", backup).status == 0
-    assert contents(backup) == contents(store_location)
+    assert contents(backup) == as_copied(store_location)
     assert [(path, stat.S_IMODE(path.stat().st_mode)) for path in backup.parent.iterdir()] == [(backup, 0o600)]
     with open_store(backup) as store:
         assert_traces_are_as_sent(store)
@@ -36,7 +36,7 @@ def test_a_backup_is_one_private_file_that_opens_as_the_store(cli, store_locatio
 
 def test_a_backup_is_of_one_moment_while_writers_carry_on(any_store, store_location, backup, monkeypatch):
     fill(store_location)
-    before = contents(store_location)
+    before = as_copied(store_location)
     monkeypatch.setattr(walking, "TRACES_PER_RANGE", 2)
     steps = []
 
@@ -71,7 +71,7 @@ def test_an_earlier_backup_is_replaced_only_when_told_and_only_by_a_whole_one(cl
     assert [path.read_text() for path in backup.parent.iterdir()] == ["last week"]
 
     assert cli("db", "backup", backup, "--force").out == f"Copied 5 traces with 6 spans to {backup}.\n"
-    assert contents(backup) == contents(sqlite_location)
+    assert contents(backup) == as_copied(sqlite_location)
 
 
 def test_a_file_that_appears_during_the_backup_is_spared(sqlite_location, backup):

@@ -14,7 +14,7 @@ from spanreplay.store.backends import citus
 from spanreplay.store.location import database_at
 from tests.support.databases import CITUS_URL
 from tests.support.exports import hex_id, span, span_request
-from tests.support.filled import ORIGINAL, PINNED, assert_traces_are_as_sent, contents, schema_of
+from tests.support.filled import ORIGINAL, PINNED, as_copied, assert_traces_are_as_sent, contents, schema_of
 from tests.support.stores import assert_schema_is_as_defined
 
 
@@ -102,5 +102,5 @@ def test_a_backup_before_an_upgrade_changes_nothing_and_can_be_checked_and_resto
 
     assert backup.read_bytes() == as_made
     assert schema_of(location).tables.keys() == schema.tables.keys()
-    assert contents(restored, schema) == contents(location, schema)
+    assert contents(restored, schema) == as_copied(location, schema)
     assert_schema_is_as_defined(restored)

@@ -5,7 +5,7 @@ from sqlalchemy import update
 
 from spanreplay.errors import UsageError
 from spanreplay.store import Digest, tables
-from spanreplay.store.interface import Digester, TraceFilter
+from spanreplay.store.interface import Digester, IndexEntry, TraceFilter
 from tests.support.exports import EPOCH_NS, SECOND, hex_id, log_record, log_request, span, span_request
 from tests.support.stores import NOW, SPELT_OUT, alter, describe, listed, lock_held
 
@@ -36,7 +36,7 @@ def test_filters_give_the_same_traces_on_new_digests_and_on_stored_ones(any_stor
         ({"search": "_"}, []),
         ({"search": "A\0"}, [3]),
     ]
-    for version, (wanted, expected) in enumerate(cases):
+    for version, (wanted, expected) in enumerate(cases, 1):
         digester = Digester(version, describe)
         assert listed(any_store, digester, **wanted) == expected, wanted
         assert listed(any_store, digester, **wanted) == expected, wanted
@@ -83,7 +83,7 @@ def test_a_digest_goes_stale_with_new_content_or_another_digester(any_store):
         any_store.write(request)
         assert any_store.summary(hex_id(1)).digest == Digest(step_count=steps)
     assert len(seen) == 3
-    for version in (2, 0):
+    for version in (3, 2):
         digester, seen = watched(version)
         assert [any_store.digest_quiet(digester, quiet=NOW) for _ in range(2)] == [1, 0]
 
@@ -125,7 +125,7 @@ def test_any_digest_can_be_stored(any_store):
     any_store.write(span_request(span(1)))
     odd = Digest(agent="a\0", model="\ud83e", input_tokens=2**70, cost=float("nan"), input_preview="\0\ud83e")
 
-    [found] = any_store.find(TraceFilter(agent="a\0"), Digester(1, lambda _: odd))
+    [found] = any_store.find(TraceFilter(agent="a\0"), Digester(1, lambda _: IndexEntry(odd)))
 
     assert found == any_store.summary(hex_id(1))
     assert found.digest == Digest(agent="a\ufffd", model="\\ud83e", input_tokens=2**63 - 1, input_preview="\0\\ud83e")

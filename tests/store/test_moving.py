@@ -9,7 +9,7 @@ from spanreplay.store.admin import backup as copying
 from spanreplay.store.admin import ranges as walking
 from spanreplay.store.sql.tokens import hash_of, tokens_by_hash
 from tests.support.exports import hex_id, span, span_request
-from tests.support.filled import ORIGINAL, PINNED, RERUN, SPANS, assert_traces_are_as_sent, contents, fill
+from tests.support.filled import ORIGINAL, PINNED, RERUN, SPANS, as_copied, assert_traces_are_as_sent, contents, fill
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_a_move_keeps_pins_policies_tokens_lineage_and_ages(cli, laptop, store_l
 
     assert (done.status, done.out.startswith("Copied 5 traces with 6 spans to ")) == (0, True)
     assert Path(laptop).read_bytes() == as_made
-    assert contents(store_location) == contents(laptop)
+    assert contents(store_location) == as_copied(laptop)
     assert cli("db", "verify").status == 0
     for question in (["list"], *(["explain", hex_id(trace)] for trace in (ORIGINAL, RERUN, PINNED))):
         here, there = (cli("retention", *question, "--json", "--store", each) for each in (laptop, store_location))
@@ -44,7 +44,7 @@ def test_a_store_can_move_back_to_a_file(cli, postgres_location, laptop):
     fill(postgres_location)
 
     assert cli("db", "restore", postgres_location, "--store", laptop).status == 0
-    assert contents(laptop) == contents(postgres_location)
+    assert contents(laptop) == as_copied(postgres_location)
 
 
 def test_a_store_that_holds_anything_is_not_restored_into(cli, laptop, any_store, store_location):
@@ -71,7 +71,7 @@ def test_an_interrupted_move_leaves_nothing_and_can_be_repeated(laptop, store_lo
     assert contents(store_location) == {}
 
     copying.restore(laptop, store_location)
-    assert contents(store_location) == contents(laptop)
+    assert contents(store_location) == as_copied(laptop)
 
 
 def test_a_source_that_is_no_store_is_named_and_no_target_is_made(cli, tmp_path, laptop, sqlite_location):

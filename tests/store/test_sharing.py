@@ -10,7 +10,7 @@ from spanreplay.store import StoreUnavailableError, open_store, tables
 from tests.receiver.transports import DOORS, send
 from tests.support.databases import CITUS_URL, run_sql
 from tests.support.exports import hex_id, span, span_request
-from tests.support.filled import contents, fill
+from tests.support.filled import as_copied, contents, fill
 from tests.support.service import serve, wait_until
 from tests.support.stores import listed, lock_held, rows
 
@@ -77,4 +77,4 @@ def test_a_store_is_moved_backed_up_and_checked_through_a_pooler(cli, pooled_loc
 
     for command in (["restore", sqlite_location], ["backup", tmp_path / "backup.db"], ["verify"], ["stats"]):
         assert cli("db", *command, "--store", pooled_location).status == 0
-    assert contents(tmp_path / "backup.db") == contents(sqlite_location)
+    assert contents(tmp_path / "backup.db") == as_copied(sqlite_location)

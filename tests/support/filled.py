@@ -2,12 +2,16 @@
 
 from contextlib import closing
 
+from msgspec.structs import replace
 from sqlalchemy import MetaData, insert, select
 
 from spanreplay.migrations import VERSION_TABLE
 from spanreplay.store import open_store, tables
+from spanreplay.store.backends.search import is_search_table
+from spanreplay.store.interface import Digester
 from spanreplay.store.location import database_at
 from spanreplay.store.sql.tokens import create_token
+from spanreplay.store.tools import IndexedCall, ToolSetting
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.stores import NOW, SPELT_OUT, alter
 
@@ -25,7 +29,13 @@ SPANS = {
     PINNED: [span_request(span(PINNED, start=4, attributes={"failed": True}), service="billing")],
 }
 LOGS = {ORIGINAL: log_request(log_record(ORIGINAL, "asked"), log_record(ORIGINAL, "answered"))}
+SETTING = ToolSetting(pattern="get_*", read_only=True, ignore=("note",), agent="support")
 POLICY = {"name": "default", "keep_us": 30 * 86_400 * 10**6, "max_bytes": 20 * 10**9, "reruns": False}
+
+
+def _with_a_call(trace):
+    call = IndexedCall(step=1, agent="support", tool="charge", key=1, result_key=2, failed=False)
+    return replace(SPELT_OUT.digest(trace), calls=[call])
 
 
 def fill(location):
@@ -34,7 +44,8 @@ def fill(location):
         for request in (*(each for sent in SPANS.values() for each in sent), *LOGS.values()):
             store.write(request)
         store.write(log_request(log_record(None, "of no trace")))
-        store.digest_quiet(SPELT_OUT, quiet=NOW)
+        store.digest_quiet(Digester(SPELT_OUT.version, _with_a_call), quiet=NOW)
+        store.set_tool_setting(SETTING)
         store.pin(hex_id(PINNED), "charged twice")
         alter(store, insert(tables.policies).values(POLICY))
         return create_token(store.database, "collector", ["ingest"])[1]
@@ -60,8 +71,15 @@ def contents(location, schema=tables.metadata):
     return {name: rows for name, rows in found.items() if rows}
 
 
+def as_copied(location, schema=tables.metadata):
+    """What a copy holds: every row, with the indexed traces marked to be indexed again."""
+    found = contents(location, schema)
+    found[tables.traces.name] = [(*row[:-1], min(row[-1], tables.NOT_SEARCHABLE)) for row in found[tables.traces.name]]
+    return found
+
+
 def schema_of(location):
     schema = MetaData()
     with closing(database_at(location, create=False)) as database, database.reading() as connection:
-        schema.reflect(connection, only=lambda name, _: name != VERSION_TABLE)
+        schema.reflect(connection, only=lambda name, _: name != VERSION_TABLE and not is_search_table(name))
     return schema

@@ -13,7 +13,8 @@ from sqlalchemy import inspect, select
 from spanreplay.migrations import VERSION_TABLE
 from spanreplay.store import Digest, tables
 from spanreplay.store.backends.database import StoreBusyError
-from spanreplay.store.interface import Digester, TraceFilter
+from spanreplay.store.backends.search import is_search_table
+from spanreplay.store.interface import Digester, IndexEntry, Passage, TraceFilter
 from spanreplay.store.location import database_at
 
 NOW = timedelta(0)  # as `quiet`: every trace is
@@ -21,11 +22,13 @@ ROOT = Path(__file__).parents[2]
 
 
 def describe(trace):
-    """A digest that the first span's attributes spell out."""
-    return Digest(step_count=len(trace.spans) + len(trace.logs), **(trace.spans[0].attributes if trace.spans else {}))
+    """A digest that the first span's attributes spell out. The attribute `text` is a tool's result."""
+    fields = dict(trace.spans[0].attributes if trace.spans else {})
+    texts = [Passage(fields.pop("text"), "result")] if "text" in fields else []
+    return IndexEntry(Digest(step_count=len(trace.spans) + len(trace.logs), **fields), texts)
 
 
-PLAIN = Digester(1, lambda trace: Digest(step_count=len(trace.spans)))
+PLAIN = Digester(1, lambda trace: IndexEntry(Digest(step_count=len(trace.spans))))
 SPELT_OUT = Digester(1, describe)
 
 
@@ -60,7 +63,9 @@ def assert_schema_is_as_defined(location):
     from alembic.migration import MigrationContext
 
     with connected(location) as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE, "compare_type": True})
+        shared = {"include_name": lambda name, kind, _: kind != "table" or not is_search_table(name)}
+        options = {"version_table": VERSION_TABLE, "compare_type": True}
+        context = MigrationContext.configure(connection, opts=options | shared)
         assert compare_metadata(context, tables.metadata) == []
         inspector = inspect(connection)
         for table in tables.metadata.tables.values():  # what Alembic does not compare

@@ -1,6 +1,9 @@
 """Arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from enum import IntEnum
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -23,3 +26,29 @@ class Status(IntEnum):
     WRONG_CALL = 2
     NOT_REPLAYABLE = 3
     FAILED = 4
+
+
+def expanding(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A decorator that shows Typer the fields of the dataclass `group` in place of a command's parameter `name`."""
+    shared = inspect.signature(group).parameters
+    hints = inspect.get_annotations(group, eval_str=True)
+    fields = [parameter.replace(annotation=hints[parameter.name]) for parameter in shared.values()]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(command, eval_str=True).parameters.values()
+        expanded = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for each in own
+            for parameter in (fields if each.name == name else [each])
+        ]
+
+        @wraps(command)
+        def gathering(**given: Any) -> None:
+            gathered = group(**{field: given.pop(field) for field in shared})
+            command(**given, **{name: gathered})
+
+        gathering.__signature__ = inspect.Signature(expanded)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in expanded}
+        return gathering
+
+    return decorate

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from spanreplay.cli.options import expanding
 from spanreplay.cli.verdicts import IgnoreOption
 from spanreplay.errors import UsageError
 from spanreplay.text.files import read_text
@@ -135,21 +134,4 @@ def _pairs(option: str, example: str, given: list[str] | None) -> Iterator[tuple
         yield key.strip(), value
 
 
-def takes_replay_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `ReplayFlags` in place of the command's `flags` parameter."""
-    own = inspect.signature(command, eval_str=True).parameters
-    shared = inspect.signature(ReplayFlags).parameters
-    hints = inspect.get_annotations(ReplayFlags, eval_str=True)
-    expanded = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints.get(parameter.name, parameter.annotation))
-        for name in own
-        for parameter in (shared.values() if name == "flags" else [own[name]])
-    ]
-
-    @wraps(command)
-    def gathering(**given: Any) -> None:
-        command(flags=ReplayFlags(**{name: given.pop(name) for name in shared}), **given)
-
-    gathering.__signature__ = inspect.Signature(expanded)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in expanded}
-    return gathering
+takes_replay_flags = expanding("flags", ReplayFlags)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from spanreplay.otlp import Span
 from spanreplay.recording import Recording
-from spanreplay.store.interface import Digest
+from spanreplay.store.interface import Digest, Passage
 from spanreplay.wording.phrases import Said
 
 
@@ -19,10 +19,25 @@ def id_length(ids: Iterable[str]) -> int:
 
 def status(digest: Digest) -> Said:
     if digest.failed:
-        return Said("error", "bad")
+        return Said(digest.outcome, "bad")
+    if digest.ending == "paused":
+        return Said("paused", "warning")
     if not digest.step_count:
         return Said("no agent", "quiet")
     return Said("ok", "good") if digest.recorded else Said("partial", "warning")
+
+
+def passage_source(passage: Passage) -> str:
+    """Where in the run a search matched."""
+    if passage.name and passage.where in ("arguments", "result", "error"):
+        return f"{passage.name[:40]} {passage.where}"
+    return passage.where
+
+
+def passage_parts(passage: Passage) -> Iterator[tuple[str, bool]]:
+    """The passage in pieces, each with whether it matched."""
+    edges = (0, *(edge for mark in passage.marks for edge in mark), len(passage.text))
+    return ((passage.text[start:end], number % 2 == 1) for number, (start, end) in enumerate(pairwise(edges)))
 
 
 def title(recording: Recording, service: str | None) -> str:

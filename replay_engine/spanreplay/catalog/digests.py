@@ -1,48 +1,130 @@
-"""The few facts about a run that lists and retention keep beside its trace."""
+"""What the store's index is told about a trace: the digest, the texts to search, and what filters can ask for."""
 
 from __future__ import annotations
 
-from spanreplay.messages.jsontext import JsonObject
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import to_builtins
+
+from spanreplay.catalog.calls import indexed_calls, offered_tools
+from spanreplay.catalog.texts import texts_of
+from spanreplay.messages.jsontext import JsonObject, as_text
 from spanreplay.otlp import Trace
-from spanreplay.recording import Recording
+from spanreplay.otlp.lineage import EXPERIMENT_KEY
+from spanreplay.recording import AgentStep, Recording
 from spanreplay.recording.read import READER_VERSION, read_trace
 from spanreplay.recording.report import milliseconds, recording_cost
-from spanreplay.store.interface import Digest, Digester, TraceSummary
+from spanreplay.store.columns import MAX_LABEL
+from spanreplay.store.interface import Digest, Digester, Failure, IndexEntry, Passage, TraceSummary
+from spanreplay.store.tools import IndexedCall
 
-DIGEST_VERSION = 1  # raise it whenever `digest_of` would answer differently
-PREVIEW_LENGTH = 1000  # searches look no further than this
+DIGEST_VERSION = 2  # raise it whenever `index_entry` would answer differently, or the store would make other terms
+PREVIEW_LENGTH = 1000
 NAME_LENGTH = 200
+ERROR_LENGTH = 300
+LOOP_REPEATS = 3  # of one call, in a run with no answer
+
+_NO_ANSWER = "the run ended with no answer"
+_LOOPED = "the run repeated the same call and gave no answer"
 
 
-def _preview(text: str | None) -> str:
-    return " ".join((text or "").lstrip()[: 4 * PREVIEW_LENGTH].split())[:PREVIEW_LENGTH]
-
-
-def digest_of(recording: Recording) -> Digest:
-    calls, usage = recording.model_steps, recording.usage
-    model = next(filter(None, (call.request.model or (call.response and call.response.model) for call in calls)), None)
-    return Digest(
+def index_entry(trace: Trace) -> IndexEntry:
+    recording = read_trace(trace)
+    calls = indexed_calls(recording)
+    ending = _ending(recording, calls)
+    failure = _failure(recording, ending, calls) if recording.steps else _failed_span(trace)
+    models = list(dict.fromkeys(_models(recording)))
+    usage, has_model_calls = recording.usage, bool(recording.model_steps)
+    agents = dict.fromkeys(step.name[:NAME_LENGTH] for step in recording.steps if isinstance(step, AgentStep))
+    digest = Digest(
         agent=recording.agents[0].name[:NAME_LENGTH] if recording.agents else None,
-        model=model[:NAME_LENGTH] if model else None,
-        failed=any(step.error is not None for step in recording.steps),
+        agent_guessed=not recording.agent_known,
+        agents=tuple(agents),
+        model=models[0] if models else None,
+        failed=failure is not None,
+        ending=ending,
+        failure=failure,
+        conversation_id=recording.conversation_id,
+        user_id=recording.user_id,
+        experiment=_experiment(trace) if recording.lineage else None,
         step_count=len(recording.steps),
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
-        cost=recording_cost(recording),
+        cost=recording_cost(recording) if recording.steps else None,
         input_preview=_preview(recording.input),
         output_preview=_preview(recording.output),
-        recorded=bool(calls) and not recording.blocking_gaps("recorded"),
-        live=bool(calls) and not recording.blocking_gaps("live"),
+        recorded=has_model_calls and not recording.blocking_gaps("recorded"),
+        live=has_model_calls and not recording.blocking_gaps("live"),
     )
+    texts = list(texts_of(recording))
+    if failure and failure.kind == "span":
+        texts.append(Passage(failure.error, "error", name=failure.name))
+    attributes = [(key, text) for key, value in recording.attributes if len(text := as_text(value)) <= MAX_LABEL]
+    return IndexEntry(digest, texts, models, attributes, calls, offered_tools(recording, trace))
 
 
-def _digest(trace: Trace) -> Digest:
-    recording = read_trace(trace)
-    # With no steps to go by, the spans say whether something failed.
-    return digest_of(recording) if recording.steps else Digest(failed=any(span.failed for span in trace.spans))
+DIGESTER = Digester(version=READER_VERSION * 1000 + DIGEST_VERSION, digest=index_entry)
 
 
-DIGESTER = Digester(version=READER_VERSION * 1000 + DIGEST_VERSION, digest=_digest)
+def _preview(text: str | None, length: int = PREVIEW_LENGTH) -> str:
+    return " ".join((text or "").lstrip()[: 4 * length].split())[:length]
+
+
+def _models(recording: Recording) -> Iterator[str]:
+    for call in recording.model_steps:
+        for name in (call.request.model, call.response and call.response.model):
+            if name:
+                yield name[:NAME_LENGTH]
+
+
+def _experiment(trace: Trace) -> str | None:
+    names = (link.attributes.get(EXPERIMENT_KEY) for span in trace.spans for link in span.links)
+    return next((name for name in names if isinstance(name, str)), None)
+
+
+def _ending(recording: Recording, calls: Sequence[IndexedCall]) -> Literal["finished", "unfinished", "paused", "loop"]:
+    outcome = recording.outcome
+    if outcome == "paused":
+        return "paused"
+    unanswered = outcome in ("failed", "unfinished") and recording.output is None
+    if unanswered and calls and Counter(call.key for call in calls)[calls[-1].key] >= LOOP_REPEATS:
+        return "loop"
+    # An agent's span with no model calls beneath it says only that those are not traced.
+    if outcome == "unfinished" and (recording.model_steps or not recording.agent_known):
+        return "unfinished"
+    return "finished"
+
+
+def _failure(recording: Recording, ending: str, calls: Sequence[IndexedCall]) -> Failure | None:
+    """A loop explains most, then what the run ended in, and then the first step that failed on the way."""
+    if ending == "loop":
+        return Failure(kind="loop", name=calls[-1].tool, error=_LOOPED, step=calls[-1].step)
+    failed = [step for step in recording.steps if step.error is not None]
+    last = recording.steps[-1]
+    if recording.outcome in ("failed", "unfinished") and last.error is not None:
+        cause = last
+    elif recording.outcome == "failed" and recording.agents and recording.agents[-1].error is not None:
+        cause = recording.agents[-1]
+    elif failed:
+        cause = next((step for step in failed if not isinstance(step, AgentStep)), failed[0])
+    elif recording.span_error is not None:
+        name = recording.agents[-1].name if recording.agents else ""
+        return Failure(kind="span", name=name, error=_preview(recording.span_error, ERROR_LENGTH))
+    elif ending == "unfinished":
+        return Failure(kind="unfinished", name=recording.agents[-1].name, error=_NO_ANSWER, step=last.index)
+    else:
+        return None
+    return Failure(kind=cause.kind, name=cause.name, error=_preview(cause.error, ERROR_LENGTH), step=cause.index)
+
+
+def _failed_span(trace: Trace) -> Failure | None:
+    """With no steps to go by, the spans say whether something failed. The one that ended first is the cause."""
+    span = min((span for span in trace.spans if span.failed), key=lambda span: span.end_ns, default=None)
+    if span is None:
+        return None
+    return Failure(kind="span", name=span.name, error=_preview(span.status_message, ERROR_LENGTH))
 
 
 def stored_json(summary: TraceSummary) -> JsonObject:
@@ -61,12 +143,17 @@ def stored_json(summary: TraceSummary) -> JsonObject:
 
 
 def summary_json(summary: TraceSummary) -> JsonObject:
+    """A row of `spanreplay list --json`."""
     if (digest := summary.digest) is None:
         return stored_json(summary)
     return stored_json(summary) | {
         "agent": digest.agent,
+        "agents": list(digest.agents),
         "model": digest.model,
         "status": "error" if digest.failed else "ok",
+        "outcome": digest.outcome,
+        "conversation_id": digest.conversation_id,
+        "user_id": digest.user_id,
         "step_count": digest.step_count,
         "usage": {"input_tokens": digest.input_tokens, "output_tokens": digest.output_tokens},
         "cost": digest.cost,
@@ -74,4 +161,5 @@ def summary_json(summary: TraceSummary) -> JsonObject:
         "output_preview": digest.output_preview,
         "recorded": digest.recorded,
         "live": digest.live,
+        "passage": to_builtins(summary.passage),
     }

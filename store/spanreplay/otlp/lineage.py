@@ -4,6 +4,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 LINK_KEY = "spanreplay.link"
 RERUN_OF = "rerun_of"
+EXPERIMENT_KEY = "spanreplay.experiment"  # on that link: the name of the experiment that made the rerun
 
 
 def rerun_parent(span: trace_pb2.Span) -> bytes | None:

@@ -112,6 +112,7 @@ class FactReader:
 
     def _digest(self, facts: TraceFacts, digester: Digester) -> digesting.Computed:
         self._heartbeat()
-        digest = digesting.compute(self.database, facts.trace_id, digester)
+        computed = digesting.compute(self.database, facts.trace_id, facts.arrived_ns, digester)
+        digest = computed.digest
         facts.agent, facts.failed = (digest.agent, digest.failed) if digest else (None, None)
-        return digesting.Computed(facts.trace_id, facts.arrived_ns, digest)
+        return computed

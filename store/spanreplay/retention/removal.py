@@ -12,7 +12,7 @@ from spanreplay.retention import protection
 from spanreplay.retention.facts import TraceFacts
 from spanreplay.store import tables
 from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError, in_slices
-from spanreplay.store.sql import tombstones
+from spanreplay.store.sql import digests, tombstones
 from spanreplay.store.tables import reruns, traces
 
 T = TypeVar("T")
@@ -84,7 +84,8 @@ class Remover:
         at_once = self.fits(1, sum(facts.size for facts in batch))
         if not at_once:
             self._database.insert(connection, tables.tombstones, [(trace_id,) for trace_id in trace_ids])
-        for table in (*(tombstones.CONTENT_TABLES if at_once else ()), tables.digests, traces, tables.pins):
+        digests.remove(self._database, connection, trace_ids)
+        for table in (*(tombstones.CONTENT_TABLES if at_once else ()), traces, tables.pins):
             self._database.delete(connection, table, trace_ids)
         for some in in_slices(batch):
             if edges := {facts.trace_id: facts.parent for facts in some if facts.parent}:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from msgspec import Struct
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.otlp import Trace
+from spanreplay.store.tools import CallQuery, IndexedCall, SeenTool, StoredCall, ToolSetting
 
 
 class StoreUnavailableError(SpanreplayError):
@@ -34,12 +35,31 @@ class UnknownTraceError(UsageError):
     code = "unknown_trace"
 
 
-class Digest(Struct, frozen=True, kw_only=True):
-    """What only a reader of the conventions can tell about a trace."""
+Status: TypeAlias = Literal["ok", "error", "unfinished", "paused", "loop"]
 
-    agent: str | None = None
+
+class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What went wrong in a run. Of several things, this is the one that explains most."""
+
+    kind: str  # of the step (agent, llm, tool or guardrail), or span, unfinished or loop
+    name: str  # of the step
+    error: str
+    step: int | None = None
+
+
+class Digest(Struct, frozen=True, kw_only=True):
+    """The facts about a run that lists and retention need, which take reading its trace."""
+
+    agent: str | None = None  # the first outermost one
+    agent_guessed: bool = False  # the span that names it never arrived
+    agents: tuple[str, ...] = ()  # all of them, with handoffs and sub-agents
     model: str | None = None
-    failed: bool = False  # any step failed
+    failed: bool = False  # a step or the run failed, or it never reached an answer. A pause is no failure
+    ending: Literal["finished", "unfinished", "paused", "loop"] = "finished"
+    failure: Failure | None = None
+    conversation_id: str | None = None
+    user_id: str | None = None
+    experiment: str | None = None  # that made this rerun
     step_count: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -49,12 +69,39 @@ class Digest(Struct, frozen=True, kw_only=True):
     recorded: bool = False  # replayable on recorded responses
     live: bool = False  # replayable on a live model
 
+    @property
+    def outcome(self) -> Status:
+        if self.ending != "finished":
+            return self.ending
+        return "error" if self.failed else "ok"
+
+
+class Passage(Struct, frozen=True):
+    """A text of a run, or the part of one that a search matched."""
+
+    text: str
+    where: str  # input, reply, arguments, result, error, agent, user or conversation
+    step: int | None = None
+    name: str | None = None  # of that step
+    marks: tuple[tuple[int, int], ...] = ()  # where each match begins and ends in `text`
+
+
+class IndexEntry(Struct, frozen=True):
+    """All that the index is told about one trace."""
+
+    digest: Digest
+    texts: Sequence[Passage] = ()  # what a search looks in
+    models: Sequence[str] = ()
+    attributes: Sequence[tuple[str, str]] = ()
+    calls: Sequence[IndexedCall] = ()
+    offered_tools: dict[str, bool | None] = {}  # each with MCP's read-only hint, if it has one
+
 
 class Digester(Struct, frozen=True):
-    """Makes digests. A stored digest of another version is stale."""
+    """Reads traces for the index. A trace that another version indexed awaits indexing again."""
 
-    version: int
-    digest: Callable[[Trace], Digest]
+    version: int  # above zero
+    digest: Callable[[Trace], IndexEntry]
 
 
 class TraceSummary(Struct, frozen=True, kw_only=True):
@@ -68,17 +115,44 @@ class TraceSummary(Struct, frozen=True, kw_only=True):
     stored_bytes: int
     parent_trace_id: str | None
     digest: Digest | None  # None while it is missing or stale, or when the trace cannot be read
+    passage: Passage | None = None  # what a search matched
 
 
 class TraceFilter(Struct, frozen=True, kw_only=True):
-    agent: str | None = None
+    """Picks the traces that meet all of its conditions."""
+
+    agent: str | None = None  # any agent of the run
     service: str | None = None
-    status: Literal["ok", "error"] | None = None
+    status: Status | None = None  # error includes unfinished and loop, and ok includes paused
+    tool: str | None = None  # that the run called
+    recorded_model: str | None = None  # as asked for, or as it answered
+    attributes: tuple[tuple[str, str], ...] = ()  # of the resource, or of a root or agent span
+    conversation: str | None = None
+    in_conversation: bool = False  # only runs that have a conversation id
+    user: str | None = None
     since: datetime | None = None
-    search: str | None = None  # literal text in the agent's name, the input or the answer, in any case
+    until: datetime | None = None  # started before this
+    search: str | None = None  # words in any of the run's texts, or literal text in its agent's name or previews
     reruns: bool | None = None  # only reruns, or only originals
+    experiment: str | None = None  # only the reruns of this experiment
+    with_experiments: bool = False  # their reruns are otherwise left out, unless `experiment` names one
     before: tuple[datetime, str] | None = None  # `started_at` and `trace_id` of the previous page's last row
     limit: int = 20
+    passages: bool = False  # give each match of `search` its passage, which may take reading the trace
+
+
+class Found(NamedTuple):
+    page: list[TraceSummary]
+    gave_up_after: TraceSummary | None = None  # the last trace looked at, if time ran out before the page was full
+
+
+class KnownNames(Struct, frozen=True, kw_only=True):
+    """The names that the newest traces use."""
+
+    agents: list[str]
+    services: list[str]
+    models: list[str]
+    tools: list[str]
 
 
 class Pin(Struct, frozen=True, kw_only=True):
@@ -132,7 +206,30 @@ class Store(ABC):
 
     @abstractmethod
     def find(self, wanted: TraceFilter, digester: Digester) -> list[TraceSummary]:
-        """Traces that have spans, newest start first. Missing and stale digests are computed on the way."""
+        """Traces that have spans, newest start first. Those that await indexing are indexed on the way."""
+
+    @abstractmethod
+    def known_names(self) -> KnownNames: ...
+
+    @abstractmethod
+    def tools_seen(self, digester: Digester) -> list[SeenTool]:
+        """The tools of original runs, most called first. Traces that await indexing are indexed first."""
+
+    @abstractmethod
+    def same_calls(self, wanted: CallQuery, digester: Digester) -> list[StoredCall]:
+        """Nearest in time first. The service's traces that await indexing are indexed first."""
+
+    @abstractmethod
+    def tool_settings(self) -> list[ToolSetting]:
+        """By pattern, and then by agent."""
+
+    @abstractmethod
+    def set_tool_setting(self, setting: ToolSetting) -> ToolSetting:
+        """This replaces any setting with the same pattern and agent."""
+
+    @abstractmethod
+    def remove_tool_setting(self, pattern: str, agent: str | None = None) -> ToolSetting:
+        """Remove a setting and return it. That there is none is a `UsageError`."""
 
     @abstractmethod
     def pin(self, reference: str, reason: str = "", until: datetime | None = None) -> Pin:

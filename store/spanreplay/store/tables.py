@@ -3,6 +3,8 @@
 In `PER_TRACE_TABLES` every key begins with `trace_id` and no query relates two traces, so that Citus can shard by that
 column. The others are small, stay on its coordinator, and are never joined to those. Names have a prefix because other
 tracing tools, which may share the database, also call their tables `traces` and `spans`.
+
+The tables of the search index differ between databases, and belong to the backends.
 """
 
 from sqlalchemy import (
@@ -20,6 +22,7 @@ from sqlalchemy import (
 )
 
 NO_DIGEST = -1
+NOT_SEARCHABLE = 0  # a copied trace: it has its digest, but the search index is never copied
 
 metadata = MetaData()
 
@@ -42,7 +45,7 @@ traces = Table(
     Index("spanreplay_traces_listed", "listed_us", "trace_id"),
     Index("spanreplay_traces_arrived", "arrived_ns"),
     Index("spanreplay_traces_fragmented", "fragmented"),
-    Index("spanreplay_traces_digest_version", "digest_version"),
+    Index("spanreplay_traces_digest_version", "digest_version", "listed_us"),
 )
 
 spans = Table(
@@ -102,7 +105,28 @@ digests = Table(
     Column("cost", Double),
     Column("recorded", Boolean, nullable=False),
     Column("live", Boolean, nullable=False),
-    Column("previews", LargeBinary, nullable=False),  # of input and answer, compressed like all content
+    Column("previews", LargeBinary, nullable=False),  # and the rest of `Packed`, compressed like all content
+    Column("ending", Text, nullable=False),  # finished, unfinished, paused or loop
+    Column("agent_guessed", Boolean, nullable=False),
+    Column("conversation_id", Text),
+    Column("user_id", Text),
+    Column("experiment", Text),
+)
+
+# The tool calls of original runs.
+calls = Table(
+    "spanreplay_calls",
+    metadata,
+    Column("trace_id", LargeBinary, primary_key=True),
+    Column("step", Integer, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Column("call_key", BigInteger, nullable=False),  # a hash of the service, the tool and the arguments
+    Column("result_key", BigInteger),  # a hash of the result, if the trace has one
+    Column("listed_us", BigInteger, nullable=False),  # the trace's
+    Index("spanreplay_calls_key", "call_key", "listed_us"),
+    sqlite_with_rowid=False,
 )
 
 pins = Table(
@@ -114,7 +138,7 @@ pins = Table(
     Column("until_us", BigInteger),
 )
 
-PER_TRACE_TABLES = (traces, spans, log_keys, chunks, reruns, digests, pins)
+PER_TRACE_TABLES = (traces, spans, log_keys, chunks, reruns, digests, calls, pins)
 
 # Deleted traces too large for one transaction: each has no row in `traces`, but still some spans, log keys or chunks.
 tombstones = Table(
@@ -135,6 +159,16 @@ policies = Table(
     Column("agent", Text),
     Column("status", Text),  # ok or error
     Column("reruns", Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+tool_settings = Table(
+    "spanreplay_tool_settings",
+    metadata,
+    Column("pattern", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),  # empty for every agent
+    Column("read_only", Boolean, nullable=False),
+    Column("ignored_fields", Text, nullable=False),  # a JSON array
     sqlite_with_rowid=False,
 )
 

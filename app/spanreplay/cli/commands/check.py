@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from spanreplay.cli import filters
+from spanreplay.cli.filters import Filters, LimitOption, takes_filters
 from spanreplay.cli.options import JsonOption, Status, StoreOption
 from spanreplay.cli.output import print_json
 
@@ -10,15 +10,15 @@ app = typer.Typer()
 
 
 @app.command()
+@takes_filters
 def check(
     trace_id: Annotated[
         str | None,
         typer.Argument(metavar="[ID]", help="A trace id, any unique prefix of one, or a traceparent."),
     ] = None,
-    agent: filters.AgentOption = None,
-    service: filters.ServiceOption = None,
-    since: filters.SinceOption = None,
-    limit: filters.LimitOption = 100,
+    *,
+    filters: Filters,
+    limit: LimitOption = 100,
     where: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -31,11 +31,9 @@ def check(
     from spanreplay.recording.read import read_trace
     from spanreplay.store import open_store
 
-    if trace_id is not None and (agent or service or since):
-        raise UsageError("--agent, --service and --since pick the traces to sum up: give them or an id, not both.")
-    wanted = filters.trace_filter(
-        agent=agent, service=service, status=None, since=since, search=None, reruns=False, limit=limit
-    )
+    if trace_id is not None and filters.given:
+        raise UsageError("Filters such as --agent and --since pick the traces to sum up: give them or an id, not both.")
+    wanted = filters.wanted(reruns=False, limit=limit)
     with open_store(where) as store:
         report = survey(store, wanted) if trace_id is None else readiness_of(read_trace(store.load(trace_id)))
     if as_json:

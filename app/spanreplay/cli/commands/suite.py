@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanreplay.cli import filters
+from spanreplay.cli.filters import Filters, suggestions, takes_filters
 from spanreplay.cli.options import JsonOption, Status, StoreOption
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
@@ -46,6 +46,7 @@ Texts = list[str] | None
 
 
 @suite.command()
+@takes_filters
 def add(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The suite's folder. It is made if need be.")],
     ids: Annotated[Texts, typer.Argument(metavar="[ID]...", help="Traces or reruns. Or pick by filters.")] = None,
@@ -58,11 +59,8 @@ def add(
     ignore: IgnoreOption = None,
     redact: Annotated[Texts, _option("--redact", "PATTERN", "Replace what this matches, throughout.")] = None,
     note: Annotated[str | None, _option("--note", "TEXT", "Why the case is there.")] = None,
-    agent: filters.AgentOption = None,
-    service: filters.ServiceOption = None,
-    status: filters.StatusOption = None,
-    since: filters.SinceOption = None,
-    search: filters.SearchOption = None,
+    *,
+    filters: Filters,
     reruns: Annotated[bool | None, _option("--reruns/--originals", None, "Pick reruns; by default originals.")] = None,
     limit: Annotated[int | None, _option("--limit", "N", "Pick at most this many; 20 by default.", min=1)] = None,
     store: StoreOption = None,
@@ -79,7 +77,7 @@ def add(
     from spanreplay.cli.views.suites import print_added
     from spanreplay.store import open_store
 
-    if bool(ids) == any(given is not None for given in (agent, service, status, since, search, reruns, limit)):
+    if bool(ids) == (filters.given or reruns is not None or limit is not None):
         raise UsageError("Give either trace ids, or filters such as --status ok --since 2d.")
     expect = expectations_from(
         output=output,
@@ -92,17 +90,10 @@ def add(
     with open_store(store) as opened:
         if not ids:
             most = limit or 20
-            wanted = filters.trace_filter(
-                agent=agent,
-                service=service,
-                status=status,
-                since=since,
-                search=search,
-                reruns=bool(reruns),
-                limit=most + 1,
-            )
+            wanted = filters.wanted(reruns=bool(reruns), limit=most + 1)
             if not (ids := [trace.trace_id for trace in opened.find(wanted, DIGESTER)]):
-                raise UsageError("No run fits these filters. `spanreplay list` shows what there is.")
+                advice = suggestions(opened, wanted) or " `spanreplay list` shows what there is."
+                raise UsageError(f"No run fits these filters.{advice}")
             if limit is None and len(ids) > most:
                 tell(f"More than {most} runs fit, so the newest are added. --limit takes more.")
             ids = ids[:most]

@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from spanreplay.errors import UsageError
 from spanreplay.receiver.routes import JSON, OtlpRoutes, read_body
-from spanreplay.service.api import retention, traces
+from spanreplay.service.api import finding, retention, traces
 from spanreplay.service.api.openapi import DOCUMENT_PATH, document
 from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.service.api.problems import problem, problem_for
@@ -28,7 +28,7 @@ from spanreplay.store.sql.store import SqlStore
 
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
-OPERATIONS = (*traces.OPERATIONS, *retention.OPERATIONS)
+OPERATIONS = (*finding.OPERATIONS, *traces.OPERATIONS, *retention.OPERATIONS)
 MAX_BODY_BYTES = 2**16  # of anything but OTLP
 _WORTH_COMPRESSING = 2**18
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -102,9 +102,13 @@ async def _describe(request: Request) -> Response:
 
 
 def _query(request: Request, kind: Any) -> object:
-    given = dict(request.query_params)
-    if len(given) < len(request.query_params.multi_items()):
-        raise UsageError("a parameter of the query is given twice")
+    repeatable = {field.name for field in msgspec.structs.fields(kind) if field.default == ()}
+    given: dict[str, object] = {}
+    for name in request.query_params:
+        values = request.query_params.getlist(name)
+        if len(values) > 1 and name not in repeatable:
+            raise UsageError("a parameter of the query is given twice")
+        given[name] = values if name in repeatable else values[0]
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:

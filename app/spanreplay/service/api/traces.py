@@ -12,29 +12,8 @@ from spanreplay.receiver.files.binary import length_prefixed
 from spanreplay.receiver.routes import JSON, PROTOBUF
 from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.store import Pin, Store, TraceSummary
-from spanreplay.store.interface import TraceFilter
 from spanreplay.store.remote import contract
-from spanreplay.store.remote.contract import Links, ListQuery, Page, PinRequest, PinState, SpansQuery
-from spanreplay.text.units import parse_since
-
-
-def list_traces(store: Store, query: ListQuery) -> Page:
-    """List traces, newest start first."""
-    from spanreplay.catalog.digests import DIGESTER
-
-    wanted = TraceFilter(
-        agent=query.agent,
-        service=query.service,
-        status=query.status,
-        since=None if query.since is None else parse_since(query.since),
-        search=query.search,
-        reruns=query.reruns,
-        before=contract.read_cursor(query.cursor) if query.cursor else None,
-        limit=query.limit,
-    )
-    found = store.find(wanted, DIGESTER)
-    full = len(found) == query.limit
-    return Page(found, contract.write_cursor(found[-1].started_at, found[-1].trace_id) if full else None)
+from spanreplay.store.remote.contract import Links, PinRequest, PinState, SpansQuery
 
 
 def get_trace(store: Store, id: str) -> TraceSummary:
@@ -84,7 +63,6 @@ def unpin(store: Store, id: str) -> PinState:
 
 
 OPERATIONS = (
-    Operation("GET", "/traces", "read", list_traces),
     Operation("GET", "/traces/{id}", "read", get_trace),
     Operation("GET", "/traces/{id}/spans", "read", get_spans),
     Operation("GET", "/traces/{id}/run", "read", get_run),

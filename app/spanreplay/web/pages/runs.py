@@ -12,8 +12,7 @@ from starlette.responses import Response
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import UsageError
 from spanreplay.store import TraceSummary
-from spanreplay.store.interface import TraceFilter
-from spanreplay.store.sql.listing import Found, find_within
+from spanreplay.store.interface import Found, TraceFilter
 from spanreplay.text.units import parse_since
 from spanreplay.web.views.groups import grouped
 from spanreplay.web.visit import Visit, redirect
@@ -33,7 +32,7 @@ def page(visit: Visit) -> Response:
             return redirect(f"/runs/{visit.store.resolve(asked['q'])}")
     try:
         wanted = _filter(asked, visit.query.get("before"))
-        found, problem = find_within(_PATIENCE_SECONDS, visit.store.database, wanted, DIGESTER), None
+        found, problem = visit.store.find_within(_PATIENCE_SECONDS, wanted, DIGESTER), None
     except UsageError as error:
         found, problem = Found([]), str(error)
     last = found.page[PAGE_LENGTH - 1] if len(found.page) > PAGE_LENGTH else found.gave_up_after

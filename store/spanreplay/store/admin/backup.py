@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec import Struct
-from sqlalchemy import MetaData, Row, Table, select, true
+from sqlalchemy import Connection, MetaData, Row, Table, select, true, update
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.migrations import REVISIONS, VERSION_TABLE, upgrade
@@ -20,6 +20,7 @@ from spanreplay.store.admin.publishing import checked_destination, published
 from spanreplay.store.admin.ranges import Progress, count_traces, existing_revision, next_range, rows_of, unwatched
 from spanreplay.store.backends import citus
 from spanreplay.store.backends.database import Database
+from spanreplay.store.backends.search import is_search_table
 from spanreplay.store.backends.sqlite import SqliteDatabase
 from spanreplay.store.location import database_at
 from spanreplay.store.sql.schema import ensure_current
@@ -92,6 +93,7 @@ def restore(backup: str, location: str | None, *, progress: Progress = unwatched
             for table, rows in batches:
                 target.insert(connection, table, rows, "ON CONFLICT DO NOTHING" if table in _MAY_HAVE_ROWS else "")
                 counts.add(table, rows)
+            _mark_as_not_searchable(connection)
             if connection.dialect.name == "postgresql":  # or the first queries would be planned for empty tables
                 connection.exec_driver_sql(f"ANALYZE {', '.join(tables.metadata.tables)}").close()
     return counts.report(given.location, target.location, REVISIONS[-1])
@@ -121,18 +123,27 @@ def _write_file(source: Database, revision: str, path: Path, name: str, progress
         schema = MetaData()
         with target.migrating() as connection:
             upgrade(connection, revision)
-            schema.reflect(connection, only=lambda table, _: table != VERSION_TABLE)
+            schema.reflect(connection, only=lambda table, _: table != VERSION_TABLE and not is_search_table(table))
         with closing(_batches(source, schema, progress)) as batches:
             for table, rows in batches:
                 with target.writing() as connection:
                     target.insert(connection, table, rows)
                 counts.add(table, rows)
+        if tables.calls.name in schema.tables:  # which came with the search index
+            with target.writing() as connection:
+                _mark_as_not_searchable(connection)
     if existing_revision(source) != revision:
         raise SpanreplayError(f"The store {source.location} was upgraded while it was being copied. Try again.")
     # With no write-ahead log it is one file, which can be read from a read-only disk too.
     with closing(sqlite3.connect(path)) as finished:
         finished.execute("PRAGMA journal_mode = DELETE").fetchall()
     return counts
+
+
+def _mark_as_not_searchable(connection: Connection) -> None:
+    """The search index is not copied, since it differs between databases. The copy's traces are indexed again."""
+    indexed = tables.traces.c.digest_version > tables.NOT_SEARCHABLE
+    connection.execute(update(tables.traces).where(indexed).values(digest_version=tables.NOT_SEARCHABLE))
 
 
 def _batches(source: Database, schema: MetaData, progress: Progress) -> Generator[tuple[Table, _Rows], None, None]:

@@ -52,7 +52,7 @@ def distribute(location: str | None, shards: int | None = None) -> Distributed:
             shards = present or shards or int(connection.exec_driver_sql("SHOW citus.shard_count").scalar_one())
             changed = citus.shard_tables(connection, shards)
             nodes = connection.exec_driver_sql(_WORKERS).scalar_one()
-    names = [str(table.name) for table in citus.per_trace_tables()]
+            names = citus.sharded_names(connection)
     return Distributed(store=database.location, shards=shards, nodes=nodes, tables=names, newly_distributed=changed)
 
 

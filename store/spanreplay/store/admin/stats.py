@@ -12,7 +12,7 @@ from sqlalchemy import Connection, func, select, text
 
 from spanreplay.migrations import REVISIONS
 from spanreplay.store import tables
-from spanreplay.store.backends import citus
+from spanreplay.store.backends import citus, search
 from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds
 from spanreplay.store.location import database_at
@@ -92,10 +92,10 @@ def disk_bytes(database: Database, connection: Connection) -> int:
             with suppress(FileNotFoundError):
                 total += Path(database.location + suffix).stat().st_size
         return total
-    sharded = citus.per_trace_tables() if citus.shard_count(connection) else []
-    for table in tables.metadata.tables.values():
-        size = "citus_total_relation_size" if table in sharded else "pg_total_relation_size"
-        total += connection.scalar(text(f"SELECT {size}(CAST(:name AS regclass))"), {"name": table.name})
+    sharded = citus.sharded_names(connection) if citus.shard_count(connection) else []
+    for name in (*tables.metadata.tables, search.TABLE):
+        size = "citus_total_relation_size" if name in sharded else "pg_total_relation_size"
+        total += connection.scalar(text(f"SELECT {size}(CAST(:name AS regclass))"), {"name": name})
     return total
 
 

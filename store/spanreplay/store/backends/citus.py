@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from sqlalchemy import Connection, MetaData, Table, text
+from sqlalchemy import Connection, MetaData, Table, inspect, text
 
 from spanreplay.errors import UsageError
+from spanreplay.store.backends import search
 from spanreplay.store.tables import metadata, traces
 
 _SHARD_COUNT = text("SELECT count(*) FROM pg_dist_shard WHERE logicalrelid = to_regclass(:name)")
@@ -16,6 +17,12 @@ _EMPTY_ORIGINAL = text("SELECT truncate_local_data_after_distributing_table(CAST
 
 def per_trace_tables(schema: MetaData = metadata) -> list[Table]:
     return [table for table in schema.tables.values() if table.primary_key.columns.keys()[:1] == ["trace_id"]]
+
+
+def sharded_names(connection: Connection, schema: MetaData = metadata) -> list[str]:
+    """The tables that a distributed store shards."""
+    names = [str(table.name) for table in per_trace_tables(schema)]
+    return [*names, search.TABLE] if inspect(connection).has_table(search.TABLE) else names
 
 
 def version(connection: Connection) -> str | None:
@@ -33,7 +40,7 @@ def refuse_worker(connection: Connection, location: str) -> None:
 
 def shard_count(connection: Connection) -> int:
     """Zero unless the store is distributed."""
-    if version(connection) is None or not _is_sharded(connection, traces):
+    if version(connection) is None or not _is_sharded(connection, traces.name):
         return 0
     return int(connection.execute(_SHARD_COUNT, {"name": traces.name}).scalar_one())
 
@@ -47,14 +54,14 @@ def use_one_connection_per_worker(connection: Connection) -> None:
 
 def shard_tables(connection: Connection, shards: int, schema: MetaData = metadata) -> list[str]:
     """Shard the per-trace tables that are still whole, keeping each trace's rows together, and return their names."""
-    whole = [table for table in per_trace_tables(schema) if not _is_sharded(connection, table)]
-    for table in sorted(whole, key=lambda table: table.name != traces.name):
-        values = {"name": table.name, "shards": shards, "first": traces.name}
-        connection.execute(_SHARD_FIRST if table.name == traces.name else _SHARD_ALIKE, values).close()
+    whole = [name for name in sharded_names(connection, schema) if not _is_sharded(connection, name)]
+    for name in sorted(whole, key=lambda name: name != traces.name):
+        values = {"name": name, "shards": shards, "first": traces.name}
+        connection.execute(_SHARD_FIRST if name == traces.name else _SHARD_ALIKE, values).close()
         # Citus leaves the old rows on the coordinator, out of sight, where no sweep would reach them.
         connection.execute(_EMPTY_ORIGINAL, values).close()
-    return [str(table.name) for table in whole]
+    return whole
 
 
-def _is_sharded(connection: Connection, table: Table) -> bool:
-    return bool(connection.scalar(_IS_SHARDED, {"name": table.name}))
+def _is_sharded(connection: Connection, name: str) -> bool:
+    return bool(connection.scalar(_IS_SHARDED, {"name": name}))

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from spanreplay.errors import SpanreplayError
+from spanreplay.store.backends.search import SearchIndex
 from spanreplay.store.interface import StoreUnavailableError
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class StoreFullError(StoreUnavailableError):
 
 class Database(ABC):
     location: str  # fit to print
+    search: SearchIndex
     has_one_writer = False  # every transaction then holds every trace's lock
     lock_timeout = LOCK_TIMEOUT_SECONDS  # how long to wait for a lock
     _driver_error: type[Exception]

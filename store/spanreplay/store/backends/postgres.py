@@ -16,6 +16,7 @@ from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.store.backends import citus
 from spanreplay.store.backends.database import LOCK_TIMEOUT_SECONDS, MIGRATION_LOCK_TIMEOUT_SECONDS, Database
 from spanreplay.store.backends.forking import fork_gate
+from spanreplay.store.backends.postgres_search import PostgresSearchIndex
 from spanreplay.store.interface import StoreUnavailableError
 from spanreplay.store.tables import traces
 
@@ -79,6 +80,7 @@ class PostgresDatabase(Database):
             hide_parameters=True,
             use_native_hstore=False,
         )
+        self.search = PostgresSearchIndex(self)
         fork_gate.close_before_fork(self)
 
     @contextmanager

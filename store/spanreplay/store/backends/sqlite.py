@@ -26,6 +26,7 @@ from spanreplay.store.backends.database import (
 )
 from spanreplay.store.backends.forking import fork_gate
 from spanreplay.store.backends.reserve import Reserve
+from spanreplay.store.backends.sqlite_search import SqliteSearchIndex
 from spanreplay.store.interface import StoreUnavailableError
 
 T = TypeVar("T")
@@ -52,6 +53,7 @@ _creating = threading.Lock()
 class SqliteDatabase(Database):
     """Any number of readers, and one writer, whose lock on the file is the lock of every trace."""
 
+    search: SqliteSearchIndex
     has_one_writer = True
     _driver_error = sqlite3.Error
 
@@ -66,6 +68,7 @@ class SqliteDatabase(Database):
         self._inode = _create_privately(path)
         self._reserve = Reserve(path)
         self._reserve.make_room_to_open()
+        self.search = SqliteSearchIndex(self)
         self._turn = threading.Lock()
         options = {"poolclass": QueuePool, "hide_parameters": True}
         self._readers = create_engine("sqlite://", creator=self._connect, max_overflow=-1, **options)
@@ -123,6 +126,9 @@ class SqliteDatabase(Database):
         self.empty_log()
 
     def shrink(self) -> bool:
+        return self._give_back_pages() or self.search.purge()  # in this order, since a purge needs room
+
+    def _give_back_pages(self) -> bool:
         most_pages = PAGES_PER_RECLAIM
         while True:
             try:

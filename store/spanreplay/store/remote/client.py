@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import gzip
+from collections.abc import Mapping
 from datetime import datetime
 
 from google.protobuf.message import DecodeError, EncodeError
+from msgspec.structs import asdict
 
 from spanreplay.errors import UsageError
 from spanreplay.otlp import Trace
 from spanreplay.otlp.signals import TOO_DEEP, TRACES, Request
 from spanreplay.otlp.values import encodable
-from spanreplay.store.interface import Digester, Pin, Store, TraceFilter, TraceSummary, Written
+from spanreplay.store.interface import Digester, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
 from spanreplay.store.remote.connection import Connection
 from spanreplay.store.remote.contract import (
     MAX_PAGE,
@@ -23,6 +25,7 @@ from spanreplay.store.remote.contract import (
     trace_path,
     write_cursor,
 )
+from spanreplay.store.tools import CallQuery, SeenTool, StoredCall, ToolSetting
 
 _WORTH_COMPRESSING = 2**16
 
@@ -76,9 +79,7 @@ class RemoteStore(Store):
 
     def find(self, wanted: TraceFilter, digester: Digester) -> list[TraceSummary]:
         """The service makes the digests, with its own digester."""
-        texts = {"agent": wanted.agent, "service": wanted.service, "search": wanted.search}
-        query: dict[str, object] = {name: text and encodable(text) for name, text in texts.items()}
-        query |= {"status": wanted.status, "reruns": wanted.reruns, "since": wanted.since and wanted.since.astimezone()}
+        query = _list_query(wanted)
         found: list[TraceSummary] = []
         cursor = write_cursor(*wanted.before) if wanted.before else None
         while (missing := wanted.limit - len(found)) > 0:
@@ -88,6 +89,26 @@ class RemoteStore(Store):
             if (cursor := page.next) is None:
                 break
         return found
+
+    def known_names(self) -> KnownNames:
+        return self.connection.call("GET", "/names", KnownNames)
+
+    def tools_seen(self, digester: Digester) -> list[SeenTool]:
+        return self.connection.call("GET", "/tools", list[SeenTool])
+
+    def same_calls(self, wanted: CallQuery, digester: Digester) -> list[StoredCall]:
+        query = _sendable(asdict(wanted))
+        return self.connection.call("GET", "/tools/calls", list[StoredCall], query=query)
+
+    def tool_settings(self) -> list[ToolSetting]:
+        return self.connection.call("GET", "/tools/settings", list[ToolSetting])
+
+    def set_tool_setting(self, setting: ToolSetting) -> ToolSetting:
+        return self.connection.call("POST", "/tools/settings", ToolSetting, body=_sendable(asdict(setting)))
+
+    def remove_tool_setting(self, pattern: str, agent: str | None = None) -> ToolSetting:
+        query = _sendable({"pattern": pattern, "agent": agent})
+        return self.connection.call("DELETE", "/tools/settings", ToolSetting, query=query)
 
     def pin(self, reference: str, reason: str = "", until: datetime | None = None) -> Pin:
         asked = PinRequest(encodable(reason), until and (until if until.tzinfo else until.astimezone()))
@@ -101,3 +122,24 @@ class RemoteStore(Store):
 
     def close(self) -> None:
         self.connection.close()
+
+
+def _list_query(wanted: TraceFilter) -> dict[str, object]:
+    """Only what differs from the default is sent, so that an older service answers what it can."""
+    plain = TraceFilter(passages=bool(wanted.search))
+    query = {name: value for name, value in asdict(wanted).items() if value != getattr(plain, name)}
+    query.pop("before", None)
+    if query.pop("attributes", None):
+        query["attribute"] = [f"{key}={value}" for key, value in wanted.attributes]
+    return _sendable(query)
+
+
+def _sendable(values: Mapping[str, object]) -> dict[str, object]:
+    def convert(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return [convert(each) for each in value]
+        if isinstance(value, datetime):
+            return (value if value.tzinfo else value.astimezone()).isoformat()
+        return encodable(value) if isinstance(value, str) else value
+
+    return {name: convert(value) for name, value in values.items()}

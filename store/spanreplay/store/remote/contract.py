@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from spanreplay.errors import UsageError
 from spanreplay.store.columns import from_microseconds, to_microseconds
-from spanreplay.store.interface import Pin, TraceSummary
+from spanreplay.store.interface import Pin, Status, TraceSummary
 from spanreplay.store.references import id_prefix
 
 API = "/api/v1"
@@ -25,15 +25,37 @@ class Problem(Struct, frozen=True):
     message: str
 
 
-class ListQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    agent: str | None = None
+class FilterQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    agent: Annotated[str | None, Meta(description="Any agent of the run.")] = None
     service: str | None = None
-    status: Annotated[Literal["ok", "error"] | None, Meta(description="A run is an error if any step failed.")] = None
+    status: Annotated[Status | None, Meta(description="An unfinished run and a loop are errors too.")] = None
+    tool: Annotated[str | None, Meta(description="A tool that the run called.")] = None
+    recorded_model: Annotated[str | None, Meta(description="A model that the run called.")] = None
+    attribute: Annotated[tuple[str, ...], Meta(description="KEY=VALUE, of the resource or a root or agent span.")] = ()
+    conversation: str | None = None
+    user: str | None = None
     since: Annotated[str | None, Meta(description="A time, a date, or a period such as 2h.")] = None
-    search: Annotated[str | None, Meta(description="Text in the agent's name, the input or the answer.")] = None
-    reruns: Annotated[bool | None, Meta(description="Only reruns, or only originals.")] = None
-    cursor: Annotated[str | None, Meta(description="The previous page's `next`.")] = None
+    until: Annotated[str | None, Meta(description="Only runs that started before this. Written as `since` is.")] = None
+    search: Annotated[str | None, Meta(description="Words that the run's texts must all have.")] = None
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 20
+
+
+class ListQuery(FilterQuery, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    reruns: Annotated[bool | None, Meta(description="Only reruns, or only originals.")] = None
+    in_conversation: Annotated[bool, Meta(description="Only runs that have a conversation id.")] = False
+    experiment: Annotated[str | None, Meta(description="Only the reruns of this experiment.")] = None
+    with_experiments: Annotated[bool, Meta(description="Also list the reruns that experiments made.")] = False
+    passages: Annotated[bool, Meta(description="Give each match of `search` its passage.")] = True
+    cursor: Annotated[str | None, Meta(description="The previous page's `next`.")] = None
+
+
+class ConversationsQuery(FilterQuery, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    reruns: Annotated[bool, Meta(description="Replayed conversations, in place of real ones.")] = False
+
+
+class ToolSettingKey(Struct, frozen=True, forbid_unknown_fields=True):
+    pattern: str
+    agent: str | None = None
 
 
 class Page(Struct, frozen=True):

@@ -1,87 +1,135 @@
-"""Making digests and keeping them current."""
+"""Indexing traces: computing each one's digest, terms and tool calls without a lock, and saving a batch of them."""
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import asdict, replace
-from sqlalchemy import delete, select, update
+from sqlalchemy import Connection, select, update
 from zstandard import ZstdError
 
 from spanreplay.otlp.values import encodable
+from spanreplay.store import tables, terms
 from spanreplay.store.backends.database import Database
+from spanreplay.store.backends.search import Document
 from spanreplay.store.columns import as_bigint, as_label
-from spanreplay.store.interface import DamagedTraceError, Digest, Digester, UnknownTraceError
-from spanreplay.store.sql import reader
+from spanreplay.store.interface import DamagedTraceError, Digest, Digester, Failure, IndexEntry, UnknownTraceError
+from spanreplay.store.sql import queries, reader
 from spanreplay.store.sql.chunks import COMPACTION_LEVEL, compress, decompress
+from spanreplay.store.sql.tools import call_rows
 from spanreplay.store.tables import digests, traces
+from spanreplay.store.tools import IndexedCall
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 200
 
 _ARRIVALS = select(traces.c.trace_id, traces.c.arrived_ns)
+_TRACE_FACTS = _ARRIVALS.add_columns(traces.c.listed_us, traces.c.service, traces.c.parent_trace_id)
 _PLAIN_FIELDS = [name for name in Digest.__struct_fields__ if name in digests.columns]
-_PREVIEWS = msgpack.Decoder(tuple[str, str])
+
+
+class Packed(Struct, frozen=True, array_like=True):
+    """What the `previews` column holds. Fields may only be added at the end, with a default."""
+
+    input_preview: str
+    output_preview: str
+    agents: tuple[str, ...] = ()
+    failure: Failure | None = None
+    models: tuple[str, ...] = ()
+    tools: dict[str, bool | None] = {}  # called or offered, each with its read-only hint
+
+
+_PACKED = msgpack.Decoder(Packed)
 
 
 class Computed(NamedTuple):
+    """All that is saved for one trace, ready to insert."""
+
     trace_id: bytes
     arrived_ns: int  # as it was before the trace was read
-    digest: Digest | None
+    digest: Digest | None = None
+    packed: bytes = b""
+    terms: str = ""  # with spaces between them
+    calls: Sequence[IndexedCall] = ()
 
 
 def from_row(row: Mapping[Any, Any]) -> Digest | None:
     """The digest in a row that has the digests table's columns, unless they are empty or damaged."""
-    if (previews := previews_in(row["previews"])) is None:
+    if (packed := unpack(row["previews"])) is None:
         return None
-    given, answered = previews
-    return Digest(input_preview=given, output_preview=answered, **{name: row[name] for name in _PLAIN_FIELDS})
+    return Digest(
+        input_preview=packed.input_preview,
+        output_preview=packed.output_preview,
+        agents=packed.agents,
+        failure=packed.failure,
+        **{name: row[name] for name in _PLAIN_FIELDS},
+    )
 
 
-def previews_in(column: bytes | None) -> tuple[str, str] | None:
+def unpack(column: bytes | None) -> Packed | None:
     try:
-        return None if column is None else _PREVIEWS.decode(decompress(column))
+        return None if column is None else _PACKED.decode(decompress(column))
     except (ZstdError, DecodeError, UnicodeDecodeError):
         return None
 
 
-def compute(database: Database, trace_id: bytes, digester: Digester) -> Digest | None:
-    """None for a trace that is gone, damaged or beyond the digester: one trace must not stop work on the others."""
+def compute(database: Database, trace_id: bytes, arrived_ns: int, digester: Digester) -> Computed:
+    """A trace that is gone, damaged or beyond the digester gets no digest: it must not stop work on the others."""
     try:
         with database.reading() as connection:
             trace = reader.load(connection, trace_id)
     except UnknownTraceError:
-        return None
+        return Computed(trace_id, arrived_ns)
     except DamagedTraceError as error:
         log.warning("%s", error)
-        return None
+        return Computed(trace_id, arrived_ns)
     try:
-        return _storable(digester.digest(trace))
+        return _computed(trace_id, arrived_ns, digester.digest(trace))
     except Exception as error:
         # Only the type, since the message may quote the trace.
         log.warning("Trace %s could not be summarised: %s.", trace.trace_id, type(error).__name__)
-        return None
+        return Computed(trace_id, arrived_ns)
 
 
 def save(database: Database, computed: Sequence[Computed], version: int, *, lock_timeout: float | None = None) -> None:
-    """Keep the digests of the traces that have received nothing since they were read.
+    """Index the traces that have received nothing since they were read.
 
     A trace without a digest is marked too, so that it is tried again only when it or the digester changes.
     """
     if not computed:
         return
-    trace_ids = [each.trace_id for each in computed]
-    with database.writing(trace_ids, lock_timeout=lock_timeout) as connection:
-        arrivals = set(map(tuple, connection.execute(_ARRIVALS.where(traces.c.trace_id.in_(trace_ids)))))
-        current = {each.trace_id: each.digest for each in computed if (each.trace_id, each.arrived_ns) in arrivals}
-        connection.execute(delete(digests).where(digests.c.trace_id.in_(current)))
-        connection.execute(update(traces).where(traces.c.trace_id.in_(current)).values(digest_version=version))
-        database.insert(connection, digests, [_row(key, digest) for key, digest in current.items() if digest])
+    by_id = {each.trace_id: each for each in computed}
+    with database.writing(by_id, lock_timeout=lock_timeout) as connection:
+        stored = connection.execute(_TRACE_FACTS.where(traces.c.trace_id.in_(by_id)))
+        current = [(by_id[row.trace_id], row) for row in stored if row.arrived_ns == by_id[row.trace_id].arrived_ns]
+        trace_ids = [each.trace_id for each, _ in current]
+        connection.execute(update(traces).where(traces.c.trace_id.in_(trace_ids)).values(digest_version=version))
+        for table in (digests, tables.calls):
+            database.delete(connection, table, trace_ids)
+        database.insert(connection, digests, [_row(each, each.digest) for each, _ in current if each.digest])
+        documents = []
+        calls: list[Sequence[object]] = []
+        for each, row in current:
+            if row.listed_us is None:  # it has only log records so far
+                continue
+            labels = queries.trace_labels(row.service, row.parent_trace_id, each.digest)
+            documents.append(Document(each.trace_id, row.listed_us, " ".join((*labels, each.terms)).rstrip()))
+            if row.parent_trace_id is None:
+                calls += call_rows(each.trace_id, row.service, row.listed_us, each.calls)
+        database.insert(connection, tables.calls, calls)
+        database.search.add(connection, documents)
+
+
+def remove(database: Database, connection: Connection, trace_ids: Collection[bytes]) -> None:
+    """Remove all that the index holds of these traces, under their locks."""
+    for table in (digests, tables.calls):
+        database.delete(connection, table, trace_ids)
+    database.search.remove(connection, trace_ids)
 
 
 def refresh(database: Database, digester: Digester, arrived_before_ns: int, limit: int) -> int:
@@ -92,22 +140,54 @@ def refresh(database: Database, digester: Digester, arrived_before_ns: int, limi
         for stale in (traces.c.digest_version < digester.version, traces.c.digest_version > digester.version):
             rows = connection.execute(quiet.where(stale).limit(min(limit, MAX_BATCH) - len(due)))
             due.update((row.trace_id, row.arrived_ns) for row in rows)
-    computed = [Computed(key, arrived_ns, compute(database, key, digester)) for key, arrived_ns in due.items()]
+    computed = [compute(database, trace_id, arrived_ns, digester) for trace_id, arrived_ns in due.items()]
     save(database, computed, digester.version)
     return len(computed)
 
 
-def _row(trace_id: bytes, digest: Digest) -> list[object]:
-    previews = compress(msgpack.encode((digest.input_preview, digest.output_preview)), COMPACTION_LEVEL)
-    values = asdict(digest) | {"trace_id": trace_id, "previews": previews}
+def _computed(trace_id: bytes, arrived_ns: int, entry: IndexEntry) -> Computed:
+    digest = _storable(entry.digest)
+    tools = dict.fromkeys(call.tool for call in entry.calls) | entry.offered_tools
+    packed = Packed(
+        digest.input_preview,
+        digest.output_preview,
+        digest.agents,
+        digest.failure,
+        tuple(map(as_label, entry.models)),
+        {as_label(name): hint for name, hint in tools.items()},
+    )
+    found = " ".join(_terms(entry, digest))
+    return Computed(
+        trace_id, arrived_ns, digest, compress(msgpack.encode(packed), COMPACTION_LEVEL), found, entry.calls
+    )
+
+
+def _terms(entry: IndexEntry, digest: Digest) -> Iterator[str]:
+    literal = queries.literal_texts(digest)
+    yield from queries.run_labels(entry, digest)
+    yield from terms.trigrams(literal)
+    # Most texts are ASCII, which is split far faster, and one that is not must not slow the others down.
+    texts = {*(each.text for each in entry.texts), *digest.agents} if entry.texts else literal
+    words = terms.words(" ".join(text for text in texts if text.isascii()))
+    yield from words | terms.words(" ".join(text for text in texts if not text.isascii()))
+
+
+def _row(computed: Computed, digest: Digest) -> list[object]:
+    values = asdict(digest) | {"trace_id": computed.trace_id, "previews": computed.packed}
     return [values[column.name] for column in digests.columns]
 
 
 def _storable(digest: Digest) -> Digest:
+    failure = digest.failure
     return replace(
         digest,
         agent=digest.agent and as_label(digest.agent),
+        agents=tuple(map(as_label, digest.agents)),
         model=digest.model and as_label(digest.model),
+        conversation_id=digest.conversation_id and as_label(digest.conversation_id),
+        user_id=digest.user_id and as_label(digest.user_id),
+        experiment=digest.experiment and as_label(digest.experiment),
+        failure=failure and replace(failure, name=as_label(failure.name), error=encodable(failure.error)),
         step_count=as_bigint(digest.step_count),
         input_tokens=as_bigint(digest.input_tokens),
         output_tokens=as_bigint(digest.output_tokens),

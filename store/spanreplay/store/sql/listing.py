@@ -1,167 +1,227 @@
-"""Summaries of traces: one, or a page of those that match a filter."""
+"""Summaries of traces: one, or those that match a filter.
+
+The index answers for the traces that are in it. Those that await indexing are read as the list reaches them, so no
+list leaves one out, whether or not a service is running.
+"""
 
 from __future__ import annotations
 
 import math
-import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, and_, or_, select, tuple_
+from sqlalchemy import Connection, RowMapping, Select, func, or_, select, tuple_
 
-from spanreplay.errors import UsageError
-from spanreplay.otlp.values import encodable
 from spanreplay.store.backends.database import Database, in_slices
+from spanreplay.store.backends.search import Position, Window
 from spanreplay.store.columns import as_label, from_microseconds, to_microseconds
-from spanreplay.store.interface import Digest, Digester, StoreUnavailableError, TraceFilter, TraceSummary
+from spanreplay.store.interface import Digest, Digester, Found, StoreUnavailableError, TraceFilter, TraceSummary
 from spanreplay.store.sql import digests as digesting
+from spanreplay.store.sql import queries
 from spanreplay.store.sql.reader import unknown
 from spanreplay.store.tables import NO_DIGEST, digests, traces
 
 # Saving digests only spares the next reader some work, so a list does not wait long for it.
 _SAVE_LOCK_TIMEOUT_SECONDS = 0.2
 _MOST_ROWS = 2000
+_MOST_POSITIONS = 50_000
 
-_SUMMARIES = select(traces, *(column for column in digests.columns if not column.primary_key)).outerjoin_from(
-    traces, digests, digests.c.trace_id == traces.c.trace_id
-)
-_SEARCHED = (traces.c.trace_id, traces.c.listed_us, traces.c.digest_version, digests.c.agent, digests.c.previews)
+_WITH_DIGESTS = traces.outerjoin(digests, digests.c.trace_id == traces.c.trace_id)
+_DIGEST_COLUMNS = [column for column in digests.columns if not column.primary_key]
+_SUMMARIES = select(traces, *_DIGEST_COLUMNS).select_from(_WITH_DIGESTS)
+_POSITION = (traces.c.listed_us, traces.c.trace_id)
 
 
 def summary(connection: Connection, trace_id: bytes) -> TraceSummary:
     row = connection.execute(_SUMMARIES.where(traces.c.trace_id == trace_id)).mappings().first()
     if row is None:
         raise unknown(trace_id.hex())
-    return _summary(row, None if row["digest_version"] == NO_DIGEST else digesting.from_row(row))
+    return _summary(row, None if row["digest_version"] <= NO_DIGEST else digesting.from_row(row))
 
 
-class Found(NamedTuple):
-    page: list[TraceSummary]
-    gave_up_after: TraceSummary | None = None  # the last trace looked at, if time ran out before the page was full
+def find(database: Database, wanted: TraceFilter, digester: Digester, seconds: float = math.inf) -> Found:
+    """Walk the list from its top until the page is full, indexing only the traces that are passed on the way.
 
-
-def find(database: Database, wanted: TraceFilter, digester: Digester) -> list[TraceSummary]:
-    return find_within(math.inf, database, wanted, digester).page
-
-
-def find_within(seconds: float, database: Database, wanted: TraceFilter, digester: Digester) -> Found:
-    """Walk the list from its top until the page is full, digesting only the traces that are passed on the way.
-
-    Only digesting is slow, so only a trace that needs it ends the walk early, and never before one was looked at.
+    Only indexing is slow, so only a trace that needs it ends the walk early, and never before one was looked at.
     """
     if wanted.limit < 1:
         return Found([])
-    deadline, last, gave_up_after = time.monotonic() + seconds, None, None
+    deadline, last = time.monotonic() + seconds, None
     page: list[TraceSummary] = []
-    unsaved: list[digesting.Computed] = []
-    for row in _candidates(database, wanted, digester.version):
-        if row["digest_version"] == digester.version:
-            digest = digesting.from_row(row)
-        elif last and time.monotonic() >= deadline:
-            gave_up_after = _summary(last, None)
-            break
-        else:
-            digest = digesting.compute(database, row["trace_id"], digester)
-            unsaved.append(digesting.Computed(row["trace_id"], row["arrived_ns"], digest))
-        last = row
-        if _matches(wanted, digest):
-            page.append(_summary(row, digest))
-        if len(page) == wanted.limit:
-            break
-        if len(unsaved) == digesting.MAX_BATCH:
-            _try_saving(database, unsaved, digester.version)
-            unsaved = []
-    _try_saving(database, unsaved, digester.version)
-    return Found(page, gave_up_after)
+    with closing(_Walk(database, wanted, digester)) as walk:
+        for stretch in walk.stretches(min(wanted.limit, _MOST_ROWS), _MOST_ROWS):
+            for row in walk.rows(stretch.trace_ids, stretch.window):
+                if last and walk.must_read(row, stretch) and time.monotonic() >= deadline:
+                    return Found(page, _summary(last, None))
+                last = row
+                if found := walk.check(row, stretch):
+                    page.append(found)
+                if len(page) == wanted.limit:
+                    return Found(page)
+    return Found(page)
 
 
-def _try_saving(database: Database, computed: Sequence[digesting.Computed], version: int) -> None:
-    with suppress(StoreUnavailableError):
-        digesting.save(database, computed, version, lock_timeout=_SAVE_LOCK_TIMEOUT_SECONDS)
+def count_by_time(
+    database: Database, wanted: TraceFilter, digester: Digester, origin: datetime, period: timedelta
+) -> Counter[int]:
+    origin_us, period_us = to_microseconds(origin), period // timedelta(microseconds=1)
+    counts: Counter[int] = Counter()
+    with closing(_Walk(database, wanted, digester)) as walk:
+        for stretch in walk.stretches(_MOST_POSITIONS, _MOST_POSITIONS):
+            starts = [listed_us for trace_id, listed_us in stretch.certain.items() if trace_id not in stretch.pending]
+            doubtful = stretch.pending | (stretch.trace_ids - stretch.certain.keys())
+            for some in in_slices(list(doubtful)):
+                starts += [row["listed_us"] for row in walk.rows(set(some), stretch.window) if walk.check(row, stretch)]
+            counts.update((listed_us - origin_us) // period_us for listed_us in starts)
+    return counts
 
 
-def _candidates(database: Database, wanted: TraceFilter, version: int) -> Iterator[RowMapping]:
-    """The traces that the database cannot rule out, newest first. No connection is held between rows."""
-    query = _SUMMARIES.where(*_trace_conditions(wanted)).order_by(traces.c.listed_us.desc(), traces.c.trace_id.desc())
-    if conditions := list(_digest_conditions(wanted)):
-        query = query.where(or_(traces.c.digest_version != version, and_(*conditions)))
-    if not wanted.search:
-        for rows in _pages(database, query, wanted):
-            yield from (row._mapping for row in rows)
-        return
-    # A search may pass over the whole store, so it reads whole rows only for the traces that may match.
-    text = _folded(wanted.search)
-    for rows in _pages(database, query.with_only_columns(*_SEARCHED), wanted):
-        hits = [
-            trace_id
-            for trace_id, _, digest_version, agent, previews in rows
-            if digest_version != version or _mentions(text, agent or "", *digesting.previews_in(previews) or ())
-        ]
-        for some in in_slices(hits):
-            with database.reading() as connection:
-                whole = connection.execute(query.where(traces.c.trace_id.in_(some))).mappings().all()
-            yield from whole
-
-
-def _pages(database: Database, query: Select[Any], wanted: TraceFilter) -> Iterator[Sequence[Any]]:
-    position = tuple_(traces.c.listed_us, traces.c.trace_id)
-    cursor, size = _cursor(wanted), min(wanted.limit, _MOST_ROWS)
-    while True:
-        rest = query.where(position < cursor) if cursor else query
+def catch_up(database: Database, digester: Digester, service: str | None = None) -> None:
+    """Index the original runs that await it, ahead of a question that only the tables can answer."""
+    window = queries.index_query(TraceFilter()).window
+    wanted = TraceFilter(service=service, reruns=False)
+    while pending := _pending(database, wanted, digester.version, window, digesting.MAX_BATCH):
         with database.reading() as connection:
-            rows = connection.execute(rest.limit(size)).all()
-        yield rows
-        if len(rows) < size:
-            return
-        cursor, size = (rows[-1].listed_us, rows[-1].trace_id), min(2 * size, _MOST_ROWS)
+            arrivals = database.look_up(connection, traces.c.arrived_ns, [trace_id for _, trace_id in pending])
+        computed = [digesting.compute(database, trace_id, arrived_ns, digester) for trace_id, arrived_ns in arrivals]
+        digesting.save(database, computed, digester.version)
+        window = Window(window.since_us, pending[-1])
 
 
-def _cursor(wanted: TraceFilter) -> tuple[int, bytes] | None:
-    if wanted.before is None:
-        return None
-    started_at, trace_id = wanted.before
-    if not re.fullmatch("[0-9a-fA-F]{32}", trace_id):
-        raise UsageError(f"A page continues from a whole trace id, and {trace_id[:80]!r} is not one.")
-    return to_microseconds(started_at), bytes.fromhex(trace_id)
-
-
-def _trace_conditions(wanted: TraceFilter) -> Iterator[ColumnElement[Any]]:
-    yield traces.c.listed_us.is_not(None)
+def _pending(database: Database, wanted: TraceFilter, version: int, window: Window, size: int) -> list[Position]:
+    """The newest traces that await indexing, less those that the filter rules out even so."""
+    query = _newest(window, size)
     if wanted.service is not None:
-        yield traces.c.service == as_label(wanted.service)
-    if wanted.since is not None:
-        yield traces.c.listed_us >= to_microseconds(wanted.since)
+        query = query.where(traces.c.service == as_label(wanted.service))
     if wanted.reruns is not None:
-        yield traces.c.parent_trace_id.is_not(None) if wanted.reruns else traces.c.parent_trace_id.is_(None)
+        parent = traces.c.parent_trace_id
+        query = query.where(parent.is_not(None) if wanted.reruns else parent.is_(None))
+    found: set[Position] = set()
+    with database.reading() as connection:
+        for other in _other_versions(connection, version):
+            found.update(_positions(connection, query.where(traces.c.digest_version == other)))
+    return sorted(found, reverse=True)[:size]
 
 
-def _digest_conditions(wanted: TraceFilter) -> Iterator[ColumnElement[Any]]:
-    """Part of what `_matches` asks, for the database to skip the traces whose stored digest says no."""
-    if wanted.agent is not None:
-        yield digests.c.agent == as_label(wanted.agent)
-    if wanted.status is not None:
-        yield digests.c.failed == (wanted.status == "error")
+def _other_versions(connection: Connection, version: int) -> Iterator[int]:
+    """The other values of `digest_version` that traces have. Stepping from one to the next stays on the index."""
+    lowest = select(func.min(traces.c.digest_version))
+    other = connection.scalar(lowest)
+    while other is not None:
+        if other != version:
+            yield other
+        other = connection.scalar(lowest.where(traces.c.digest_version > other))
 
 
-def _matches(wanted: TraceFilter, digest: Digest | None) -> bool:
-    if digest is None:
-        return wanted.agent is None and wanted.status is None and not wanted.search
-    texts = digest.agent or "", digest.input_preview, digest.output_preview
-    return (
-        (wanted.agent is None or digest.agent == as_label(wanted.agent))
-        and (wanted.status is None or digest.failed == (wanted.status == "error"))
-        and (not wanted.search or _mentions(_folded(wanted.search), *texts))
-    )
+class _Stretch(NamedTuple):
+    """A part of the list, and every trace in it that may match."""
+
+    window: Window
+    trace_ids: set[bytes]
+    certain: dict[bytes, int]  # those that match if the index is current for them, with their starts
+    pending: set[bytes]  # those that awaited indexing
 
 
-def _folded(search: str) -> str:
-    return encodable(search).casefold()
+class _Walk:
+    """Goes down the list for one filter. No connection is held between its steps."""
+
+    def __init__(self, database: Database, wanted: TraceFilter, digester: Digester) -> None:
+        self._database, self._wanted, self._digester = database, wanted, digester
+        self._query = queries.index_query(wanted)
+        self._unsaved: list[digesting.Computed] = []
+
+    def stretches(self, size: int, largest: int) -> Iterator[_Stretch]:
+        window = self._query.window
+        while True:
+            pending, certain, literal = lists = self._candidates(window, size)
+            # A full list may go on, so the stretch ends where the first of those does.
+            end = max((positions[-1] for positions in lists if len(positions) == size), default=None)
+            if end is not None:
+                pending, certain, literal = ([each for each in positions if each >= end] for positions in lists)
+            trace_ids = {trace_id for _, trace_id in (*pending, *certain, *literal)}
+            starts = {trace_id: listed_us for listed_us, trace_id in certain}
+            covered = window if end is None else Window(end[0], window.before)
+            yield _Stretch(covered, trace_ids, starts, {trace_id for _, trace_id in pending})
+            if end is None:
+                return
+            window, size = Window(window.since_us, end), min(2 * size, largest)
+
+    def rows(self, trace_ids: set[bytes], window: Window) -> list[RowMapping]:
+        """Newest first. A span that has arrived since may have moved a trace to a later stretch."""
+        rows: list[RowMapping] = []
+        with self._database.reading() as connection:
+            for some in in_slices(list(trace_ids)):
+                rows += connection.execute(_SUMMARIES.where(traces.c.trace_id.in_(some))).mappings()
+        listed = [row for row in rows if row["listed_us"] is not None and window.holds(_position(row))]
+        return sorted(listed, key=_position, reverse=True)
+
+    def must_read(self, row: RowMapping, stretch: _Stretch) -> bool:
+        """A trace that was indexed while the stretch was being found may be in none of the index's answers."""
+        return row["digest_version"] != self._digester.version or row["trace_id"] in stretch.pending
+
+    def check(self, row: RowMapping, stretch: _Stretch) -> TraceSummary | None:
+        """The trace's summary if it matches."""
+        if self.must_read(row, stretch):
+            computed = self._index(row)
+            digest = computed.digest
+            labels = queries.trace_labels(row["service"], row["parent_trace_id"], digest)
+            matches = self._query.matches({*labels, *computed.terms.split(" ")}, digest)
+        else:
+            digest = digesting.from_row(row)
+            matches = row["trace_id"] in stretch.certain or self._query.has_literal(digest)
+        return _summary(row, digest) if matches else None
+
+    def close(self) -> None:
+        self._save()
+
+    def _candidates(self, window: Window, size: int) -> tuple[list[Position], list[Position], list[Position]]:
+        """Pending traces are asked for first, so one that is indexed meanwhile is in one answer or the other."""
+        query = self._query
+        if query.picks_by_time_alone:
+            return [], self._all(window, size), []
+        pending = _pending(self._database, self._wanted, self._digester.version, window, size)
+        certain, literal = (
+            self._database.search.newest(terms, window, size) if terms else []
+            for terms in (query.sufficient_terms, query.literal_terms)
+        )
+        return pending, certain, literal
+
+    def _all(self, window: Window, size: int) -> list[Position]:
+        query = _newest(window, size)
+        if self._query.hides_experiments:
+            stale = traces.c.digest_version != self._digester.version
+            query = query.select_from(_WITH_DIGESTS).where(or_(digests.c.experiment.is_(None), stale))
+        with self._database.reading() as connection:
+            return _positions(connection, query)
+
+    def _index(self, row: RowMapping) -> digesting.Computed:
+        computed = digesting.compute(self._database, row["trace_id"], row["arrived_ns"], self._digester)
+        self._unsaved.append(computed)
+        if len(self._unsaved) == digesting.MAX_BATCH:
+            self._save()
+        return computed
+
+    def _save(self) -> None:
+        batch, self._unsaved = self._unsaved, []
+        with suppress(StoreUnavailableError):
+            digesting.save(self._database, batch, self._digester.version, lock_timeout=_SAVE_LOCK_TIMEOUT_SECONDS)
 
 
-def _mentions(folded: str, *texts: str) -> bool:
-    return any(folded in text.casefold() for text in texts)
+def _newest(window: Window, size: int) -> Select[Any, Any]:
+    within = traces.c.listed_us.between(window.since_us, window.before[0]), tuple_(*_POSITION) < window.before
+    return select(*_POSITION).where(*within).order_by(*(column.desc() for column in _POSITION)).limit(size)
+
+
+def _positions(connection: Connection, query: Select[Any, Any]) -> list[Position]:
+    return [(listed_us, trace_id) for listed_us, trace_id in connection.execute(query)]
+
+
+def _position(row: RowMapping) -> Position:
+    return row["listed_us"], row["trace_id"]
 
 
 def _summary(row: RowMapping, digest: Digest | None) -> TraceSummary:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -12,11 +14,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from spanreplay.otlp import Trace
 from spanreplay.otlp.signals import Request, Signal
 from spanreplay.store.backends.database import Database
-from spanreplay.store.interface import Digester, Pin, Store, TraceFilter, TraceSummary, Written
-from spanreplay.store.sql import compaction, digests, listing, pins, reader, totals
+from spanreplay.store.interface import Digester, Found, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
+from spanreplay.store.sql import compaction, digests, listing, names, passages, pins, reader, tools, totals
 from spanreplay.store.sql.batch import take_apart
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
+from spanreplay.store.tools import CallQuery, SeenTool, StoredCall, ToolSetting
 
 QUIET = timedelta(seconds=30)
 _MOMENT_SECONDS = 0.01
@@ -70,7 +73,45 @@ class SqlStore(Store):
             return [child.hex() for child in reader.children(connection, reader.resolve(connection, reference))]
 
     def find(self, wanted: TraceFilter, digester: Digester) -> list[TraceSummary]:
-        return listing.find(self.database, wanted, digester)
+        return self.find_within(math.inf, wanted, digester).page
+
+    def find_within(self, seconds: float, wanted: TraceFilter, digester: Digester) -> Found:
+        """`find`, but it stops indexing after about this long, and says how far down the list it got."""
+        found = listing.find(self.database, wanted, digester, seconds)
+        if wanted.passages and wanted.search:
+            page = [passages.with_passage(self.database, each, wanted.search, digester) for each in found.page]
+            return found._replace(page=page)
+        return found
+
+    def count_by_time(
+        self, wanted: TraceFilter, digester: Digester, origin: datetime, period: timedelta
+    ) -> Counter[int]:
+        """How many matching traces started in each period, numbered from the one that begins at `origin`."""
+        return listing.count_by_time(self.database, wanted, digester, origin, period)
+
+    def known_names(self) -> KnownNames:
+        with self.database.reading() as connection:
+            return names.known_names(connection)
+
+    def tools_seen(self, digester: Digester) -> list[SeenTool]:
+        listing.catch_up(self.database, digester)
+        with self.database.reading() as connection:
+            return names.tools_seen(connection)
+
+    def same_calls(self, wanted: CallQuery, digester: Digester) -> list[StoredCall]:
+        listing.catch_up(self.database, digester, wanted.service)
+        with self.database.reading() as connection:
+            return tools.same_calls(connection, wanted)
+
+    def tool_settings(self) -> list[ToolSetting]:
+        with self.database.reading() as connection:
+            return tools.settings(connection)
+
+    def set_tool_setting(self, setting: ToolSetting) -> ToolSetting:
+        return tools.put_setting(self.database, setting)
+
+    def remove_tool_setting(self, pattern: str, agent: str | None = None) -> ToolSetting:
+        return tools.remove_setting(self.database, pattern, agent)
 
     def pin(self, reference: str, reason: str = "", until: datetime | None = None) -> Pin:
         return pins.place(self.database, bytes.fromhex(self.resolve(reference)), reason, until)
