@@ -64,7 +64,7 @@ def test_damaged_bodies(api):
             outcomes |= {type(request), type(response)}
             assert request is None or shape.write_request(request)
             assert response is None or shape.write_response(response)
-            if response and api.startswith(("openai", "anthropic")):
+            if response:
                 assert list(stream_of(api, shape.write_response(response), {}))
         for body in (asked, answered, damaged(traced, chance)):
             holder, key = chance.choice(list(places(body)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping
 
 import msgspec
@@ -12,6 +13,7 @@ from spanreplay.messages import Api, Reasoning, Request, Response, Usage
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.messages.parts import Frozen
 from spanreplay.messages.shapes import SHAPES, ShapeError, caching, wire
+from spanreplay.messages.shapes.embeddings import EmbeddingRequest
 from spanreplay.messages.shapes.normal import with_call_ids
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import rejections, replies
@@ -132,6 +134,17 @@ class Provider:
         if remark := replies.REMARKS.get(response.finish_reason):
             notes.append(remark)
         return Completion(response, sent, tuple(notes), tuple(lost))
+
+    async def embed(
+        self, request: EmbeddingRequest, *, before_paying_again: Callable[[], None], backoff: Backoff | None = None
+    ) -> Body:
+        """Send a program's own embedding request as it is, and return the provider's answer."""
+        chat_path = self._service.path(self._endpoint, self.api, request.model or "")
+        path = re.sub(r"(chat/completions|responses|generateContent|converse)$", request.operation, chat_path)
+        headers = self._service.headers(Request(model=request.model))
+        return await self._client.post(
+            path, headers, request.body, repeatable=True, before_paying_again=before_paying_again, backoff=backoff
+        )
 
     async def _post(
         self,

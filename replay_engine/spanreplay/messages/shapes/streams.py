@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from spanreplay.messages.exchange import Api
 from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.messages.shapes import wire
+from spanreplay.messages.shapes.bedrock_stream import converse_frames
 from spanreplay.messages.shapes.wire import Body
 
 _UNFINISHED: Mapping[object, Body] = {
@@ -106,11 +107,15 @@ _EVENTS: Mapping[Api, Callable[[Body, Body], Iterator[Body]]] = {
     "openai_chat": _chat_events,
     "openai_responses": _responses_events,
     "anthropic_messages": _anthropic_events,
+    "gemini": lambda whole, _: iter([whole]),
 }
 
 
 def stream_of(api: Api, whole: Body, request_body: Body) -> Iterator[bytes]:
-    """The frames of a `text/event-stream`, for a written response. The request says whether Chat sends usage."""
+    """Yield the frames that stream a written response. The request says whether Chat sends usage."""
+    if api == "bedrock_converse":
+        yield from converse_frames(whole)
+        return
     for event in _EVENTS[api](whole, request_body):
         name = f"event: {event['type']}\n" if "type" in event else ""
         # ASCII only: some clients also break lines at U+2028 and its like.

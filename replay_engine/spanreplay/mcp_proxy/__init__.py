@@ -1,0 +1,1 @@
+"""`spanreplay mcp`, which stands in for an MCP server. It is apart from `replay` so that it starts quickly."""
