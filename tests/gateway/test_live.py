@@ -113,10 +113,11 @@ def test_an_edited_reply_is_handed_to_the_code(own, model):
     assert (result.verdict, result.returned, model.requests) == ("diverged", "No.", [])
 
 
-def test_a_stub_for_a_tool_that_the_code_lacks_fails(own):
-    result = own.rerun(f"{OPENAI}/refund", lambda replay: replay.fork().with_tool_stub("refund", "x"), mode="recorded")
+def test_a_stub_for_a_tool_that_the_code_does_not_guard_fails(own):
+    own.unguard("get_weather")
+    result = own.rerun(f"{OPENAI}/refund", lambda r: r.fork().with_tool_stub("get_weather", "x"), mode="recorded")
     assert result.verdict == "failed"
-    assert "no guarded tool refund" in result.error
+    assert "no guarded tool get_weather" in result.error
 
 
 def test_a_new_input_reaches_the_code(own, model):

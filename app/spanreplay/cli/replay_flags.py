@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from spanreplay.cli.options import expanding
-from spanreplay.cli.verdicts import IgnoreOption
+from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption
 from spanreplay.errors import UsageError
 from spanreplay.text.files import read_text
 from spanreplay.text.inert import tell
@@ -34,6 +34,12 @@ class ReplayFlags:
     resume: Annotated[bool, _option("--resume", None, "Go on from the last good step of a run that failed.")] = False
     prompt: Annotated[str | None, _option("--prompt", "TEXT", "Replace the system prompt.")] = None
     prompt_file: Annotated[Path | None, _option("--prompt-file", "FILE", "Read the new prompt from a file.")] = None
+    prompt_append: Annotated[
+        list[str] | None, _option("--prompt-append", "TEXT", "Add a paragraph to the run's own system prompt.")
+    ] = None
+    prompt_replace: Annotated[
+        tuple[str, str] | None, _option("--prompt-replace", "OLD NEW", "Replace a text in the run's own system prompt.")
+    ] = None
     input: Annotated[str | None, _option("--input", "TEXT", "Replace the user's input.")] = None
     model: Annotated[str | None, _option("--model", "NAME", "Use another model, of any provider.")] = None
     provider: Annotated[str | None, _option("--provider", "NAME", "Send to this provider.")] = None
@@ -56,14 +62,20 @@ class ReplayFlags:
         list[str] | None, _option("--allow-tool", "TOOL", "Let a side-effecting or provider-hosted tool run.")
     ] = None
     on_miss: Annotated[
-        Literal["stop", "error", "live"],
-        _option("--on-miss", None, "For a call with no recorded result: stop (default), tell the model, or run code."),
+        str,
+        _option("--on-miss", "WAY,...", "For a call with no recorded result, in order: live, error or stop (default)."),
     ] = "stop"
+    read_only: ReadOnlyOption = None
+    by: ByOption = None
     ignore: IgnoreOption = None
     repeat: Annotated[int | None, _option("--repeat", "N", "Run the change N times, beside N unchanged controls.")] = (
         None
     )
     max_cost: Annotated[float | None, _option("--max-cost", "USD", "Stop before spending more than this.")] = None
+    max_calls: Annotated[int | None, _option("--max-calls", "N", "Stop before making more live model calls.")] = None
+    prices: Annotated[
+        list[str] | None, _option("--price", "MODEL=IN,OUT", "A model's price, in US dollars a million tokens.")
+    ] = None
     max_steps: Annotated[int | None, _option("--max-steps", "N", "The most live model calls an agent may make.")] = None
     timeout: Annotated[float | None, _option("--timeout", "SECONDS", "How long one model call may take.")] = None
 
@@ -84,6 +96,10 @@ class ReplayFlags:
             )
         if (prompt := read_text(self.prompt_file) if self.prompt_file else self.prompt) is not None:
             fork = fork.modify_prompt(prompt)
+        if self.prompt_replace:
+            fork = fork.replace_in_prompt(*self.prompt_replace)
+        for addition in self.prompt_append or ():
+            fork = fork.append_to_prompt(addition)
         if self.input is not None:
             fork = fork.modify_input(self.input)
         settings = parameters_in_text(dict(_pairs("--set", "temperature=0", self.settings)))
@@ -105,18 +121,24 @@ class ReplayFlags:
         return fork.without_tools(*self.dropped or ())
 
     def options(self) -> OptionKeywords:
-        return {
+        options: OptionKeywords = {
             "mode": self.mode,
             "live_tools": self.live_tools,
             "allow_tools": self.allowed or (),
+            "read_only": self.read_only or (),
             "on_miss": self.on_miss,
             "pin": not self.no_pin,
             "ignore": self.ignore or (),
             "max_cost": self.max_cost,
+            "max_calls": self.max_calls,
+            "prices": self.prices or (),
             "max_steps": self.max_steps,
             "timeout": self.timeout,
             "say": tell,
         }
+        if self.by:
+            options["by"] = self.by
+        return options
 
 
 def _names_a_file(text: str) -> bool:

@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias
 from spanreplay.messages import Usage
 from spanreplay.messages.parts import Frozen
 from spanreplay.recording.attachments import Evaluation, Retrieval
+from spanreplay.recording.changes import Changes
 from spanreplay.recording.gaps import Gap
+from spanreplay.recording.notices import Notice
 from spanreplay.recording.steps import AgentStep, ModelStep, RunOutcome, Step, ToolStep
 
 Mode: TypeAlias = Literal["recorded", "live", "deterministic"]
@@ -21,10 +23,12 @@ class Lineage(Frozen, frozen=True, kw_only=True):
     parent_span_id: str | None = None
     mode: Mode
     changes: tuple[str, ...] = ()  # each in a few words
+    change: Changes | None = None  # the same as a value; None for a rerun that was stored without it
     fork_span_id: str | None = None  # ids rather than a step number, which moves when readers improve
     fork_call_id: str | None = None
     stopped: str | None = None  # why it ended early as diverged: a request or tool call that was not recorded
     failure: str | None = None  # a live call or the replay itself failed, so nothing was tested
+    notices: tuple[Notice, ...] = ()
 
 
 class Recording(Frozen, frozen=True, kw_only=True):

@@ -8,18 +8,18 @@ from spanreplay.cases import Case, Expectations
 from spanreplay.cases.expectations import unmet
 from spanreplay.recording import AgentStep, ToolStep
 from spanreplay.regression.outcomes import Cause, Outcome
-from spanreplay.replay import Fork, RerunResult
+from spanreplay.replay import RerunResult
 from spanreplay.replay.comparison import headline
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 
 _OUTPUT_LINES = 25
 
 
-def judged(path: Path, case: Case, fork: Fork, result: RerunResult, *, strict: bool, accepted: bool = False) -> Outcome:
+def judged(path: Path, case: Case, result: RerunResult, *, strict: bool, accepted: bool = False) -> Outcome:
     """`accepted`: the run's decisions are now the case's."""
     reasons = [*([] if accepted else _differences(result, strict)), *unmet_expectations(case, result)]
     if not reasons:
-        why = _why_unchecked(case, fork, result, strict)
+        why = _why_unchecked(case, result, strict)
         return Outcome(
             path=path,
             status="unchecked" if why else "passed",
@@ -76,25 +76,18 @@ def _printed(result: RerunResult) -> list[str]:
     return ["\n".join(["Its output ends:", *(f"  {line}" for line in lines[-_OUTPUT_LINES:])])]
 
 
-def _why_unchecked(case: Case, fork: Fork, result: RerunResult, strict: bool) -> str | None:
+def _why_unchecked(case: Case, result: RerunResult, strict: bool) -> str | None:
     """Why a run that agrees with its case shows nothing about the user's prompt, model or code."""
     if case.expect and (agent := _stale_agent(result)):
         return (
             f"Agent {agent.name} was served as recorded after an earlier one changed, so `expect` was not checked. "
             "Run the whole chain through your own code, with -- COMMAND."
         )
-    tested = result.tested if isinstance(result, OwnCodeResult) else None
-    if _tool_code_ran(fork, result) or (tested and tested.tools_run):
-        return None
-    if result.comparison.live_calls:
-        if case.expect or strict or _tools_were_at_stake(case, result):
-            return None
+    coverage = result.coverage
+    only_the_model = coverage.live_calls and not coverage.tools_run
+    if only_the_model and not (case.expect or strict or _tools_were_at_stake(case, result)):
         return "The model calls no tool and the case expects nothing, so any answer would pass. Give it an `expect`."
-    if tested:
-        return None if tested.requests_matched else "No request of your code was compared with the case."
-    if fork.code:
-        return "None of the supplied tool code ran: that takes --live-tools, and --allow-tool for side effects."
-    return "Only the recording was replayed. Test your code with -- COMMAND or --tools, or a model with --mode live."
+    return coverage.why_untested
 
 
 def _stale_agent(result: RerunResult) -> AgentStep | None:
@@ -109,13 +102,4 @@ def _tools_were_at_stake(case: Case, result: RerunResult) -> bool:
         for run in (case.run, case.original)
         if run
         for step in run.steps
-    )
-
-
-def _tool_code_ran(fork: Fork, result: RerunResult) -> bool:
-    overriding = {name for name, override in fork.changes.overrides.items() if not isinstance(override, str)}
-    return any(
-        (step.source == "live" and step.name in fork.code) or (step.source == "override" and step.name in overriding)
-        for step in result.steps
-        if isinstance(step, ToolStep)
     )

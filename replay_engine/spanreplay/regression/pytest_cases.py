@@ -84,7 +84,7 @@ class CaseTests:
             result = rerun_callable(fork, function, budget=self._budget, ask_anew=asks_a_model, **options)
         except SpanreplayError as error:
             raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
-        return judged(path, case, fork, result, strict=strict or self._trial.strict)
+        return judged(path, case, result, strict=strict or self._trial.strict)
 
     def _options(self, tools: set[str], **own: Unpack[OptionKeywords]) -> OptionKeywords:
         """A tool that the session allows need not be in every case."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -82,20 +81,13 @@ class Suite:
         runner = CaseRunner(trial, budget, self.tool_names)
         outcomes = {path: Outcome.of_error(path, error) for path, error in self.broken.items()}
 
-        async def work(waiting: Iterator[tuple[CaseFile, Case]]) -> None:
-            for file, case in waiting:
-                outcomes[file.path] = await runner.outcome(file, case)
-                done(outcomes[file.path])
-                await asyncio.sleep(0)  # a recorded run never waits, and would not notice Ctrl-C
-
-        async def share_out() -> None:
-            waiting = iter(self.cases.values())
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(trial.at_a_time, len(self.cases))):
-                    group.create_task(work(waiting))
+        async def run_case(opened: tuple[CaseFile, Case]) -> None:
+            file, case = opened
+            outcomes[file.path] = await runner.outcome(file, case)
+            done(outcomes[file.path])
 
         try:
-            run_blocking(share_out())
+            run_blocking(runner.scheduler.each(self.cases.values(), run_case))
         except KeyboardInterrupt:
             interrupted = True
         unfinished = SpanreplayError("Interrupted before it finished.")

@@ -19,10 +19,10 @@ from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.regression.judging import first_difference, judged, unmet_expectations
 from spanreplay.regression.outcomes import Outcome
-from spanreplay.replay import Fork, RerunResult
+from spanreplay.replay import RerunResult
 
 
-def updated(outcome: Outcome, file: CaseFile, case: Case, fork: Fork, result: RerunResult, *, strict: bool) -> Outcome:
+def updated(outcome: Outcome, file: CaseFile, case: Case, result: RerunResult, *, strict: bool) -> Outcome:
     """Rewrite the file to expect this run, unless the run is nothing to expect."""
     comparison = result.comparison
     if result.verdict == "identical" and not comparison.blueprint_changes and not comparison.live_calls:
@@ -38,7 +38,7 @@ def updated(outcome: Outcome, file: CaseFile, case: Case, fork: Fork, result: Re
     write_whole(file.path, text)
     known = secret_warnings(case)
     return dataclasses.replace(
-        judged(file.path, case, fork, result, strict=strict, accepted=True),
+        judged(file.path, case, result, strict=strict, accepted=True),
         updated=_what_is_new(result),
         notices=(*result.notices, *(warning for warning in secret_warnings(new) if warning not in known)),
     )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, Unpack
+
+from msgspec import structs
 
 from spanreplay.agent import Tool
 from spanreplay.agent.blocking import run_blocking
@@ -16,14 +17,15 @@ from spanreplay.errors import UsageError
 from spanreplay.messages import Message, ToolCall
 from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.recording import Mode, ModelStep, Recording, ToolStep
+from spanreplay.recording.changes import Changes, ResultEdit
 from spanreplay.recording.report import step_at
-from spanreplay.replay.changes import Changes, ResultEdit
 from spanreplay.replay.comparison import Comparison, compare
-from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.runner import Runner
+from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import Plan, make_plan
-from spanreplay.replay.repeat import Repeated, control_of, repeat, require_repeatable
+from spanreplay.replay.repeat import Repeated, repeat
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
 
@@ -38,11 +40,24 @@ class Fork:
     resumed: bool = False
     changes: Changes = field(default_factory=Changes)
     code: Mapping[str, Tool] = field(default_factory=dict)
+    override_code: Mapping[str, Tool] = field(default_factory=dict)
     mode: Mode | None = None
 
     def modify_prompt(self, prompt: str) -> Fork:
         """Replace the system prompt. An empty one removes it."""
         return self._with(prompt=_text("prompt", prompt))
+
+    def append_to_prompt(self, text: str) -> Fork:
+        """Add a last paragraph to the system prompt, which otherwise stays as it is."""
+        if not _text("addition to the prompt", text).strip():
+            raise UsageError("The addition to the prompt is empty, so it would change nothing.")
+        return self._with(prompt_additions=(*self.changes.prompt_additions, text))
+
+    def replace_in_prompt(self, old: str, new: str) -> Fork:
+        """Replace a text wherever it stands in the system prompt, which otherwise stays as it is."""
+        if _text("text to replace", old) in ("", _text("replacement", new)):
+            raise UsageError("The text to replace is empty or equals its replacement, so it would change nothing.")
+        return self._with(prompt_replacements=(*self.changes.prompt_replacements, (old, new)))
 
     def modify_input(self, input: str) -> Fork:
         """Replace the last user turn's text. The fork must come before the agent's first model call is past."""
@@ -76,17 +91,15 @@ class Fork:
         if (index := self.at if step is None else step) is None:
             raise UsageError("Say which step to edit: modify_state(step, ...).")
         recorded, for_a_model = step_at(self.recording, index), text is not None or tool_calls is not None
-        edit: ResultEdit | Message
         if isinstance(recorded, ToolStep) and not for_a_model and (result is None) != (error is None):
             edit = ResultEdit(_result(result)) if error is None else ResultEdit(_text("error", error), failed=True)
-        elif isinstance(recorded, ModelStep) and for_a_model and result is None and error is None:
-            edit = _edited_reply(recorded, text, tool_calls)
-        else:
-            raise UsageError(
-                f"Step {index} is of kind {recorded.kind}. A tool step takes a result or an error, "
-                "and an llm step takes text or tool_calls."
-            )
-        return self._with(edits={**self.changes.edits, index: edit})
+            return self._with(results={**self.changes.results, index: edit})
+        if isinstance(recorded, ModelStep) and for_a_model and result is None and error is None:
+            return self._with(replies={**self.changes.replies, index: _edited_reply(recorded, text, tool_calls)})
+        raise UsageError(
+            f"Step {index} is of kind {recorded.kind}. A tool step takes a result or an error, "
+            "and an llm step takes text or tool_calls."
+        )
 
     def modify_step_text(self, step: int, text: str) -> Fork:
         """Edit a step with one piece of text, as a command line or a form gives it.
@@ -120,31 +133,48 @@ class Fork:
     def with_tool_override(self, name: str, code: ToolLike) -> Fork:
         """Run this code for every call of the tool from the fork on, whatever its replay class."""
         tool = code if isinstance(code, Tool) else Tool.from_function(code, name=name)
-        return self._with(overrides={**self.changes.overrides, name: tool})
+        stubs = {other: text for other, text in self.changes.stubs.items() if other != name}
+        fork = self._with(stubs=stubs, overrides=self.changes.overrides | {_text("tool's name", name)})
+        return replace(fork, override_code={**self.override_code, name: tool})
 
     def with_tool_stub(self, name: str, result: object) -> Fork:
         """Answer every call of the tool from the fork on with this text, or this value as JSON."""
-        return self._with(overrides={**self.changes.overrides, name: _result(result)})
+        stubs = {**self.changes.stubs, _text("tool's name", name): _result(result)}
+        return self._with(stubs=stubs, overrides=self.changes.overrides - {name})
 
     def with_determinism(self, mode: Mode = "deterministic") -> Fork:
         """Set the mode: `recorded`, `live` or `deterministic`."""
         return replace(self, mode=mode)
 
     def _with(self, **changes: Any) -> Fork:
-        return replace(self, changes=replace(self.changes, **changes))
+        return replace(self, changes=structs.replace(self.changes, **changes))
 
-    def plan(self, **options: Unpack[OptionKeywords]) -> Plan:
-        """The rerun that these options give, checked but not carried out."""
+    def plan(self, *, own_code: bool = False, ask_anew: bool = False, **options: Unpack[OptionKeywords]) -> Plan:
+        """Check the rerun that these options give, without carrying it out."""
         options["mode"] = options.get("mode") or self.mode
-        return make_plan(self.recording, self.at, self.resumed, self.changes, self.code, Options(**options))
+        return make_plan(
+            self.recording,
+            self.changes,
+            Options(**options),
+            at=self.at,
+            resume=self.resumed,
+            code=self.code,
+            override_code=self.override_code,
+            own_code=own_code,
+            ask_anew=ask_anew,
+        )
+
+    def runner(self, scheduler: Scheduler, *, ask_anew: bool = False, **options: Unpack[OptionKeywords]) -> Runner:
+        """Check the rerun for a scheduler's driver and budget, and return what runs it."""
+        plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=ask_anew, **options)
+        return scheduler.runner(plan, self.store)
 
     def rerun(self, **options: Unpack[OptionKeywords]) -> RerunResult:
         """Run the agent loop, store the run as a child of the original, and compare the two."""
         return run_blocking(self.arerun(**options))
 
     async def arerun(self, **options: Unpack[OptionKeywords]) -> RerunResult:
-        plan = self.plan(**options)
-        return await Runner(plan, self.store, _budget(plan)).run()
+        return await self.runner(Scheduler.from_options(REBUILT_AGENT, options), **options).run()
 
     def repeat(
         self, times: int, *, done: Callable[[RerunResult], None] | None = None, **options: Unpack[OptionKeywords]
@@ -156,25 +186,18 @@ class Fork:
         self, times: int, *, done: Callable[[RerunResult], None] | None = None, **options: Unpack[OptionKeywords]
     ) -> Repeated:
         options["mode"] = options.get("mode") or self.mode or "live"
-        options["say"] = cache(options.get("say", Options().say))  # both groups would say where they send
-        plan = self.plan(**options)
-        require_repeatable(plan, times)
-        budget, unchanged = _budget(plan), control_of(plan)
-        control = Runner(unchanged, self.store, budget) if unchanged else None
-        return await repeat(Runner(plan, self.store, budget), control, times, done or (lambda _: None))
+        return await repeat(
+            Scheduler.from_options(REBUILT_AGENT, options), self.plan(**options), self.store, times, done
+        )
 
     def compare(self, rerun: RerunResult | Recording, *, ignore: Iterable[str] | None = None) -> Comparison:
-        """How a rerun's decisions differ from the original's. By default it ignores what the rerun ignored."""
+        """Compare a rerun with the original. By default it ignores what the rerun ignored."""
         if isinstance(rerun, RerunResult) and ignore is None and rerun.comparison.original is self.recording:
             return rerun.comparison
         other = rerun.recording if isinstance(rerun, RerunResult) else rerun
         if not isinstance(other, Recording):
             raise UsageError(f"compare takes a rerun's result or Replay.load(id).recording, not {rerun!r}.")
         return compare(self.recording, other, ignore=ignore or ())
-
-
-def _budget(plan: Plan) -> Budget | None:
-    return None if plan.options.max_cost is None else Budget(plan.options.max_cost)
 
 
 def _text(what: str, value: object) -> str:

@@ -1,4 +1,4 @@
-"""Where a rerun leaves the recording, and which agents it then plays afresh."""
+"""Where a rerun leaves the recording, and which agents it runs again."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class ForkPoint:
     at: int  # the first step that is not held
     holder: AgentStep  # the agent that a change applies to
     path: frozenset[int]  # the holder and every step that encloses it
-    agents: frozenset[int]  # every agent that is played afresh; the others are served as recorded
+    agents: frozenset[int]  # every agent that is rerun; the others are served as recorded
     changed: frozenset[int]  # the holder, also where it is handed back to
 
 
@@ -23,7 +23,7 @@ def at_step(recording: Recording, index: int) -> ForkPoint:
 
 
 def at_start(recording: Recording, *, every_agent: bool) -> ForkPoint:
-    """The start of the main run. With `every_agent`, all outermost runs are played, each on its recorded input."""
+    """Fork at the start of the main run. With `every_agent`, each outermost agent is rerun on its recorded input."""
     holder = _first_that_asks(recording, recording.agents[0])
     if not every_agent:
         return _fork(recording, recording.agents[0].index, holder)
@@ -67,7 +67,7 @@ def _end_of(recording: Recording, agent: AgentStep) -> int:
 
 
 def _first_that_asks(recording: Recording, agent: AgentStep) -> AgentStep:
-    """The agent itself, or where it only groups others, the first of those that calls a model."""
+    """Return the agent, or if it only groups others, the first of them that calls a model."""
     if any(step.parent == agent.index for step in recording.model_steps):
         return agent
     end = _end_of(recording, agent)

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, TypedDict
+from functools import cached_property
+from typing import Literal, TypeAlias, TypedDict, get_args
 
+from spanreplay.errors import UsageError
 from spanreplay.recording import Mode
+from spanreplay.recording.price_list import Price, parse_prices
+from spanreplay.replay.comparison.comparison import By, require_by
 from spanreplay.text.inert import one_line, tell
+from spanreplay.text.suggestions import did_you_mean
 
-OnMiss: TypeAlias = Literal["stop", "error", "live"]
+MissWay: TypeAlias = Literal["live", "error", "stop"]
+_LAST_WAYS = ("error", "stop")  # these answer every call, so nothing can follow them
 
 
 def _to_standard_error(sentence: str) -> None:
@@ -18,34 +25,86 @@ def _to_standard_error(sentence: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The keywords of `rerun`. None of them is a change."""
+    """The keywords of `rerun`, checked. None of them is a change."""
 
     mode: Mode | None = None  # by default recorded for a plain replay, and live for a fork or a change
     live_tools: bool = False  # run supplied code that is read_only or idempotent
     allow_tools: Sequence[str] = ()  # side-effecting and hosted tools that may run
-    on_miss: OnMiss = "stop"
+    read_only: Sequence[str] = ()  # globs over tool names
+    on_miss: str | Sequence[str] = "stop"  # ways to try in order, as a list or with commas
     pin: bool = True  # ask for the revision that served the original, not its alias
     ignore: Sequence[str] = ()  # volatile fields
+    by: By = "steps"  # what the result is judged by
     max_cost: float | None = None  # US dollars
-    max_steps: int | None = None  # model calls an agent; by default well above the recorded number
+    max_calls: int | None = None  # live model calls, over all the reruns that share a budget
+    prices: Sequence[str] = ()  # each MODEL=IN,OUT, in US dollars a million tokens
+    max_steps: int | None = None  # live model calls an agent; by default well above the recorded number
     base_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
     timeout: float | None = None  # seconds a model call
     retries: int | None = None
     say: Callable[[str], None] = _to_standard_error  # is told where a live run sends, before it does
 
+    def __post_init__(self) -> None:
+        if self.mode is not None and self.mode not in get_args(Mode):
+            raise UsageError(f"mode must be one of {', '.join(get_args(Mode))}, not {self.mode!r}.")
+        for name in ("allow_tools", "ignore", "prices"):
+            if isinstance(names := getattr(self, name), str):
+                raise UsageError(f"{name} takes a list of names, such as [{names!r}].")
+        for name in ("live_tools", "pin"):
+            if not isinstance(switch := getattr(self, name), bool):
+                raise UsageError(f"{name} is True or False, not {switch!r}.")
+        if self.max_cost is not None and not 0 <= self.max_cost < math.inf:
+            raise UsageError(f"The most to spend must be a number of US dollars, not {self.max_cost}.")
+        if self.max_calls is not None and self.max_calls < 0:
+            raise UsageError(f"The most model calls to make must be 0 or more, not {self.max_calls}.")
+        if self.max_steps is not None and self.max_steps < 1:
+            raise UsageError("The step limit must be at least 1.")
+        require_by(self.by)
+        _miss_ways(self.on_miss)
+        parse_prices(self.prices)
+
+    @cached_property
+    def miss_ways(self) -> tuple[MissWay, ...]:
+        """The ways of `on_miss` in order. The last is always `error` or `stop`."""
+        return _miss_ways(self.on_miss)
+
+    @cached_property
+    def own_prices(self) -> dict[str, Price]:
+        return parse_prices(self.prices)
+
 
 class OptionKeywords(TypedDict, total=False):
     mode: Mode | None
     live_tools: bool
     allow_tools: Sequence[str]
-    on_miss: OnMiss
+    read_only: Sequence[str]
+    on_miss: str | Sequence[str]
     pin: bool
     ignore: Sequence[str]
+    by: By
     max_cost: float | None
+    max_calls: int | None
+    prices: Sequence[str]
     max_steps: int | None
     base_url: str | None
     api_key: str | None
     timeout: float | None
     retries: int | None
     say: Callable[[str], None]
+
+
+def _miss_ways(given: str | Sequence[str] | None) -> tuple[MissWay, ...]:
+    known: dict[str, MissWay] = {way: way for way in get_args(MissWay)}
+    names = given.split(",") if isinstance(given, str) else given or ()
+    ways: list[MissWay] = []
+    for name in (str(name).strip() for name in names):
+        if name not in known:
+            near = did_you_mean(name, known)
+            raise UsageError(f"on_miss must be one of {', '.join(known)}, or several with commas, not {name!r}.{near}")
+        if ways and ways[-1] in _LAST_WAYS:
+            raise UsageError(f"The ways of on_miss are tried in order, so {name} after {ways[-1]} would never be.")
+        ways.append(known[name])
+    if not ways or ways[-1] not in _LAST_WAYS:
+        ways.append("stop")
+    return tuple(dict.fromkeys(ways))

@@ -1,22 +1,22 @@
-"""A rerun, checked from end to end before anything is sent or run."""
+"""The plan of a rerun: its recording, fork point, changes and options, checked before anything is sent or run."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import get_args
+from functools import cached_property
 
 from spanreplay.agent import Tool
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.recording import AgentStep, Gap, Lineage, Mode, ModelStep, Recording, Step, ToolStep
+from spanreplay.recording.changes import Changes
 from spanreplay.recording.gaps import describe_gaps
 from spanreplay.replay import fork_point
-from spanreplay.replay.changes import Changes, ResultEdit
-from spanreplay.replay.comparison import Ignore
-from spanreplay.replay.engine.definitions import redefined
+from spanreplay.replay.comparison import Ignore, ToolDeclarations
+from spanreplay.replay.definitions import redefined
 from spanreplay.replay.fork_point import ForkPoint
-from spanreplay.replay.options import OnMiss, Options
+from spanreplay.replay.ignored_parts import require_known_parts
+from spanreplay.replay.options import Options
 from spanreplay.text.suggestions import did_you_mean
 
 
@@ -28,7 +28,11 @@ class GapError(NotReplayableError):
         self.gaps = gaps
 
 
-@dataclass(frozen=True)
+class NotChangedError(UsageError):
+    """The run does not hold the text that a change replaces. A batch counts such a run as not changed."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     recording: Recording
     fork: ForkPoint
@@ -37,13 +41,23 @@ class Plan:
     mode: Mode
     changes: Changes
     code: Mapping[str, Tool]
+    override_code: Mapping[str, Tool]  # for each of `changes.overrides`
     options: Options
-    ignore: Ignore
+    own_code: bool = False  # the user's program is the agent
+    live_from_first_difference: bool = False  # and not from the fork: requests that match the recording cost nothing
     keeps_definitions: bool = False  # supplied code may run, but the model is offered the recorded tools
 
     @property
     def live(self) -> bool:
         return self.mode != "recorded"
+
+    @cached_property
+    def declarations(self) -> ToolDeclarations:
+        return with_classes(ToolDeclarations.of(self.options.read_only, self.options.ignore), self.code)
+
+    @cached_property
+    def ignore(self) -> Ignore:
+        return Ignore(self.declarations.ignore)
 
     @property
     def redefined(self) -> tuple[str, ...]:
@@ -52,7 +66,7 @@ class Plan:
 
     @property
     def steps_ahead(self) -> list[Step]:
-        """The recorded steps that the rerun plays afresh."""
+        """The recorded steps from the fork on, in the agents that are rerun."""
         return [step for step in self.recording.steps[self.fork.at :] if step.parent in self.fork.agents]
 
     @property
@@ -66,38 +80,65 @@ class Plan:
             parent_span_id=next((step.span_id for step in steps if step.span_id), None),
             mode=self.mode,
             changes=(*(["resumed"] if self.resume else []), *self.changes.described),
+            change=self.changes,
             fork_span_id=anchor if self.forked else None,
             fork_call_id=at.call_id if self.forked and isinstance(at, ToolStep) else None,
         )
 
 
+def with_classes(declarations: ToolDeclarations, code: Mapping[str, Tool]) -> ToolDeclarations:
+    """Add the tools whose code has the class `read_only`."""
+    return declarations.with_read_only(name for name, tool in code.items() if tool.replay_class == "read_only")
+
+
 def make_plan(
     recording: Recording,
-    at: int | None,
-    resume: bool,
     changes: Changes,
-    code: Mapping[str, Tool],
     options: Options,
     *,
-    own_code: bool = False,
+    at: int | None,
+    resume: bool,
+    code: Mapping[str, Tool],
+    override_code: Mapping[str, Tool],
+    own_code: bool,
+    ask_anew: bool,
 ) -> Plan:
-    """The user's `own_code` reaches every step, and which tools it has shows only once it runs."""
-    _check_options(options, has_code=own_code or bool(code))
-    forked = at is not None or resume or bool(changes.edits)
+    """Check a fork against its options. With `ask_anew`, `own_code` goes live at the fork even if nothing differs."""
+    _check_code(changes, options, code, override_code, own_code=own_code)
+    forked = at is not None or resume or bool(changes.edited_steps)
     mode = options.mode or ("live" if forked or changes.described else "recorded")
     require_replayable(recording, mode, model_given=changes.model is not None)
     if resume:
         fork = fork_point.after_last_good_step(recording)
     elif forked:
-        fork = fork_point.at_step(recording, min(changes.edits) if at is None else at)
+        fork = fork_point.at_step(recording, min(changes.edited_steps) if at is None else at)
     else:
         fork = fork_point.at_start(recording, every_agent=mode == "recorded" or not changes.described)
-    plan = Plan(recording, fork, forked, resume, mode, changes, code, options, Ignore(options.ignore))
+    # None of these shows in the program's own request, so waiting for that to differ would never test them.
+    needs_the_model = forked or bool(changes.for_the_model) or not options.pin or mode == "deterministic"
+    plan = Plan(
+        recording=recording,
+        fork=fork,
+        forked=forked,
+        resume=resume,
+        mode=mode,
+        changes=changes,
+        code=code,
+        override_code=override_code,
+        options=options,
+        own_code=own_code,
+        live_from_first_difference=own_code and not (ask_anew or needs_the_model),
+    )
+    require_known_parts(plan.ignore.patterns, tool_names(recording.steps))
     _check_model_changes(plan)
     _check_dropped_tools(plan)
-    if not own_code:
+    if own_code:  # its tools and its prompt show only once it runs
+        _check_own_input(plan)
+    else:
         _check_edits(plan)
-        _check_tool_names(plan)
+        require_known_tools(plan, plan.code, "this trace")
+        _check_overrides(plan)
+        _check_replacements(plan)
     return plan
 
 
@@ -109,22 +150,34 @@ def require_replayable(recording: Recording, mode: Mode, *, model_given: bool = 
         raise NotReplayableError(f"Trace {recording.trace_id} holds no agent run, so there is nothing to replay.")
 
 
-def _check_options(options: Options, *, has_code: bool) -> None:
-    for name, value, known in (("mode", options.mode, get_args(Mode)), ("on_miss", options.on_miss, get_args(OnMiss))):
-        if value is not None and value not in known:
-            raise UsageError(f"{name} must be one of {', '.join(known)}, not {value!r}.")
-    for name, names in (("allow_tools", options.allow_tools), ("ignore", options.ignore)):
-        if isinstance(names, str):
-            raise UsageError(f"{name} takes a list of names, such as [{names!r}].")
-    for name, switch in (("live_tools", options.live_tools), ("pin", options.pin)):
-        if not isinstance(switch, bool):
-            raise UsageError(f"{name} is True or False, not {switch!r}.")
-    if (options.live_tools or options.on_miss == "live") and not has_code:
+def _check_code(
+    changes: Changes, options: Options, code: Mapping[str, Tool], override_code: Mapping[str, Tool], *, own_code: bool
+) -> None:
+    if own_code and (code or changes.overrides):
+        raise UsageError("Your own code brings its tools, so it takes no --tools and no override. --stub applies.")
+    if (options.live_tools or "live" in options.miss_ways) and not (own_code or code):
         raise UsageError("There is no tool code to run. Supply it with --tools MODULE, or with_tools(...) in Python.")
-    if options.max_cost is not None and not 0 <= options.max_cost < math.inf:
-        raise UsageError(f"The most to spend must be a number of US dollars, not {options.max_cost}.")
-    if options.max_steps is not None and options.max_steps < 1:
-        raise UsageError("The step limit must be at least 1.")
+    if lacking := sorted(changes.overrides - override_code.keys()):
+        raise UsageError(f"The change overrides {lacking[0]}, and code is not stored. Give it with with_tool_override.")
+
+
+def _check_own_input(plan: Plan) -> None:
+    if plan.changes.input is not None and plan.recording.input != plan.fork.holder.input:
+        raise UsageError(f"Your code gives {plan.fork.holder.name} its input, so only the whole run's can be changed.")
+
+
+def _check_replacements(plan: Plan) -> None:
+    if absent := absent_prompt_texts(plan.recording, plan.fork, plan.changes):
+        raise NotChangedError(f"The prompt of agent {plan.fork.holder.name} does not hold {absent[0]!r:.80}.")
+
+
+def absent_prompt_texts(recording: Recording, fork: ForkPoint, changes: Changes) -> list[str]:
+    """Return the old texts of the prompt's replacements that no recorded prompt of the changed agent holds."""
+    if not changes.prompt_replacements:
+        return []
+    prompts = {step.request.system for step in recording.model_steps if step.parent in fork.changed}
+    found = {old for prompt in prompts | {fork.holder.blueprint.system} for old in changes.replaced_in(prompt)}
+    return [old for old, _ in changes.prompt_replacements if old not in found]
 
 
 def _check_model_changes(plan: Plan) -> None:
@@ -140,9 +193,10 @@ def _check_model_changes(plan: Plan) -> None:
             f"The input cannot change at step {fork.at}: the model saw it at step {asks[0]}. "
             f"Fork at step {fork.holder.index} or {asks[0]}."
         )
-    asks_again = any(index >= fork.at and index not in plan.changes.edits for index in asks)
-    edits = plan.changes.edits.values()
-    new_result = plan.changes.overrides or any(isinstance(edit, ResultEdit) or edit.tool_calls for edit in edits)
+    changes = plan.changes
+    asks_again = any(index >= fork.at and index not in changes.replies for index in asks)
+    new_calls = any(reply.tool_calls for reply in changes.replies.values())
+    new_result = changes.replaced_tools or changes.results or new_calls
     if seen and not (asks_again or new_result or plan.resume or plan.changes.input is not None):
         raise UsageError(
             f"Agent {fork.holder.name} calls no model from step {fork.at} on, so nothing would see the change. "
@@ -151,7 +205,7 @@ def _check_model_changes(plan: Plan) -> None:
 
 
 def _check_edits(plan: Plan) -> None:
-    for index in plan.changes.edits:
+    for index in sorted(plan.changes.edited_steps):
         if isinstance(step := plan.recording.steps[index], ToolStep) and step.call_id is None:
             raise UsageError(f"Step {index} cannot be changed. {_run_by_the_program(step.name)}")
         if plan.recording.steps[index].parent not in plan.fork.agents:
@@ -167,21 +221,21 @@ def _check_dropped_tools(plan: Plan) -> None:
     _require_tools(plan.changes.dropped_tools, offered, f"agent {holder.name}")
 
 
-def _check_tool_names(plan: Plan) -> None:
-    everywhere = tool_names(plan.recording.steps) | plan.code.keys()
-    _require_tools([*plan.options.allow_tools, *plan.changes.overrides], everywhere, "this trace")
-    _check_overrides(plan)
+def require_known_tools(plan: Plan, more: Iterable[str], owner: str) -> None:
+    """Refuse to allow or replace a tool that is neither in the trace nor among `more`."""
+    named = [*plan.options.allow_tools, *sorted(plan.changes.replaced_tools)]
+    _require_tools(named, tool_names(plan.recording.steps).union(more), owner)
 
 
 def _check_overrides(plan: Plan) -> None:
     steps, changes = plan.recording.steps, plan.changes
     reachable = {step.name for step in plan.steps_ahead if isinstance(step, ToolStep) and step.call_id is not None}
     # Beside something else to test, a replacement may be no more than a precaution.
-    tests_more = plan.options.mode or plan.resume or changes.for_the_model or changes.edits
-    if plan.live and (tests_more or reachable & changes.overrides.keys()):
+    tests_more = plan.options.mode or plan.resume or changes.for_the_model or changes.edited_steps
+    if plan.live and (tests_more or reachable & changes.replaced_tools):
         own = (step for step in steps if plan.fork.agents & {step.index, step.parent})
         reachable |= plan.code.keys() | tool_names(step for step in own if not isinstance(step, ToolStep))
-    for name in sorted(changes.overrides.keys() - reachable):
+    for name in sorted(changes.replaced_tools - reachable):
         calls = [step for step in steps if isinstance(step, ToolStep) and step.name == name]
         if asked := [call.index for call in calls if call.call_id is not None]:
             advice = f"Fork at step {asked[0]}, where it is called."

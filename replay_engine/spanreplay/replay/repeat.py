@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, get_args
+from typing import get_args
 
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
-from spanreplay.recording import ToolStep
-from spanreplay.replay.changes import Changes
-from spanreplay.replay.comparison import Verdict
-from spanreplay.replay.comparison.pairs import Pair
+from spanreplay.recording import AgentStep
+from spanreplay.recording.changes import Changes
+from spanreplay.replay.comparison import Comparison, Verdict
+from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.rates import Rate, p_value
 from spanreplay.replay.result import RerunResult
-
-CONCURRENCY = 8
-
-
-class Runs(Protocol):
-    async def run(self) -> RerunResult: ...
+from spanreplay.store import Store
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class Repeated:
         return tuple(dict.fromkeys(notice for run in (*self.changed, *self.controls) for notice in run.notices))
 
     def to_dict(self) -> JsonObject:
-        """The first of the changed runs with the worst verdict, as a single rerun gives it, and then both groups."""
+        """Describe the first changed run with the worst verdict as a single rerun, and then both groups."""
         worst = max(self.changed, key=lambda run: get_args(Verdict).index(run.verdict))
         return worst.to_dict() | {
             "stored": all(run.stored for run in (*self.changed, *self.controls)),
@@ -60,19 +54,20 @@ class Repeated:
 
 
 def _divergence(results: Sequence[RerunResult]) -> Rate:
-    return Rate(sum(map(_decided_otherwise, results)), sum(result.verdict != "failed" for result in results))
+    tested = [result.comparison for result in results if _tells_something(result.comparison)]
+    return Rate(sum(map(_decided_otherwise, tested)), len(tested))
 
 
-def _decided_otherwise(result: RerunResult) -> bool:
+def _tells_something(comparison: Comparison) -> bool:
+    return comparison.verdict != "failed" and (comparison.by == "steps" or comparison.effects != "unknown")
+
+
+def _decided_otherwise(comparison: Comparison) -> bool:
     """Another tool result is no decision. If it counted, every stub and edit would seem to work every time."""
-    comparison = result.comparison
-    return result.verdict == "diverged" and (comparison.reason is not None or any(map(_is_decision, comparison.pairs)))
-
-
-def _is_decision(pair: Pair) -> bool:
-    if pair.status == "changed" and isinstance(pair.step, ToolStep):
-        return any(found.kind not in ("result", "error") for found in pair.differences)
-    return pair.differs and pair.status != "reworded"
+    if comparison.by == "effects":
+        return comparison.effects == "changed"
+    decided = comparison.reason is not None or any(pair.is_decision for pair in comparison.pairs)
+    return comparison.verdict == "diverged" and decided
 
 
 def _group_json(results: Sequence[RerunResult]) -> JsonObject:
@@ -90,45 +85,46 @@ def _group_json(results: Sequence[RerunResult]) -> JsonObject:
     }
 
 
-def require_repeatable(plan: Plan, times: int) -> None:
+def require_repeatable(plan: Plan, times: int, *, code_may_vary: bool = False) -> None:
+    """Refuse to repeat side effects. Recorded answers are worth repeating only where the user's `code_may_vary`."""
     if times < 1:
         raise UsageError(f"A run can be repeated once or more, not {times} times.")
-    if not plan.live:
+    if not (plan.live or (code_may_vary and (plan.own_code or plan.code))):
         raise UsageError("Recorded answers are the same every time. Repeat in the mode live or deterministic.")
+    steps = plan.recording.steps
     harmless = {name for name, tool in plan.code.items() if tool.replay_class != "side_effecting"}
-    overriding = (
-        name for name, o in plan.changes.overrides.items() if getattr(o, "replay_class", None) == "side_effecting"
-    )
-    for name in (*(name for name in plan.options.allow_tools if name not in harmless), *overriding):
+    if plan.own_code:  # a tool that only wraps a sub-agent, whose own tools are guarded in turn
+        harmless |= {steps[s.parent].name for s in steps if isinstance(s, AgentStep) and s.parent is not None}
+    risky = [name for name in plan.options.allow_tools if name not in harmless]
+    risky += [name for name in plan.changes.overrides if plan.override_code[name].replay_class == "side_effecting"]
+    if risky:
         raise UsageError(
-            f"{name} may have side effects, so it cannot run repeatedly. Give it a stub instead, "
+            f"{risky[0]} may have side effects, so it cannot run repeatedly. Give it a stub instead, "
             'or declare it with @replayable(replay_class="read_only") or "idempotent" if that is true.'
         )
 
 
 def control_of(plan: Plan) -> Plan | None:
-    """The same rerun without its change, if it has one."""
+    """Return the same rerun without its change, or None if it has no change."""
     redefines = bool(plan.redefined)
-    return (
-        replace(plan, changes=Changes(), keeps_definitions=redefines) if plan.changes.described or redefines else None
-    )
+    if not (plan.changes.described or redefines):
+        return None
+    return replace(plan, changes=Changes(), keeps_definitions=redefines)
 
 
-async def repeat(changed: Runs, control: Runs | None, times: int, done: Callable[[RerunResult], None]) -> Repeated:
-    room = asyncio.Semaphore(CONCURRENCY)
+async def repeat(
+    scheduler: Scheduler, plan: Plan, store: Store | None, times: int, done: Callable[[RerunResult], None] | None
+) -> Repeated:
+    require_repeatable(plan, times)
+    runners = [scheduler.runner(each, store) for each in (plan, control_of(plan)) if each]
+    results: dict[int, RerunResult] = {}
 
-    async def run(runner: Runs) -> RerunResult:
-        async with room:
-            result = await runner.run()
-        done(result)
-        return result
+    # The groups take turns, so that a provider's bad minute or the end of the budget falls on both alike.
+    async def run(number: int) -> None:
+        results[number] = await runners[number % len(runners)].run()
+        if done:
+            done(results[number])
 
-    # In turns, so that a provider's bad minute or the end of the budget falls on both groups alike.
-    runners = [changed, control] if control else [changed]
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(run(runner)) for runner in runners * times]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    results = tuple(task.result() for task in tasks)
-    return Repeated(results[::2], results[1::2]) if control else Repeated(results, ())
+    await scheduler.each(range(times * len(runners)), run)
+    ordered = tuple(results[number] for number in sorted(results))
+    return Repeated(ordered[::2], ordered[1::2]) if len(runners) == 2 else Repeated(ordered, ())

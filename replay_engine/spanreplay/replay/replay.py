@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Unpack
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -22,6 +24,8 @@ from spanreplay.replay.result import RerunResult
 from spanreplay.replay.summary import summarize
 from spanreplay.store import Store, open_store
 
+_stores_in_use: WeakValueDictionary[tuple[object, ...], Store] = WeakValueDictionary()
+
 
 class Replay:
     """Reruns are written back to `store`. Without one a replay works on the recording alone."""
@@ -34,7 +38,7 @@ class Replay:
     @classmethod
     def load(cls, trace_id: str, store: Store | str | Path | None = None) -> Replay:
         """Load a trace by its id, a unique prefix of it, or a traceparent. The store defaults as for the commands."""
-        opened = store if isinstance(store, Store) else open_store(store)
+        opened = store if isinstance(store, Store) else _shared_store(store)
         return cls(read_trace(opened.load(trace_id)), opened)
 
     @property
@@ -52,7 +56,7 @@ class Replay:
         return step_at(self.recording, step)
 
     def summary(self) -> str:
-        """The run in a line a step."""
+        """Describe the run, with a line for each step."""
         return summarize(self.recording)
 
     def agent(
@@ -63,7 +67,7 @@ class Replay:
         guardrails: Iterable[Guardrail] = (),
         allow_tools: Collection[str] = (),
     ) -> Agent:
-        """The agent that holds the step, by default the first, rebuilt from the trace.
+        """Rebuild the agent that holds the step, by default the first.
 
         Running it is a live run, not a replay: the code in `tools` runs whenever the model calls it. A tool that
         runs at the provider is kept only if `allow_tools` names it.
@@ -78,7 +82,7 @@ class Replay:
         return Agent.from_dict(msgspec.to_builtins(blueprint), tools=tools, guardrails=guardrails)
 
     def fork(self) -> Fork:
-        """The whole run with no step held, to supply tools to or to change from its start."""
+        """Fork the whole run with no step held, to supply tools or to change it from its start."""
         return Fork(self.recording, self.store)
 
     def fork_at(self, step: int) -> Fork:
@@ -88,7 +92,7 @@ class Replay:
         return Fork(self.recording, self.store, at=step)
 
     def resume(self) -> Fork:
-        """A fork that goes on from the last good step of a run that crashed or ended in an error."""
+        """Fork after the last good step of a run that crashed or ended in an error."""
         return Fork(self.recording, self.store, resumed=True)
 
     def rerun(self, **options: Unpack[OptionKeywords]) -> RerunResult:
@@ -100,3 +104,15 @@ class Replay:
 
     def __repr__(self) -> str:
         return f"Replay({self.trace_id!r}, {len(self.recording.steps)} steps)"
+
+
+def _shared_store(location: str | Path | None) -> Store:
+    """Open a store, or reuse the one that earlier replays still hold: one for each would use up the open files."""
+    opened = open_store(location)
+    # The inode tells a file from one that has taken its place.
+    file = Path(opened.location)
+    inode = file.stat().st_ino if file.is_file() else None
+    shared = _stores_in_use.setdefault((opened.location, inode, os.environ.get("SPANREPLAY_TOKEN")), opened)
+    if shared is not opened:
+        opened.close()
+    return shared

@@ -15,6 +15,7 @@ from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import Gap, Mode, Recording, Step
 from spanreplay.recording.report import gap_json, plain, step_json, usage_json
 from spanreplay.replay.comparison import Comparison, Verdict, comparison_json
+from spanreplay.replay.engine.coverage import Coverage
 from spanreplay.replay.engine.findings import Drift
 
 if TYPE_CHECKING:
@@ -25,10 +26,22 @@ if TYPE_CHECKING:
 class RerunResult:
     mode: Mode
     comparison: Comparison
-    notices: tuple[str, ...] = ()  # what was left out, not run or not checked
+    coverage: Coverage = field(default_factory=Coverage, repr=False)
     drift: tuple[Drift, ...] = ()
-    stored: bool = False  # whether it was written back as a child of the original
-    store: Store | None = field(default=None, repr=False, compare=False)  # where
+    store: Store | None = field(default=None, repr=False, compare=False)  # where it was written back
+    store_refusal: str | None = None  # why the store did not take it, and which file holds it instead
+
+    @property
+    def stored(self) -> bool:
+        """Whether it was written back as a child of the original."""
+        return self.store is not None
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What was left out, not run or not checked, in words. The lineage has each with its code and fields."""
+        lineage = self.recording.lineage
+        words = tuple(map(str, lineage.notices if lineage else ()))
+        return (*words, self.store_refusal) if self.store_refusal else words
 
     @property
     def recording(self) -> Recording:
@@ -118,6 +131,7 @@ class RerunResult:
             "steps": [step_json(step) for step in self.steps],
             "gaps": [gap_json(gap) for gap in self.gaps],
             "notices": list(self.notices),
+            "notice_details": [plain(notice) for notice in lineage.notices] if lineage else [],
             "drift": [plain(drift) for drift in self.drift],
             "comparison": comparison_json(self.comparison),
         }

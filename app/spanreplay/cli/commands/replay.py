@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,11 +12,13 @@ import typer
 from spanreplay.cli.options import JsonOption, Status, StoreOption, TraceId
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
-from spanreplay.cli.verdicts import EXIT_STATUS
+from spanreplay.cli.verdicts import StrictOption, exit_status
 from spanreplay.errors import UsageError
 
 if TYPE_CHECKING:
-    from spanreplay.replay import Fork, Repeated, RerunResult
+    from spanreplay.replay import Fork, RerunResult
+    from spanreplay.replay.engine.runner import Driver
+    from spanreplay.replay.engine.scheduler import Scheduler
 
 app = typer.Typer()
 
@@ -36,6 +37,7 @@ def replay(
         float | None,
         typer.Option(metavar="SECONDS", show_default="120", help="How long the command may take, besides live calls."),
     ] = None,
+    strict: StrictOption = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -45,6 +47,7 @@ def replay(
     identical, 1 if it differs, 3 if the trace lacks what is needed, and 4 if the rerun failed.
     """
     from spanreplay.replay import Replay
+    from spanreplay.replay.engine.scheduler import Scheduler
     from spanreplay.store import open_store
 
     if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
@@ -54,75 +57,64 @@ def replay(
     with open_store(store) as opened:
         with redirect_stdout(sys.stderr):  # what the user's tool code prints must not end up in the report
             fork = flags.fork(Replay.load(trace_id, opened))
-        asked = _Asked(fork, flags, command, command_timeout)
-        status = _once(asked, as_json) if flags.repeat is None else _repeatedly(asked, flags.repeat, as_json)
+        scheduler = Scheduler.from_options(_driver(command, command_timeout), flags.options())
+        if flags.repeat is None:
+            results = _once(fork, scheduler, flags, as_json)
+            status = _status(results[0], strict)
+        else:
+            results, controls = _repeatedly(fork, scheduler, flags, flags.repeat, as_json)
+            failed = any(control.verdict == "failed" or not control.stored for control in controls)
+            status = Status.FAILED if failed else max(_status(result, strict) for result in results)
+            results = (*results, *controls)
+        if command and not as_json:
+            from spanreplay.cli.views.own_code import print_own_code
+
+            print_own_code(results)
     raise typer.Exit(status)
 
 
-@dataclass(frozen=True)
-class _Asked:
-    fork: Fork
-    flags: ReplayFlags
-    command: list[str] | None
-    timeout: float | None
+def _driver(command: list[str] | None, timeout: float | None) -> Driver:
+    if command:
+        from spanreplay.replay.drivers.gateway import CommandDriver
 
-    def rerun(self) -> RerunResult:
-        if not self.command:
-            return self.fork.rerun(**self.flags.options())
-        from spanreplay.replay.drivers.gateway import rerun_command
+        return CommandDriver(command, timeout)
+    from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 
-        return rerun_command(self.fork, self.command, command_timeout=self.timeout, **self.flags.options())
-
-    @property
-    def has_controls(self) -> bool:
-        if self.fork.changes.described or self.command:
-            return bool(self.fork.changes.described)
-        return bool(self.fork.plan(**(self.flags.options() | {"mode": "live"})).redefined)
-
-    def repeat(self, times: int, done: Callable[[RerunResult], None]) -> Repeated:
-        options = self.flags.options()
-        if not self.command:
-            return self.fork.repeat(times, done=done, **options)
-        from spanreplay.replay.drivers.gateway import repeat_command
-
-        return repeat_command(self.fork, self.command, times, command_timeout=self.timeout, done=done, **options)
+    return REBUILT_AGENT
 
 
-def _once(asked: _Asked, as_json: bool) -> Status:
+def _once(fork: Fork, scheduler: Scheduler, flags: ReplayFlags, as_json: bool) -> Sequence[RerunResult]:
+    from spanreplay.agent.blocking import run_blocking
+
     with redirect_stdout(sys.stderr):
-        result = asked.rerun()
+        result = run_blocking(fork.runner(scheduler, **flags.options()).run())
     if as_json:
         print_json(result.to_dict())
     else:
         from spanreplay.cli.views.reruns import print_rerun
 
         print_rerun(result)
-        _print_own_code(asked, [result])
-    return _status(result)
+    return [result]
 
 
-def _print_own_code(asked: _Asked, results: Sequence[RerunResult]) -> None:
-    if asked.command:
-        from spanreplay.cli.views.own_code import print_own_code
-
-        print_own_code(results)
-
-
-def _repeatedly(asked: _Asked, times: int, as_json: bool) -> Status:
+def _repeatedly(
+    fork: Fork, scheduler: Scheduler, flags: ReplayFlags, times: int, as_json: bool
+) -> tuple[Sequence[RerunResult], Sequence[RerunResult]]:
+    """Returns the changed runs and the controls."""
+    from spanreplay.agent.blocking import run_blocking
     from spanreplay.cli.views.reruns import print_repeated, progress
+    from spanreplay.replay.repeat import control_of, repeat
 
-    total = times * (2 if asked.has_controls else 1)
-    with redirect_stdout(sys.stderr), progress("Rerunning", total) as advance:
-        repeated = asked.repeat(times, lambda _: advance())
+    options = flags.options() | {"mode": flags.mode or "live"}
+    plan = fork.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
+    with redirect_stdout(sys.stderr), progress("Rerunning", times * (2 if control_of(plan) else 1)) as advance:
+        repeated = run_blocking(repeat(scheduler, plan, fork.store, times, lambda _: advance()))
     if as_json:
         print_json(repeated.to_dict())
     else:
         print_repeated(repeated)
-        _print_own_code(asked, (*repeated.changed, *repeated.controls))
-    if any(_status(control) == Status.FAILED for control in repeated.controls):
-        return Status.FAILED
-    return max(map(_status, repeated.changed))
+    return repeated.changed, repeated.controls
 
 
-def _status(result: RerunResult) -> Status:
-    return EXIT_STATUS[result.verdict] if result.stored else Status.FAILED
+def _status(result: RerunResult, strict: bool) -> Status:
+    return exit_status(result.comparison, strict=strict) if result.stored else Status.FAILED

@@ -26,6 +26,7 @@ def page(visit: Visit) -> Response:
     comparison = compare(original.recording, rerun.recording, ignore=visit.query.get("ignore", "").split())
     related = rerun.summary.parent_trace_id == original.id
     job = visit.reruns.job_that_made(rerun.id) if related else None
+    lineage = rerun.recording.lineage if related else None
     return visit.render(
         "compare.html",
         original=original,
@@ -33,7 +34,7 @@ def page(visit: Visit) -> Response:
         comparison=comparison,
         verdict=comparisons.verdict_title(comparison),
         summary=comparisons.verdict_summary(comparison),
-        lineage=rerun.recording.lineage if related else None,
+        lineage=lineage,
         forked_at=original.step_forked_by(rerun.recording.lineage) if related else None,
         rows=columns(comparison),
         settings=setting_changes(comparison.blueprint_changes),
@@ -43,7 +44,7 @@ def page(visit: Visit) -> Response:
         else "",
         totals=totals(comparison, always_cost=True),
         spending=spending(comparison),
-        notes=[*comparisons.not_checked(comparison), *(job.notices if job else ())],
+        notes=[*comparisons.not_checked(comparison), *map(str, lineage.notices if lineage else ())],
         job=job,
         family=family(visit.library, rerun.summary, most=_MOST_RERUNS),
         keeping=keeping_of(visit, rerun),

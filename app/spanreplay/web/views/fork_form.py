@@ -15,7 +15,7 @@ from spanreplay.otlp.values import encodable
 from spanreplay.recording import Mode, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import parse_for_report
 from spanreplay.replay import Fork, Replay, fork_point
-from spanreplay.replay.options import OnMiss, OptionKeywords
+from spanreplay.replay.options import OptionKeywords
 from spanreplay.store import Store
 from spanreplay.web.views.shell import command_line
 
@@ -77,8 +77,8 @@ class ForkForm:
 
     def options(self) -> OptionKeywords:
         """Planning the rerun checks them."""
-        mode, on_miss = cast(Mode, self.values["mode"]), cast(OnMiss, self.values["on_miss"])
-        return {"mode": mode, "on_miss": on_miss, "pin": not self.values["no_pin"]}
+        mode = cast(Mode, self.values["mode"])
+        return {"mode": mode, "on_miss": self.values["on_miss"], "pin": not self.values["no_pin"]}
 
     def command(self, *more: tuple[str, str]) -> str:
         """With an option a line."""

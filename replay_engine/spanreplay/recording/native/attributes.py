@@ -29,6 +29,7 @@ CHILDREN_KEY = "spanreplay.children"  # how many steps are directly beneath, so 
 HANDOFF_KEY = "spanreplay.handoff_from"  # a span id
 GAPS_KEY = "spanreplay.gaps"
 LINEAGE_PREFIX = "spanreplay.rerun."
+LINEAGE_JSON = ("change", "notices")  # fields of the lineage that are stored as JSON text
 
 _SYSTEM, _TOOLS = "gen_ai.system_instructions", "gen_ai.tool.definitions"
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from contextlib import suppress
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from spanreplay.otlp import Span, Trace
 from spanreplay.otlp.lineage import LINK_KEY, RERUN_OF
@@ -29,11 +32,22 @@ def read_lineage(trace: Trace) -> Lineage | None:
                 "parent_span_id": link.span_id if link.span_id.strip("0") else None,
             }
             facts = {key.removeprefix(keys.LINEAGE_PREFIX): value for key, value in link.attributes.items()}
-            try:
-                return msgspec.convert(facts | ids, Lineage)
-            except msgspec.ValidationError:
-                return None
+            return _lineage(facts | ids)
     return None
+
+
+def _lineage(facts: dict[str, Any]) -> Lineage | None:
+    """A change or notices that cannot be read, as when they were cut short, do not cost the rerun its parent."""
+    texts = {name: facts.pop(name) for name in keys.LINEAGE_JSON if name in facts}
+    try:
+        lineage = msgspec.convert(facts, Lineage)
+    except msgspec.ValidationError:
+        return None
+    for name, text in texts.items():
+        with suppress(ValueError, RecursionError, msgspec.ValidationError):
+            read = msgspec.convert(facts | {name: json.loads(str(text))}, Lineage, str_keys=True)
+            lineage = replace(lineage, **{name: getattr(read, name)})
+    return lineage
 
 
 def read_native(trace: Trace) -> Recording | None:

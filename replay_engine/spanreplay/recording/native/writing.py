@@ -79,5 +79,6 @@ def _link(root: Span, lineage: Lineage) -> None:
     facts = msgspec.to_builtins(lineage)
     link = root.links.add(trace_id=bytes.fromhex(facts.pop("parent_trace_id")))
     link.span_id = bytes.fromhex(facts.pop("parent_span_id", "00" * 8))
+    facts |= {name: dump_json(facts[name]) for name in keys.LINEAGE_JSON if name in facts}
     marks = {LINK_KEY: RERUN_OF} | {keys.LINEAGE_PREFIX + name: value for name, value in facts.items()}
     link.attributes.extend(encode_attributes(marks))

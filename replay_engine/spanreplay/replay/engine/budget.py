@@ -1,4 +1,4 @@
-"""A cap on spending, which any number of concurrent reruns can share."""
+"""Caps on what live model calls may cost and on their number, which any number of concurrent reruns can share."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.messages import Request, Response, Usage
+from spanreplay.messages import Response, Usage
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers import ProviderError
-from spanreplay.recording import Route
+from spanreplay.recording import ModelStep
 from spanreplay.recording.cost import price
+from spanreplay.text.counting import counted
 
 OUTPUT_CAP = 4096  # tokens, for a request that sets none: without a cap no call has a highest price
 _BYTES_A_TOKEN = 2  # prose has about four; digits and most other scripts come near two
@@ -22,32 +23,54 @@ _FRAMING_TOKENS = 500
 
 
 class BudgetError(SpanreplayError):
-    """The next model call could pass the cap."""
+    """The next model call could pass a cap."""
 
 
-def highest_price(route: Route, request: Request) -> float:
-    for tool in (tool for tool in request.tools if tool.hosted is not None):
-        raise UsageError(f"What {tool.name} costs at the provider has no bound, so no cap can be kept. Leave one out.")
+def highest_price(call: ModelStep) -> float:
+    """Return the most that a call which is about to be sent can cost."""
+    request = call.request
+    if hosted := next((tool.name for tool in request.tools if tool.hosted is not None), None):
+        raise UsageError(f"What {hosted} costs at the provider has no bound, so no cap can be kept. Leave one out.")
     size = len(dump_json(msgspec.to_builtins(request)).encode())
     usage = Usage(size // _BYTES_A_TOKEN + _FRAMING_TOKENS, request.parameters.max_tokens or OUTPUT_CAP)
-    if (cost := price(route, request.model, usage)) is None:
-        raise UsageError(f"The price of {request.model} is unknown, so no cap can be kept. Replay without --max-cost.")
+    if (cost := price(call.route, request.model, usage, own=call.price)) is None:
+        raise UsageError(
+            f"The price of {request.model} is unknown, so no cap can be kept. Replay without --max-cost, "
+            f"give the price with --price {request.model}=IN,OUT, or cap the number of calls with --max-calls."
+        )
     return cost
 
 
 class Budget:
     """Each call first sets aside the most that it could cost, and afterwards is charged what it did cost."""
 
-    def __init__(self, limit: float, option: str = "--max-cost") -> None:
-        self.limit, self._option = limit, option
-        self.spent = 0.0
+    def __init__(
+        self,
+        limit: float | None = None,
+        option: str = "--max-cost",
+        *,
+        max_calls: int | None = None,
+        spent: float = 0.0,
+        calls: int = 0,
+    ) -> None:
+        """`option` names the cap on cost in messages. Work that goes on after a restart passes `spent` and `calls`."""
+        self.limit = limit
+        self.max_calls = max_calls
+        self.spent = spent  # US dollars; kept only under a cap on cost
+        self.calls = calls
+        self.exhausted = False  # a call has been refused, so a batch need not start more reruns
+        self._option = option
         self._under_way: list[float] = []
         self._lock = threading.Lock()
 
+    @property
+    def caps_cost(self) -> bool:
+        return self.limit is not None
+
     @asynccontextmanager
-    async def call(self, route: Route, request: Request) -> AsyncIterator[Callable[[Response], None]]:
-        """Wait for room for the call, and yield a function to tell its response to."""
-        most = highest_price(route, request)
+    async def paying_for(self, call: ModelStep) -> AsyncIterator[Callable[[Response], None]]:
+        """Wait until there is room for the call, and yield a function that takes its response."""
+        most = highest_price(call) if self.caps_cost else 0.0
         while not self._set_aside(most):
             await asyncio.sleep(0.02)
         charge = 0.0
@@ -55,8 +78,8 @@ class Budget:
         def answered(response: Response) -> None:
             nonlocal charge
             # Every request has tokens, so a server that counts none has not said what the call cost.
-            counted = response.usage is not None and response.usage.input_tokens > 0
-            cost = price(route, request.model, response.usage) if counted else None
+            has_usage = self.caps_cost and response.usage is not None and response.usage.input_tokens > 0
+            cost = price(call.route, call.request.model, response.usage, own=call.price) if has_usage else None
             charge = most if cost is None else cost
 
         try:
@@ -69,24 +92,36 @@ class Budget:
                 self._under_way.remove(most)
                 self.spent += charge
 
-    def charge_lost_attempt(self, route: Route, request: Request) -> None:
-        """Within `call`: an attempt got no answer, but may be billed. Raises if there is no room for another."""
-        most = highest_price(route, request)
+    def charge_lost_attempt(self, call: ModelStep) -> None:
+        """Charge an attempt that got no answer but may be billed. Raises if there is no room to try again."""
+        most = highest_price(call) if self.caps_cost else 0.0
         with self._lock:
             self.spent += most
-            if self.spent + sum(self._under_way) > self.limit:
-                raise self._refusal("trying again an unanswered model call", most)
+            if self.limit is not None and self.spent + sum(self._under_way) > self.limit:
+                raise self._too_costly("trying again an unanswered model call", most)
+            self._require_another_call()
+            self.calls += 1
 
-    def _refusal(self, what: str, most: float) -> BudgetError:
+    def _set_aside(self, most: float) -> bool:
+        with self._lock:
+            self._require_another_call()
+            if self.limit is not None:
+                if self.spent + most > self.limit:
+                    raise self._too_costly("a model call", most)
+                if self.spent + sum(self._under_way) + most > self.limit:
+                    return False
+            self._under_way.append(most)
+            self.calls += 1
+            return True
+
+    def _require_another_call(self) -> None:
+        if self.max_calls is not None and self.calls >= self.max_calls:
+            self.exhausted = True
+            raise BudgetError(f"Stopped after {counted(self.calls, 'model call')}. Raise --max-calls to go on.")
+
+    def _too_costly(self, what: str, most: float) -> BudgetError:
+        self.exhausted = True
         return BudgetError(
             f"Stopped before {what} that could cost ${most:.4f}: ${self.spent:.4f} of the "
             f"${self.limit:g} allowed is spent. Raise {self._option} to go on."
         )
-
-    def _set_aside(self, most: float) -> bool:
-        with self._lock:
-            if self.spent + most > self.limit:
-                raise self._refusal("a model call", most)
-            if fits := self.spent + sum(self._under_way) + most <= self.limit:
-                self._under_way.append(most)
-            return fits

@@ -1,51 +1,113 @@
-"""What a rerun was given and never put to the test. A verdict must not be taken to speak for it."""
+"""What a rerun really tested. A verdict says nothing about a change, a stub or code that the rerun never used."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from spanreplay.recording import Step, ToolStep
+from spanreplay.recording import ModelStep, Step, ToolStep
+from spanreplay.recording.notices import Notice
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 
-def untested(plan: Plan, findings: Findings, steps: Sequence[Step]) -> Iterator[str]:
-    """Changes without which `identical` would be a false pass."""
-    changes = plan.changes
-    seen = [change for change in changes.for_the_model if change != "input"]  # guardrails see an input too
-    if seen and not findings.sent:
-        yield f"No model saw the change ({', '.join(seen)}): agent {plan.fork.holder.name} made no live call."
-    for name, value in changes.parameters.items():
-        if value is not None and findings.sent and all(getattr(sent, name) != value for sent in findings.sent):
-            yield f"The model did not take {name} {value}."
-    for index in sorted(changes.edits.keys() - findings.edited):
-        yield f"The rerun never came to step {index}, so its edit was not used."
-    if plan.resume and not any(step.kind != "guardrail" and step.source in ("live", "override") for step in steps):
-        yield "The resumed run came no further than the original."
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    own_code: bool = False  # the user's program ran, and not the rebuilt agent
+    supplied_code: bool = False  # the fork had tool code that could have run
+    requests_matched: int = 0  # compared with the recording, found equal, and answered from it
+    live_calls: int = 0
+    tools_served: int = 0  # answered without running their code
+    tools_run: int = 0
+    untested_steps: tuple[int, ...] = ()  # of the original: beneath a served tool, or out of the gateway's sight
+    ineffective: tuple[Notice, ...] = ()  # changes that never took effect, so `identical` would be a false pass
+    unused: tuple[Notice, ...] = ()  # stubs and code that answered no call, which may be only a precaution
+
+    @property
+    def why_untested(self) -> str | None:
+        """Say why the rerun shows nothing about the user's prompt, model or code. None if it shows something."""
+        if self.tools_run or self.live_calls:
+            return None
+        if self.own_code:
+            return None if self.requests_matched else "No request of your code was compared with the case."
+        if self.supplied_code:
+            return "None of the supplied tool code ran: that takes --live-tools, and --allow-tool for side effects."
+        return (
+            "Only the recording was replayed. Test your code with -- COMMAND or --tools, or a model with --mode live."
+        )
 
 
-def unused(plan: Plan, steps: Sequence[Step]) -> Iterator[str]:
-    """Stubs, overrides and code that answered no call, or not every call."""
+def measure_coverage(plan: Plan, findings: Findings, steps: Sequence[Step]) -> Coverage:
+    """Measure a rerun that has ended. One that failed tested nothing, so its unused parts are not listed."""
+    sources = [step.source for step in steps if isinstance(step, ModelStep)]
     calls = [step for step in steps if isinstance(step, ToolStep)]
-    overrides, options = plan.changes.overrides, plan.options
-    for name in sorted(overrides.keys() - {call.name for call in calls if call.source == "override"}):
-        yield f"No call of {name} came up, so what replaces it was not used."
-    meant = overrides.keys() | (plan.code.keys() if options.live_tools else set())
+    unused = _unused_by_program(plan, findings, calls) if plan.own_code else _unused_by_rebuilt_agent(plan, calls)
+    return Coverage(
+        own_code=plan.own_code,
+        supplied_code=bool(plan.code),
+        requests_matched=sources.count("recorded"),
+        live_calls=sources.count("live"),
+        tools_served=findings.tools_served,
+        tools_run=findings.tools_run,
+        untested_steps=tuple(sorted(findings.untested_steps)),
+        ineffective=() if findings.failure else tuple(_ineffective(plan, findings, steps)),
+        unused=() if findings.failure else tuple(unused),
+    )
+
+
+def _ineffective(plan: Plan, findings: Findings, steps: Sequence[Step]) -> Iterator[Notice]:
+    changes, sent = plan.changes, findings.parameters_sent
+    if changes.in_requests and not sent:
+        yield Notice.of("change_unseen", changes=changes.in_requests, agent=plan.fork.holder.name)
+    for old, _ in changes.prompt_replacements:
+        if sent and old not in findings.prompt_texts_replaced:
+            yield Notice.of("prompt_text_absent", text=old)
+    for name, value in changes.parameters.items():
+        if value is not None and sent and all(getattr(parameters, name) != value for parameters in sent):
+            yield Notice.of("parameter_not_taken", name=name, value=str(value))
+    for index in sorted(changes.edited_steps - findings.edits_used):
+        yield Notice.of("edit_unused", step=index)
+    if plan.resume and all(step.kind == "guardrail" or step.source in ("recorded", "stale", "miss") for step in steps):
+        yield Notice.of("resume_no_further")
+
+
+def _unused_replacements(plan: Plan, calls: Sequence[ToolStep]) -> tuple[str, ...]:
+    return tuple(sorted(plan.changes.replaced_tools - {call.name for call in calls if call.source == "override"}))
+
+
+def _unused_by_program(plan: Plan, findings: Findings, calls: Sequence[ToolStep]) -> Iterator[Notice]:
+    if findings.stopped:
+        return
+    if stubs := _unused_replacements(plan, calls):
+        yield Notice.of("stub_unused", tools=stubs)
+    if plan.live and not findings.went_live:
+        yield Notice.of("no_live_call")
+
+
+def _unused_by_rebuilt_agent(plan: Plan, calls: Sequence[ToolStep]) -> Iterator[Notice]:
+    options = plan.options
+    for name in _unused_replacements(plan, calls):
+        yield Notice.of("replacement_unused", tool=name)
+    yield from _served_out_of_reach(plan, calls)
+    ran = {call.name for call in calls if call.source == "live"}
+    hosted = {tool.name for step in plan.recording.model_steps for tool in step.request.tools if tool.hosted}
+    for name in sorted(set(options.allow_tools) - hosted - plan.code.keys() - ran):
+        yield Notice.of("allowed_without_code", tool=name)
+    if not plan.live and (redefined := plan.redefined):
+        yield Notice.of("definition_unseen", tools=redefined)
+    if plan.code and not ran & plan.code.keys():
+        asked_to_run = options.live_tools or "live" in options.miss_ways
+        yield Notice.of("code_not_run" if asked_to_run else "code_not_asked_to_run")
+
+
+def _served_out_of_reach(plan: Plan, calls: Sequence[ToolStep]) -> Iterator[Notice]:
+    """Name the calls after the fork that were served although a stub or code was meant to answer their tool."""
+    meant = plan.changes.replaced_tools.union(plan.code if plan.options.live_tools else ())
     served = meant & {call.name for call in calls if call.source in ("recorded", "stale")}
     for step in plan.recording.steps[plan.fork.at :]:
         if isinstance(step, ToolStep) and step.name in served:
             if step.call_id is None:
-                yield f"{step.name} was served as recorded where the program ran it without a model asking."
+                yield Notice.of("served_to_program", tool=step.name)
             elif step.parent not in plan.fork.agents:
                 agent = plan.recording.agent_of(step)
-                yield f"{step.name} was served as recorded in {agent.name}, which a fork at step {agent.index} reruns."
-    hosted = {tool.name for step in plan.recording.model_steps for tool in step.request.tools if tool.hosted}
-    for name in sorted(
-        set(options.allow_tools) - hosted - plan.code.keys() - {c.name for c in calls if c.source == "live"}
-    ):
-        yield f"{name} is allowed, but no code was supplied for it. --tools MODULE does that."
-    if not plan.live and (redefined := plan.redefined):
-        yield f"No model saw the supplied definition of {', '.join(redefined)}. The mode live offers it to one."
-    if plan.code and not any(call.source == "live" and call.name in plan.code for call in calls):
-        asked = options.live_tools or options.on_miss == "live"
-        yield "None of the supplied tool code ran." + ("" if asked else " --live-tools runs it.")
+                yield Notice.of("served_in_other_agent", tool=step.name, agent=agent.name, step=agent.index)

@@ -1,4 +1,4 @@
-"""What a rerun has to tell besides its steps, and the reason if it must end early."""
+"""What a rerun collects besides its steps: notices, gaps, counts for coverage, and why it ended early."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from spanreplay.messages import Parameters
 from spanreplay.recording import Gap
+from spanreplay.recording.notices import Notice, NoticeField
 
 
 class Drift(Struct, frozen=True):
@@ -19,42 +20,59 @@ class Drift(Struct, frozen=True):
 
 
 class HaltError(Exception):
-    """Unwinds every agent of a rerun. `Findings` says why."""
+    """Unwinds every agent of a rerun. `Findings` holds the reason."""
 
 
 @dataclass
 class Findings:
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     drift: list[Drift] = field(default_factory=list)
     stopped: str | None = None
     failure: str | None = None
-    edited: set[int] = field(default_factory=set)  # the steps whose edits were used
-    sent: set[Parameters] = field(default_factory=set)  # what the changed agent's live calls were answered with
+    went_live: bool = False  # some request has been sent to a live model
 
-    def note(self, *sentences: str) -> None:
-        self.notices += [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.notices]
+    # What `Coverage` is measured from.
+    edits_used: set[int] = field(default_factory=set)  # by the original's step number
+    parameters_sent: set[Parameters] = field(default_factory=set)  # in the changed agent's answered live calls
+    prompt_texts_replaced: set[str] = field(default_factory=set)
+    tools_served: int = 0
+    tools_run: int = 0
+    untested_steps: set[int] = field(default_factory=set)
+
+    @property
+    def halted(self) -> bool:
+        return bool(self.failure or self.stopped)
+
+    def note(self, code: str, /, **fields: NoticeField) -> None:
+        """Add a notice, once. `recording.notices` has the codes and their fields."""
+        self.add(Notice.of(code, **fields))
+
+    def add(self, *notices: Notice) -> None:
+        for notice in notices:
+            if notice not in self.notices:
+                self.notices.append(notice)
 
     def compare_revisions(self, recorded: str | None, answered: str | None) -> None:
         if recorded and answered and answered != recorded and Drift(recorded, answered) not in self.drift:
             self.drift.append(Drift(recorded, answered))
-            self.note(f"Drift: {answered} answered, and {recorded} served the original.")
+            self.note("drift", answered=answered, recorded=recorded)
 
     def lost_transition(self, step: int, message: str) -> None:
         fix = "Rerun through the agent's own code: spanreplay replay ID -- COMMAND."
         self.gaps.append(Gap(code="transition", step=step, message=message, fix=fix))
 
     def stop(self, reason: str) -> NoReturn:
-        """End as diverged: the rerun needs something that was not recorded."""
+        """End the rerun as diverged: it needs something that was not recorded."""
         self.stopped = self.stopped or reason
         raise HaltError(reason)
 
     def fail(self, reason: str) -> NoReturn:
-        """End as failed: nothing was tested."""
+        """End the rerun as failed: nothing was tested."""
         self.failure = self.failure or reason
         raise HaltError(reason)
 
     def raise_if_halted(self) -> None:
-        """A tool's code may have caught the `HaltError` of an agent that it started."""
+        """Halt again, since a tool's code may have caught the `HaltError` of an agent that it started."""
         if reason := self.failure or self.stopped:
             raise HaltError(reason)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from spanreplay.agent.live import route_of
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.messages import Request, Response
+from spanreplay.messages import Request
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import Provider, ProviderError, choose_provider
 from spanreplay.recording import AgentStep, ModelStep, Route
-from spanreplay.recording.tree import Node, timed
+from spanreplay.recording.notices import Notice
+from spanreplay.recording.price_list import own_price
+from spanreplay.recording.tree import Node
+from spanreplay.replay.definitions import defined_tools, with_supplied
 from spanreplay.replay.engine.budget import OUTPUT_CAP, Budget, highest_price
-from spanreplay.replay.engine.definitions import defined_tools, with_supplied
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
-
-_UNPIN = "--no-pin asks for its alias, and --model for another."
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,17 @@ class Destination:
     provider: Provider
     model: str | None
     revision: str | None = None  # the one that served the original, where this is the same model
-    notes: tuple[str, ...] = ()
+    notice: Notice | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class LiveCall:
+    """A request and where it goes. `rewrite` and `headers` are those of `Provider.complete`."""
+
+    request: Request
+    destination: Destination
+    rewrite: Callable[[Body], Body] | None = None
+    headers: Mapping[str, str] | None = None
 
 
 def _route(agent: AgentStep, like: ModelStep | None) -> Route:
@@ -41,12 +51,13 @@ def _is_unknown_model(error: SpanreplayError) -> bool:
 
 
 class LiveModel:
-    """Shared by every rerun of one plan."""
+    """Makes the live calls of every rerun of one plan."""
 
-    def __init__(self, plan: Plan, budget: Budget | None) -> None:
-        self._plan, self._budget = plan, budget
+    def __init__(self, plan: Plan, budget: Budget) -> None:
+        self._plan = plan
+        self.budget = budget
         self._destinations: dict[tuple[object, ...], Destination] = {}
-        self._announced: set[str] = set()
+        self._say_once = cache(plan.options.say)
         self._recorded_tools = defined_tools(plan.recording)
         # The recorded call that the first changed one stands in for.
         own = [step for step in plan.recording.model_steps if step.parent == plan.fork.holder.index]
@@ -55,14 +66,14 @@ class LiveModel:
     def check(self) -> None:
         """Raise now what would otherwise come to light in mid-run, such as a missing key or an unknown price."""
         plan = self._plan
-        ahead = [s for s in plan.steps_ahead if isinstance(s, ModelStep) and s.index not in plan.changes.edits]
+        ahead = [s for s in plan.steps_ahead if isinstance(s, ModelStep) and s.index not in plan.changes.replies]
         calls = [(plan.recording.agent_of(step), step) for step in ahead if step.response]
         destinations = {self.destination(agent, step): step.request.tools for agent, step in calls}
         holder = self.first_destination()
-        if self._budget:
+        if self.budget.caps_cost:
             for destination, tools in ({holder: plan.fork.holder.blueprint.tools} | destinations).items():
                 request = self._prepared(Request(tools=tools), destination, Findings())
-                highest_price(route_of(destination.provider), request)
+                highest_price(self._as_step(request, destination))
         if plan.changes.parameters:
             self._check_parameters(holder)
 
@@ -77,7 +88,9 @@ class LiveModel:
         for name, value in self._plan.changes.parameters.items():
             if value is None or getattr(sent.parameters, name) == value:
                 continue
-            if said := [note.removeprefix(f"{name} was left out: ") for note in findings.notices if name in note]:
+            if said := [
+                note.removeprefix(f"{name} was left out: ") for note in map(str, findings.notices) if name in note
+            ]:
                 why = said[0]
             elif name in ("tool_choice", "parallel_tool_calls"):
                 why = f"the tools on offer are {', '.join(tool.name for tool in sent.tools) or 'none'}."
@@ -86,7 +99,7 @@ class LiveModel:
             raise UsageError(f"{name} cannot be set to {value}: {why}")
 
     def destination(self, agent: AgentStep, like: ModelStep | None) -> Destination:
-        """Where the agent's next call goes. `like` is the recorded call that it stands in for."""
+        """Choose where the agent's next call goes. `like` is the recorded call that it stands in for."""
         blueprint = agent.blueprint
         changed, changes = agent.index in self._plan.fork.changed, self._plan.changes
         if changed and (changes.model or changes.provider):
@@ -124,80 +137,77 @@ class LiveModel:
             return Destination(provider, changes.model or asked or served)
         revision = served if served != asked else None
         if asked is None and not options.pin:
-            return Destination(provider, served, served, (f"The trace holds no alias, so {served} was asked for.",))
+            return Destination(provider, served, served, Notice.of("no_alias", model=str(served)))
         if options.pin and revision and asked and not provider.takes_revisions:
-            return Destination(provider, asked, revision, (f"{provider.name} cannot be asked for {served} by name.",))
+            notice = Notice.of("not_pinned", provider=provider.name, model=revision)
+            return Destination(provider, asked, revision, notice)
         return Destination(provider, (served if options.pin else None) or asked, revision)
 
     def changed(self, request: Request, *, inferred_tools: bool, findings: Findings) -> Request:
-        """The request with the fork's changes and the supplied tool definitions."""
+        """Return the request with the fork's changes and the supplied tool definitions."""
         code = {} if self._plan.keeps_definitions else self._plan.code
         tools = with_supplied(request.tools, code, inferred=inferred_tools, withheld=self._recorded_tools)
-        if other := [tool.name for tool in tools if tool not in request.tools]:
-            findings.note(f"The model was offered the supplied definition of {', '.join(other)}.")
+        if other := tuple(tool.name for tool in tools if tool not in request.tools):
+            findings.note("definition_offered", tools=other)
+        findings.prompt_texts_replaced |= self._plan.changes.replaced_in(request.system)
         return self._plan.changes.applied_to(replace(request, tools=tools))
 
     def _prepared(self, request: Request, destination: Destination, findings: Findings) -> Request:
-        """The request as it will be sent."""
+        """Return the request as it will be sent."""
         allowed = self._plan.options.allow_tools
         withheld = [tool.name for tool in request.tools if tool.hosted is not None and tool.name not in allowed]
-        findings.note(*destination.notes)
-        findings.note(*(f"{name} runs at the provider and was left out; --allow-tool sends it." for name in withheld))
+        if destination.notice:
+            findings.add(destination.notice)
+        for name in withheld:
+            findings.note("hosted_tool_left_out", tool=name)
         tools = tuple(tool for tool in request.tools if tool.name not in withheld)
         parameters = request.parameters
         if parameters.tool_choice not in ("auto", "none", "required", *(tool.name for tool in tools)) or not tools:
             parameters = replace(parameters, tool_choice=None)
         if not tools:
             parameters = replace(parameters, parallel_tool_calls=None)
-        if self._budget and parameters.max_tokens is None:
+        if self.budget.caps_cost and parameters.max_tokens is None:
             parameters = replace(parameters, max_tokens=OUTPUT_CAP)
-            findings.note(f"Replies were capped at {OUTPUT_CAP} tokens to bound their cost; max_tokens changes that.")
+            findings.note("output_capped", tokens=OUTPUT_CAP)
         request = replace(request, model=destination.model, tools=tools, parameters=parameters)
         request, notes = destination.provider.prepare(request, deterministic=self._plan.mode == "deterministic")
-        findings.note(*notes)
+        findings.add(*_from_provider(notes))
         return request
 
+    def _as_step(self, request: Request, destination: Destination) -> ModelStep:
+        route = route_of(destination.provider)
+        price = own_price(self._plan.options.own_prices, route, request.model)
+        return ModelStep(name=request.model or "", route=route, request=request, source="live", price=price)
+
     async def ask(
-        self,
-        request: Request,
-        destination: Destination,
-        findings: Findings,
-        into: list[Node],
-        *,
-        rewrite: Callable[[Body], Body] | None = None,
-        headers: Mapping[str, str] | None = None,
+        self, call: LiveCall, findings: Findings, as_step: Callable[[ModelStep], AbstractContextManager[Node]]
     ) -> ModelStep:
-        """Make the call, as `Provider.complete` does. It becomes a step once it is sent, whatever happens then."""
-        provider, request = destination.provider, self._prepared(request, destination, findings)
-        step = ModelStep(name=request.model or "", route=route_of(provider), request=request, source="live")
-        charge = partial(self._budget.charge_lost_attempt, step.route, request) if self._budget else None
-        async with self._paying(step.route, request) as answered:
-            self._announce(f"Sending model calls to {provider.endpoint} ({request.model}).")
-            with timed(replace(step, error="Interrupted."), into) as node:
+        """Make the call under the budget. Once it is sent, `as_step` keeps it as a step, whatever happens then."""
+        destination, provider = call.destination, call.destination.provider
+        request = self._prepared(call.request, destination, findings)
+        step = self._as_step(request, destination)
+        async with self.budget.paying_for(step) as answered:
+            self._say_once(f"Sending model calls to {provider.endpoint} ({request.model}).")
+            with as_step(replace(step, error="Interrupted.")) as node:
                 try:
                     completion = await provider.complete(
-                        request, rewrite=rewrite, headers=headers, before_paying_again=charge
+                        request,
+                        rewrite=call.rewrite,
+                        headers=call.headers,
+                        before_paying_again=partial(self.budget.charge_lost_attempt, step),
                     )
                 except SpanreplayError as error:
-                    node.step = replace(step, error=str(error))
-                    if destination.revision == request.model and _is_unknown_model(error):
-                        findings.note(f"{request.model} served the original, and may be retired. {_UNPIN}")
+                    status = error.status if isinstance(error, ProviderError) else None
+                    node.step = replace(step, error=str(error), status=status)
+                    if destination.revision and destination.revision == request.model and _is_unknown_model(error):
+                        findings.note("revision_retired", model=destination.revision)
                     raise
                 node.step = step = replace(step, request=completion.request, response=completion.response)
             answered(completion.response)
-        findings.note(*completion.notes)
+        findings.add(*_from_provider(completion.notes))
         findings.compare_revisions(destination.revision, completion.response.model)
         return step
 
-    def _announce(self, where: str) -> None:
-        if where not in self._announced:
-            self._announced.add(where)
-            self._plan.options.say(where)
 
-    @asynccontextmanager
-    async def _paying(self, route: Route, request: Request) -> AsyncIterator[Callable[[Response], None]]:
-        if self._budget is None:
-            yield lambda _: None
-        else:
-            async with self._budget.call(route, request) as answered:
-                yield answered
+def _from_provider(notes: Iterable[str]) -> list[Notice]:
+    return [Notice.of("provider", text=note) for note in notes]

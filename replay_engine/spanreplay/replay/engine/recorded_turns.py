@@ -1,4 +1,4 @@
-"""One recorded agent run, arranged as the loop will meet it: turn by turn."""
+"""One recorded agent run, arranged turn by turn as a rerun meets it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MISSED = "spanreplay.miss"  # the `error_type` of a call that a rerun had no ans
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class RecordedCall:
     """A recorded tool call, and the agents that ran inside it."""
 
     step: ToolStep
@@ -21,63 +21,67 @@ class Call:
 
     @property
     def has_outcome(self) -> bool:
-        """False for a call that the run never saw the end of, and for one that a rerun stopped at."""
+        """Whether the call ended. It did not if the run broke off during it, or if a rerun stopped at it."""
         step = self.step
         return step.result is not None or (step.error is not None and step.error_type != MISSED)
 
 
 @dataclass
-class Turn:
+class RecordedTurn:
+    """A recorded model call and the tool calls that its reply asked for."""
+
     step: ModelStep
     before: list[Node]  # what the program ran on its own since the previous turn
-    calls: list[Call] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
 
 
-class Script:
+class RecordedAgent:
+    """An agent step and its children, split into turns."""
+
     def __init__(self, agent: AgentStep, children: list[Node]) -> None:
-        self.agent = agent
-        self.turns: list[Turn] = []
+        self.step = agent
+        self.turns: list[RecordedTurn] = []
         self.after: list[Node] = []  # what the program ran on its own after the last turn
         self.verdicts: list[GuardrailStep] = []
         for node in children:
             step = node.step
             if isinstance(step, ModelStep):
-                self.turns.append(Turn(step, self.after))
+                self.turns.append(RecordedTurn(step, self.after))
                 self.after = []
             elif isinstance(step, GuardrailStep):
                 self.verdicts.append(step)
             elif isinstance(step, ToolStep) and step.call_id is not None and self.turns:
-                self.turns[-1].calls.append(Call(step, node))
+                self.turns[-1].calls.append(RecordedCall(step, node))
             else:
                 self.after.append(node)
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RecordedCall]:
         return [call for turn in self.turns for call in turn.calls]
 
     @property
     def blocked(self) -> bool:
         """Whether a guardrail is what ended the run."""
-        return self.agent.outcome == "failed" and bool(self.verdicts) and self.verdicts[-1].passed is False
+        return self.step.outcome == "failed" and bool(self.verdicts) and self.verdicts[-1].passed is False
 
     @property
     def has_loop(self) -> bool:
-        """False for a step that only groups other agents."""
+        """Whether the agent ran a loop of its own, rather than only grouping other agents."""
         return bool(self.turns) or self.blocked
 
     @cached_property
     def direct_tool(self) -> str | None:
         """The tool whose result the framework gave as the answer, where no earlier call of it shows otherwise."""
-        if self.agent.outcome != "answered" or not self.turns:
+        if self.step.outcome != "answered" or not self.turns:
             return None
         went_on = {call.step.name for turn in self.turns[:-1] for call in turn.calls if call.step.error is None}
-        last = (call.step for call in self.turns[-1].calls if call.step.result == self.agent.output)
+        last = (call.step for call in self.turns[-1].calls if call.step.result == self.step.output)
         return next((step.name for step in last if step.name not in went_on), None)
 
     @property
     def guardrails(self) -> tuple[GuardrailSpec, ...]:
-        """The blueprint's, and any that only their verdicts tell of."""
-        specs = {(spec.name, spec.stage): spec for spec in self.agent.blueprint.guardrails}
+        """The blueprint's guardrails, and those that are known only from their verdicts."""
+        specs = {(spec.name, spec.stage): spec for spec in self.step.blueprint.guardrails}
         for verdict in self.verdicts:
             ended_the_run = self.blocked and verdict is self.verdicts[-1]
             if (verdict.name, verdict.stage) not in specs:
@@ -86,11 +90,11 @@ class Script:
                 )
         return tuple(specs.values())
 
-    def turn(self, number: int) -> Turn | None:
+    def turn(self, number: int) -> RecordedTurn | None:
         return self.turns[number] if number < len(self.turns) else None
 
     def verdict_on(self, guardrail: GuardrailSpec, text: str) -> GuardrailStep | None:
-        """What this guardrail said of this very text in the recorded run."""
+        """Return this guardrail's recorded verdict on exactly this text."""
         return self._verdicts_by_text.get((guardrail.name, guardrail.stage, text))
 
     @cached_property
@@ -98,10 +102,10 @@ class Script:
         # Traces hold verdicts without their text, so a guardrail's nth verdict goes with the nth text of its stage.
         last_reply = next((turn.step.response.message for turn in self.turns[-1:] if turn.step.response), None)
         asked = [call for turn in self.turns if turn.step.response for call in turn.step.response.message.tool_calls]
-        answers = [call.arguments for call in asked[-1:] if call.name in self.agent.blueprint.output_tools]
+        answers = [call.arguments for call in asked[-1:] if call.name in self.step.blueprint.output_tools]
         texts: dict[Stage, list[str]] = {
-            "input": [self.agent.input],
-            "output": [self.agent.output or next(iter(answers), last_reply.text if last_reply else "")],
+            "input": [self.step.input],
+            "output": [self.step.output or next(iter(answers), last_reply.text if last_reply else "")],
             "tool_call": [call.arguments for call in asked],
             "tool_result": [call.step.result for call in self.calls if call.step.result is not None],
         }

@@ -1,83 +1,156 @@
-"""Carrying a plan out, once or many times: run, store, compare."""
+"""Carrying out a plan: check it, let a driver run the agent, store the rerun, and compare it with the original."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from spanreplay.recording import Recording
-from spanreplay.replay.comparison import compare
-from spanreplay.replay.drivers.rebuilt.driver import Rerun
+from spanreplay.agent import Tool
+from spanreplay.errors import SpanreplayError
+from spanreplay.recording import ModelStep, Recording
+from spanreplay.recording.tree import Node
+from spanreplay.replay.comparison import Comparison, compare
 from spanreplay.replay.engine.budget import Budget
-from spanreplay.replay.engine.coverage import untested, unused
+from spanreplay.replay.engine.builder import RecordingBuilder
+from spanreplay.replay.engine.coverage import measure_coverage
+from spanreplay.replay.engine.cursor import Cursor
 from spanreplay.replay.engine.findings import Findings
-from spanreplay.replay.engine.live_model import LiveModel
+from spanreplay.replay.engine.live_model import LiveCall, LiveModel
+from spanreplay.replay.engine.recorded_turns import RecordedAgent, RecordedCall
+from spanreplay.replay.engine.tool_rules import ToolRules
 from spanreplay.replay.engine.write_back import NotStoredError, write_back
-from spanreplay.replay.plan import Plan
+from spanreplay.replay.plan import Plan, with_classes
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
 
 
-class Runner:
-    """Making one raises whatever can be known to fail, before any request."""
+class Driver(Protocol):
+    """What runs the agent. One driver serves any number of reruns."""
 
-    def __init__(self, plan: Plan, store: Store | None, budget: Budget | None) -> None:
-        self._plan, self._store = plan, store
-        self._model = LiveModel(plan, budget)
+    @property
+    def own_code(self) -> bool:
+        """Whether the agent is the user's program, which brings its own tools and reaches every step."""
+
+    def at_a_time(self, wanted: int | None) -> int:
+        """Return how many reruns can go side by side, given how many the user asked for."""
+
+    async def run(self, rerun: Rerun) -> RerunResult:
+        """Run the agent inside `rerun.running()`, and return `rerun.conclude()`."""
+
+
+class Runner:
+    """Runs one plan, any number of times. Making one raises whatever can be known to fail before any request."""
+
+    def __init__(self, plan: Plan, store: Store | None, driver: Driver, budget: Budget) -> None:
+        self.plan = plan
+        self.model = LiveModel(plan, budget)
+        self._store = store
+        self._driver = driver
         if plan.live:
-            self._model.check()
+            self.model.check()
             if store:
                 store.require_writable()
 
-    async def run(self, watch: Callable[[Rerun], None] = lambda _: None) -> RerunResult:
-        """`watch` is handed the rerun before it starts, to follow its steps."""
-        plan, rerun = self._plan, Rerun(self._plan, self._model)
-        watch(rerun)
+    def new_rerun(self) -> Rerun:
+        return Rerun(self.plan, self.model, self._store)
+
+    async def run(self, rerun: Rerun | None = None) -> RerunResult:
+        """Run once. A caller that wants to watch the steps passes a `new_rerun()`."""
+        return await self._driver.run(rerun or self.new_rerun())
+
+
+class Rerun:
+    """The state of one rerun, which all its agents share."""
+
+    def __init__(self, plan: Plan, model: LiveModel, store: Store | None) -> None:
+        self.plan = plan
+        self.model = model
+        self.findings = Findings()
+        self.builder = RecordingBuilder(plan, self.findings)
+        self.code = dict(plan.code)  # the user's program adds its guards as it declares them
+        self._store = store
+
+    def rules_for(self, recorded: Sequence[RecordedCall], code: Mapping[str, Tool] | None = None) -> ToolRules:
+        return ToolRules(self.plan, recorded, self.code if code is None else code, self.findings)
+
+    def cursor_for(self, agent: RecordedAgent, supplied_code: Mapping[str, Tool] | None = None) -> Cursor:
+        """`supplied_code` is the tools of an agent that a tool's own code started."""
+        code = None if supplied_code is None else {**self.code, **supplied_code}
+        rules = self.rules_for(agent.calls, code)
+        return Cursor(self.plan, agent, rules, self.findings, supplied=supplied_code is not None)
+
+    async def ask_live(
+        self, make_call: Callable[[], LiveCall], cursor: Cursor, agent: Node, recorded: ModelStep | None = None
+    ) -> Node:
+        """Make a live call as a step of `agent`, in the place of a `recorded` step. A failure ends the rerun."""
+        added: list[Node] = []
+
+        @contextmanager
+        def as_step(step: ModelStep) -> Iterator[Node]:
+            with self.builder.running(step, agent, recorded) as node:
+                added.append(node)
+                yield node
+
         try:
-            await rerun.run()
+            await self.model.ask(make_call(), self.findings, as_step)
+        except SpanreplayError as error:
+            self.findings.fail(str(error))
+        finally:
+            for node in added:
+                assert isinstance(node.step, ModelStep)
+                self.builder.mark_live(agent, node.step, changed=cursor.changed)
+        return added[0]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Store what ran if the block is interrupted, since it may have cost money."""
+        try:
+            yield
         except (asyncio.CancelledError, KeyboardInterrupt):
-            if self._store and (partial := rerun.recording()).steps:
-                refusal = _kept(partial, self._store)
-                plan.options.say(f"Interrupted. {refusal or f'What ran is stored as {partial.trace_id}.'}")
+            self.findings.failure = "Interrupted."
+            if self._store and self.builder.roots:
+                refusal = self._write_back(self.builder.recording())
+                self.plan.options.say(f"Interrupted. {refusal or f'What ran is stored as {self.builder.trace_id}.'}")
             raise
-        findings = rerun.findings
-        recording = failed_if_untested(plan, rerun.recording(), findings)
-        if recording.lineage and not recording.lineage.failure:
-            findings.note(*unused(plan, recording.steps))
-        if len(plan.recording.agents) > 1 and plan.fork.path:
-            findings.note(
-                f"The fork is in agent {plan.fork.holder.name} (step {plan.fork.holder.index}), and changes no other."
-            )
-        return concluded(plan, recording, findings, self._store)
 
+    def conclude(self) -> RerunResult:
+        """Measure what the finished rerun tested, store it, and compare it with the original."""
+        findings = self.findings
+        recording = self.builder.recording()
+        coverage = measure_coverage(self.plan, findings, recording.steps)
+        if coverage.ineffective and self._compare(recording).verdict == "identical":
+            findings.failure = " ".join(map(str, coverage.ineffective))
+        else:
+            findings.add(*coverage.ineffective, *coverage.unused)
+        assert recording.lineage is not None
+        lineage = replace(recording.lineage, failure=findings.failure, notices=tuple(findings.notices))
+        recording = replace(recording, lineage=lineage)
+        refusal = self._write_back(recording)
+        return RerunResult(
+            self.plan.mode,
+            self._compare(recording),
+            coverage=coverage,
+            drift=tuple(findings.drift),
+            store=None if refusal else self._store,
+            store_refusal=refusal,
+        )
 
-def failed_if_untested(plan: Plan, recording: Recording, findings: Findings) -> Recording:
-    """What ran, marked as failed where it is like the original only because a change never took effect."""
-    if findings.failure or recording.lineage is None:
-        return recording
-    missed = [*untested(plan, findings, recording.steps)]
-    if missed and compare(plan.recording, recording, ignore=plan.options.ignore).verdict == "identical":
-        return replace(recording, lineage=replace(recording.lineage, failure=" ".join(missed)))
-    findings.note(*missed)
-    return recording
+    def _compare(self, recording: Recording) -> Comparison:
+        plan = self.plan
+        declared = with_classes(plan.declarations, self.code)
+        return compare(
+            plan.recording, recording, ignore=declared.ignore, read_only=declared.read_only, by=plan.options.by
+        )
 
-
-def concluded(plan: Plan, recording: Recording, findings: Findings, store: Store | None) -> RerunResult:
-    """Store a finished rerun, and compare it with the original."""
-    if refusal := _kept(recording, store) if store else None:
-        findings.note(refusal)
-    stored = store is not None and refusal is None
-    comparison = compare(plan.recording, recording, ignore=plan.options.ignore)
-    notices, drift = tuple(findings.notices), tuple(findings.drift)
-    return RerunResult(plan.mode, comparison, notices, drift, stored, store if stored else None)
-
-
-def _kept(recording: Recording, store: Store) -> str | None:
-    """Store a rerun. If that is refused, gives a sentence on where it is instead."""
-    try:
-        write_back(recording, store)
-    except NotStoredError as error:
-        return str(error)
-    return None
+    def _write_back(self, recording: Recording) -> str | None:
+        """Store the rerun, if there is a store. If it refuses, return a sentence on where the rerun is instead."""
+        try:
+            if self._store:
+                write_back(recording, self._store)
+        except NotStoredError as error:
+            return str(error)
+        return None

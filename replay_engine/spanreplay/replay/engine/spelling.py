@@ -15,7 +15,7 @@ _TELLS_OF_FAILURE = re.compile("error|exception|fail", re.IGNORECASE)
 
 
 def spelled_as_recorded(fresh: ToolStep, recorded: ToolStep) -> ToolStep:
-    """The recorded text where the code returned the same value or raised the same error; otherwise the fresh one."""
+    """Return the fresh step, with the recorded text if the code returned the same value or raised the same error."""
     same = _same_error(fresh.error, recorded) if fresh.error is not None else _same_value(fresh.result or "", recorded)
     if not same:
         return fresh
@@ -46,7 +46,7 @@ def _respelled(text: str) -> str:
 
 
 def carried_up(result: str | None, old_answer: str | None, new_answer: str) -> str | None:
-    """A tool's result with its sub-agent's new answer in place of the old; None unless the old is there once."""
+    """Put a sub-agent's new answer into its tool's result. Returns None unless the old answer stands there once."""
     if result is None:
         return new_answer
     if old_answer == new_answer:

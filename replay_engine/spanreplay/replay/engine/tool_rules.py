@@ -1,118 +1,213 @@
-"""What answers a tool call in a rerun. Deciding is apart from doing, so that nothing runs before all is decided."""
+"""The rules that decide what answers a tool call. They only decide: a driver carries the decision out.
+
+Each rule is a resolver that returns a decision, or None to pass the call to the next one.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from spanreplay.agent import Tool
 from spanreplay.messages import ToolCall
-from spanreplay.replay.changes import ResultEdit
+from spanreplay.recording import ToolStep
+from spanreplay.recording.changes import ResultEdit
 from spanreplay.replay.comparison import nearest
 from spanreplay.replay.engine.findings import Findings
-from spanreplay.replay.engine.recorded_turns import Call, Script
+from spanreplay.replay.engine.recorded_turns import RecordedCall
+from spanreplay.replay.options import MissWay
 from spanreplay.replay.plan import Plan
 
 
 @dataclass(frozen=True)
-class Serve:
-    recorded: Call
+class ServeResult:
+    recorded: RecordedCall
     stale: bool = False
 
-
-@dataclass(frozen=True)
-class Enter:
-    """The fork is in an agent that this call ran."""
-
-    recorded: Call
+    def step_for(self, call: ToolCall) -> ToolStep:
+        source = "stale" if self.stale else "recorded"
+        return replace(self.recorded.step, call_id=call.id, arguments=call.arguments, source=source)
 
 
 @dataclass(frozen=True)
-class Replace:
+class EnterAgent:
+    """The fork is inside an agent that this call ran, so that agent is rerun."""
+
+    recorded: RecordedCall
+
+
+@dataclass(frozen=True)
+class ReplaceResult:
     edit: ResultEdit
-    recorded: Call | None
+    recorded: RecordedCall | None
 
 
 @dataclass(frozen=True)
-class Run:
+class RunCode:
     tool: Tool
-    recorded: Call | None
+    recorded: RecordedCall | None
     override: bool = False
 
 
 @dataclass(frozen=True)
-class Miss:
+class MissedCall:
     reason: str
-    ends_the_run: bool
+    ends_the_run: bool  # otherwise the model is told that the tool is not available
+    dropped: bool = False
+    recorded: None = None
 
 
-Answer: TypeAlias = Serve | Enter | Replace | Run | Miss
+ToolDecision: TypeAlias = ServeResult | EnterAgent | ReplaceResult | RunCode | MissedCall
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallPosition:
+    """Where in its run a call is made, as far as the rules need to know."""
+
+    held_before: float = 0  # recorded steps with a lower number are served as recorded
+    may_end: bool = False  # the recorded run ended at this turn, so a call that got no result then needs none now
+    stale: bool = False  # the call comes from a stale reply
+    dropped_tools: frozenset[str] = frozenset()  # not on offer to the model that made the call
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    """A call that is being decided."""
+
+    call: ToolCall
+    recorded: RecordedCall | None  # the unused recorded call with the same name and arguments
+    position: CallPosition
 
 
 class ToolRules:
-    """The rules for one agent's run. Each recorded call answers once, in order."""
+    """The rules for the calls of one agent. Each recorded call answers once, in order."""
 
-    def __init__(self, plan: Plan, script: Script, code: Mapping[str, Tool], findings: Findings) -> None:
-        self._plan, self._code, self._findings = plan, code, findings
-        self._recorded = script.calls
-        self._unused: defaultdict[Hashable, list[Call]] = defaultdict(list)
-        for call in self._recorded:
+    def __init__(
+        self, plan: Plan, recorded: Sequence[RecordedCall], code: Mapping[str, Tool], findings: Findings
+    ) -> None:
+        self.plan = plan
+        self.recorded = recorded
+        self.code = code
+        self.findings = findings
+        self._unused: defaultdict[Hashable, list[RecordedCall]] = defaultdict(list)
+        for call in recorded:
             self._unused[plan.ignore.call_key(call.step.call)].append(call)
 
     def has_result_for(self, call: ToolCall) -> bool:
-        return any(other.step.result is not None for other in self._unused[self._plan.ignore.call_key(call)])
+        return any(other.step.result is not None for other in self._unused[self.plan.ignore.call_key(call)])
 
-    def decide(self, call: ToolCall, *, held_before: float, may_end: bool) -> Answer:
-        """`may_end`: the recorded run ended at this turn, so a call that got no result then needs none now."""
-        plan = self._plan
-        waiting = self._unused[plan.ignore.call_key(call)]
-        recorded = waiting.pop(0) if waiting else None
-        if recorded:
-            if isinstance(edit := plan.changes.edits.get(recorded.step.index), ResultEdit):
-                return Replace(edit, recorded)
-            if recorded.step.index in plan.fork.path:
-                return Enter(recorded)
-            # Parallel calls may have finished behind the one that a run broke off at.
-            was_done = plan.resume and recorded.step.result is not None and recorded.step.error is None
-            if recorded.step.index < held_before or was_done:
-                return Serve(recorded)
-        return self._by_rule(call, recorded, may_end)
+    def decide(self, call: ToolCall, position: CallPosition) -> ToolDecision:
+        waiting = self._unused[self.plan.ignore.call_key(call)]
+        asked = OpenCall(call, waiting.pop(0) if waiting else None, position)
+        resolvers = (*RESOLVERS, *(MISS_RESOLVERS[way] for way in self.plan.options.miss_ways))
+        return next(decision for resolver in resolvers if (decision := resolver(self, asked)))
 
-    def _by_rule(self, call: ToolCall, recorded: Call | None, may_end: bool) -> Answer:
-        options, override = self._plan.options, self._plan.changes.overrides.get(call.name)
-        if isinstance(override, str):
-            return Replace(ResultEdit(override), recorded)
-        if override is not None:
-            return Run(override, recorded, override=True)
-        if options.live_tools and (tool := self._permitted(call.name)):
-            return Run(tool, recorded)
-        if recorded and (recorded.has_outcome or may_end):
-            return Serve(recorded)
-        if handoff := next((c for c in self._recorded if c.step.handoff and c.step.name == call.name), None):
-            return Serve(handoff, stale=handoff is not recorded)  # its arguments are only a note to the next agent
-        if options.on_miss == "live" and (tool := self._permitted(call.name)):
-            return Run(tool, recorded)
-        return Miss(self._why_missed(call, recorded), ends_the_run=options.on_miss != "error")
 
-    def _permitted(self, name: str) -> Tool | None:
-        """The supplied code, if it may run. Only the class declared in the code counts, never one in a trace."""
-        tool = self._code.get(name)
-        if tool and tool.replay_class not in ("read_only", "idempotent") and name not in self._plan.options.allow_tools:
-            self._findings.note(f"{name} was not run: it may have side effects. --allow-tool {name} lets it run.")
-            return None
-        return tool
+Resolver: TypeAlias = Callable[[ToolRules, OpenCall], ToolDecision | None]
 
-    def _why_missed(self, call: ToolCall, recorded: Call | None) -> str:
-        if recorded and recorded.step.error:
-            return recorded.step.error  # the rerun that is being replayed stopped here too
-        if recorded:
-            return f"The trace holds no result for this call of {call.name}, which may or may not have run."
-        found = nearest(call, (other.step.call for other in self._recorded), self._plan.ignore)
-        if found is None:
-            return f"The recorded run never called {call.name}."
-        if not found[1]:
-            return f"Every recorded result for this call of {call.name} has been used."
-        changes = ", ".join(map(str, found[1]))
-        return f"No recorded call of {call.name} has these arguments. From the nearest one: {changes}."
+
+def _dropped(rules: ToolRules, asked: OpenCall) -> MissedCall | None:
+    if asked.call.name not in asked.position.dropped_tools:
+        return None
+    reason = f"The model called {asked.call.name}, which it was no longer offered."
+    return MissedCall(reason, ends_the_run="stop" in rules.plan.options.miss_ways, dropped=True)
+
+
+def _edited(rules: ToolRules, asked: OpenCall) -> ReplaceResult | None:
+    edit = rules.plan.changes.results.get(asked.recorded.step.index) if asked.recorded else None
+    return ReplaceResult(edit, asked.recorded) if edit else None
+
+
+def _holds_the_fork(rules: ToolRules, asked: OpenCall) -> EnterAgent | None:
+    if asked.recorded and asked.recorded.step.index in rules.plan.fork.path:
+        return EnterAgent(asked.recorded)
+    return None
+
+
+def _held(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
+    if asked.recorded is None:
+        return None
+    step = asked.recorded.step
+    # Parallel calls may have finished behind the one that a resumed run broke off at.
+    finished = rules.plan.resume and step.result is not None and step.error is None
+    if step.index < asked.position.held_before or finished:
+        return ServeResult(asked.recorded, asked.position.stale)
+    return None
+
+
+def _replaced(rules: ToolRules, asked: OpenCall) -> ReplaceResult | RunCode | None:
+    name, changes = asked.call.name, rules.plan.changes
+    if name in changes.stubs:
+        return ReplaceResult(ResultEdit(changes.stubs[name]), asked.recorded)
+    if name in changes.overrides:
+        return RunCode(rules.plan.override_code[name], asked.recorded, override=True)
+    return None
+
+
+def _live_tools(rules: ToolRules, asked: OpenCall) -> RunCode | None:
+    return _run_if_permitted(rules, asked) if rules.plan.options.live_tools else None
+
+
+def _recorded(_: ToolRules, asked: OpenCall) -> ServeResult | None:
+    if asked.recorded and (asked.recorded.has_outcome or asked.position.may_end):
+        return ServeResult(asked.recorded, asked.position.stale)
+    return None
+
+
+def _handoff(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
+    """Serve a handoff whatever its arguments, which are only a note to the next agent."""
+    for other in rules.recorded:
+        if other.step.handoff and other.step.name == asked.call.name:
+            return ServeResult(other, asked.position.stale or other is not asked.recorded)
+    return None
+
+
+def _run_if_permitted(rules: ToolRules, asked: OpenCall) -> RunCode | None:
+    """Run supplied code if it may run. Only the class declared in the code counts, never one in a trace."""
+    name = asked.call.name
+    if (tool := rules.code.get(name)) is None:
+        return None
+    if tool.replay_class not in ("read_only", "idempotent") and name not in rules.plan.options.allow_tools:
+        rules.findings.note("tool_not_allowed", tool=name)
+        return None
+    return RunCode(tool, asked.recorded)
+
+
+def _tell_the_model(rules: ToolRules, asked: OpenCall) -> MissedCall:
+    return MissedCall(_why_missed(rules, asked), ends_the_run=False)
+
+
+def _stop(rules: ToolRules, asked: OpenCall) -> MissedCall:
+    return MissedCall(_why_missed(rules, asked), ends_the_run=True)
+
+
+def _why_missed(rules: ToolRules, asked: OpenCall) -> str:
+    call, recorded = asked.call, asked.recorded
+    if recorded and recorded.step.error:
+        return recorded.step.error  # the rerun that is being replayed stopped here too
+    if recorded:
+        return f"The trace holds no result for this call of {call.name}, which may or may not have run."
+    found = nearest(call, (other.step.call for other in rules.recorded), rules.plan.ignore)
+    if found is None:
+        return f"The recorded run never called {call.name}."
+    if not found[1]:
+        return f"Every recorded result for this call of {call.name} has been used."
+    changes = ", ".join(map(str, found[1]))
+    return f"No recorded call of {call.name} has these arguments. From the nearest one: {changes}."
+
+
+RESOLVERS: tuple[Resolver, ...] = (
+    _dropped,
+    _edited,
+    _holds_the_fork,
+    _held,
+    _replaced,
+    _live_tools,
+    _recorded,
+    _handoff,
+)
+MISS_RESOLVERS: dict[MissWay, Resolver] = {"live": _run_if_permitted, "error": _tell_the_model, "stop": _stop}

@@ -46,7 +46,7 @@ def replay_variables(plan: Plan, url: str, outside: Mapping[str, str], findings:
     in_use = dict.fromkeys(_recorded_keys(plan.recording), "") | dict(outside)
     variables = _addresses(url, in_use) | _keys(in_use) | _no_proxy(outside) | _tracing(plan, outside, findings)
     if "\0" in text or len(encoded := text.encode(errors="replace")) > _LONGEST_VARIABLE:
-        findings.note("The input does not fit a variable, so it is only in the file SPANREPLAY_MESSAGES_FILE.")
+        findings.note("input_only_in_file")
         encoded = b""
     with TemporaryDirectory(prefix="spanreplay-") as folder:
         file = Path(folder, "messages.json")
@@ -100,5 +100,5 @@ def _tracing(plan: Plan, outside: Mapping[str, str], findings: Findings) -> dict
     if outside.get("OTEL_SDK_DISABLED", "").lower() != "false":
         return _NO_TRACING
     mark = f"spanreplay.replay_of={plan.recording.trace_id}"
-    findings.note(f"OTEL_SDK_DISABLED is false, so your code's own tracing was on. Its resource has {mark}.")
+    findings.note("own_tracing_on", mark=mark)
     return {"OTEL_RESOURCE_ATTRIBUTES": ",".join(filter(None, (outside.get("OTEL_RESOURCE_ATTRIBUTES"), mark)))}

@@ -12,16 +12,16 @@ from spanreplay.messages import Api, Request
 from spanreplay.messages.shapes import SHAPES
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers.services import default_service
-from spanreplay.recording import AgentStep, ModelStep, Route
-from spanreplay.recording.tree import Node
+from spanreplay.recording import ModelStep, Route
 from spanreplay.replay.drivers.gateway.requests import same_model
+from spanreplay.replay.engine.cursor import Cursor
 from spanreplay.replay.engine.findings import Findings
-from spanreplay.replay.engine.live_model import LiveModel
+from spanreplay.replay.engine.live_model import LiveCall, LiveModel
 from spanreplay.replay.plan import Plan
 
 _HEADERS = ("anthropic-beta", "openai-beta")
 _NOT_SENT = ("stream", "stream_options", "background")  # the gateway waits for the whole answer
-_HOSTED = ("web_search_options", "mcp_servers", "prompt")  # these start tools at the provider, unseen in `tools`
+HOSTED_FIELDS = ("web_search_options", "mcp_servers", "prompt")  # these start tools at the provider, unseen in `tools`
 _ENTANGLED = (
     ("system", "instructions", "messages", "input"),
     ("tools", "functions"),
@@ -46,44 +46,44 @@ class OwnRequest:
 
 
 class Forwarder:
-    def __init__(self, plan: Plan, model: LiveModel, findings: Findings, *, capped: bool) -> None:
-        self._plan, self._model, self._findings, self._capped = plan, model, findings, capped
+    def __init__(self, plan: Plan, model: LiveModel, findings: Findings) -> None:
+        self._plan = plan
+        self._model = model
+        self._findings = findings
+        self._capped = model.budget.caps_cost
 
-    async def ask(
-        self, own: OwnRequest, request: Request, agent: AgentStep, like: ModelStep | None, into: list[Node]
-    ) -> ModelStep:
+    def live_call(self, own: OwnRequest, request: Request, cursor: Cursor, like: ModelStep | None) -> LiveCall:
         """`like` is the recorded call that this one stands in for, and whose revision is pinned for the same model."""
+        agent = cursor.agent.step
         served = like.response if like and same_model(like, request.model) else None
         route = own.route(like.route if like and like.route.provider else agent.blueprint.route)
         destination = self._model.destination(agent, ModelStep(name="", route=route, request=request, response=served))
-        if agent.index in self._plan.fork.changed:
-            request = self._plan.changes.applied_to(request)
+        if cursor.changed:
+            request = self._model.changed(request, inferred_tools=False, findings=self._findings)
         if destination.provider.api != own.api:
-            return await self._model.ask(request, destination, self._findings, into)
+            return LiveCall(request, destination)
         body, as_read = self._permitted(own.body), SHAPES[own.api].write_request(own.request)
-        return await self._model.ask(
+        return LiveCall(
             request,
             destination,
-            self._findings,
-            into,
             rewrite=lambda written: merged(body, as_read, written),
             headers={name: own.headers[name] for name in _HEADERS if name in own.headers},
         )
 
     def _permitted(self, body: Body) -> Body:
         left_out = [*_NOT_SENT]
-        for key in (key for key in _HOSTED if body.get(key) is not None):
+        for key in (key for key in HOSTED_FIELDS if body.get(key) is not None):
             if key not in self._plan.options.allow_tools:
                 left_out.append(key)
-                self._findings.note(f"{key} can run tools at the provider and was left out; --allow-tool sends it.")
+                self._findings.note("hosted_field_left_out", name=key)
             elif self._capped:
                 raise UsageError(f"What {key} costs at the provider has no bound, so no cap can be kept.")
         if body.get("n") not in (None, 1):
             left_out.append("n")
-            self._findings.note("n was left out: a run has one reply to a request.")
+            self._findings.note("n_left_out")
         if self._capped and body.get("service_tier") == "priority":
             left_out.append("service_tier")
-            self._findings.note("service_tier was left out: the cap on cost is kept at standard prices.")
+            self._findings.note("service_tier_left_out")
         return {key: value for key, value in body.items() if key not in left_out}
 
 

@@ -11,19 +11,20 @@ from typing import Literal
 from spanreplay.guard.values import UNKNOWN
 from spanreplay.messages import ToolCall, ToolDefinition
 from spanreplay.messages.jsontext import dump_json, parse_or_text, same_text
-from spanreplay.recording import ToolStep
+from spanreplay.recording import Source, ToolStep
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.protocol import GuardCall
-from spanreplay.replay.engine.tool_rules import Answer, ToolRules
+from spanreplay.replay.engine.cursor import Cursor
+from spanreplay.replay.engine.tool_rules import MissedCall, ServeResult, ToolDecision
 
 
 @dataclass(eq=False)
-class Use:
+class ToolInvocation:
     call: ToolCall
     kind: Literal["guarded", "allowed", "handoff", "output"]
-    answer: Answer
+    decision: ToolDecision
     recorded: ToolStep | None
-    rules: ToolRules
+    cursor: Cursor | None = None  # of the agent whose model asked for it
     definition: ToolDefinition | None = None
     node: Node | None = None  # an output tool has no step, unless the run goes on after it
     reported: bool = False
@@ -39,9 +40,29 @@ class Use:
         assert isinstance(self.node.step, ToolStep)
         return self.node.step
 
+    @property
+    def served_source(self) -> Source:
+        """The source of its step if it is answered as recorded."""
+        return "stale" if isinstance(self.decision, ServeResult) and self.decision.stale else "recorded"
+
+    @property
+    def dropped(self) -> bool:
+        return isinstance(self.decision, MissedCall) and self.decision.dropped
+
+    @property
+    def was_served_an_error(self) -> bool:
+        return isinstance(self.decision, ServeResult) and self.step.error is not None
+
+    @property
+    def result_changed(self) -> bool:
+        """Whether a stub, an edit or the tool's code has given it another result than the recorded one."""
+        if self.node is None or self.recorded is None or self.step.source not in ("override", "live"):
+            return False
+        return self.step.result not in (None, self.recorded.result)
+
 
 def disagreements(call: ToolCall, asked: GuardCall) -> dict[str, object]:
-    """The function's arguments that are not what the model wrote. It may have more, and others under other names."""
+    """Return the function's arguments that differ from the model's. Those that only one of them has do not count."""
     written, given = parse_or_text(call.arguments), asked.arguments
     if not isinstance(written, dict):
         return {}
@@ -53,7 +74,7 @@ def disagreements(call: ToolCall, asked: GuardCall) -> dict[str, object]:
 
 
 def _is(written: object, given: object, unordered: bool) -> bool:
-    """Whether a framework's validation can have made the one of the other."""
+    """Whether a framework's validation can have turned the written value into the given one."""
     if isinstance(written, dict) and isinstance(given, dict):
         return all(_is(value, given[name], unordered) for name, value in written.items() if name in given)
     if isinstance(written, list) and isinstance(given, list):

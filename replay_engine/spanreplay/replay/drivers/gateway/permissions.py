@@ -15,7 +15,7 @@ from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 # Calls that the client carries out, but that are not calls of functions.
-_OTHER_CALLS = ("custom", "custom_tool_call", "computer_call", "shell_call", "local_shell_call", "apply_patch_call")
+OTHER_CALLS = ("custom", "custom_tool_call", "computer_call", "shell_call", "local_shell_call", "apply_patch_call")
 _HANDS_OVER = re.compile(r"hands? ?(the conversation |control )?(off|over) to ", re.IGNORECASE)
 _MARK_IT = "Mark the function with @replayable (spanreplay.guard)."
 
@@ -25,11 +25,13 @@ class Permissions:
         """`guarded` grows as the code declares its guards."""
         self._plan, self._guarded, self._findings = plan, guarded, findings
         self._allowed = plan.options.allow_tools
+        self.used: set[str] = set()  # the unguarded tools that a reply has called
 
     def may_run(self, name: str) -> bool:
         return self._guarded[name].replay_class != "side_effecting" or name in self._allowed
 
     def require_allowed(self, name: str, harmless_if: str = "runs a sub-agent") -> None:
+        self.used.add(name)
         if name not in self._allowed:
             self._findings.fail(
                 f"The model calls {name}, which has no guard, so the call was not handed to your code. "
@@ -52,7 +54,7 @@ class Permissions:
 
     def require_for_other_calls(self, reply: Message) -> None:
         for part in reply.parts:
-            if isinstance(part, Opaque) and (kind := part.payload.get("type")) in _OTHER_CALLS:
+            if isinstance(part, Opaque) and (kind := part.payload.get("type")) in OTHER_CALLS:
                 name = part.payload.get("name") or part.payload.get("custom", {}).get("name")
                 self.require_allowed(str(name or kind.removesuffix("_call")))
 

@@ -1,15 +1,14 @@
-"""The user's request against the recorded one. What a trace cannot say is left out, and what it does say counts."""
+"""Comparing a request of the user's program with the recorded one, leaving out what the trace does not hold."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from spanreplay.errors import UsageError
-from spanreplay.messages import Message, Parameters, Request, Text, ToolDefinition
+from spanreplay.messages import Message, Request, Text, ToolDefinition
 from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.messages.matching import RequestDifference, request_difference
 from spanreplay.messages.revisions import is_revision
@@ -36,21 +35,6 @@ _VOLATILE = {
     ),
     "uuids": re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", re.IGNORECASE),
 }
-_IGNORABLE = (*_VOLATILE, "model", "system", "tools", "output_format", *Parameters.__struct_fields__)
-
-
-def ignored_parts(patterns: Iterable[str]) -> tuple[str, ...]:
-    """What `--ignore request:PART` names."""
-    given = {pattern.strip() for pattern in patterns}
-    return tuple(part for part in _IGNORABLE if f"request:{part}" in given)
-
-
-def require_known_parts(patterns: Iterable[str], tools: Collection[str]) -> None:
-    """Unless a tool is named `request`, a slip would pass for one of its fields and leave out nothing."""
-    for pattern in map(str.strip, patterns):
-        tool, colon, part = pattern.partition(":")
-        if colon and tool == "request" and tool not in tools and part not in _IGNORABLE:
-            raise UsageError(f"--ignore {pattern} names no part of a request. There are: {', '.join(_IGNORABLE)}.")
 
 
 def same_model(step: ModelStep, asked: str | None) -> bool:
@@ -63,7 +47,7 @@ def same_model(step: ModelStep, asked: str | None) -> bool:
 
 
 def unrecorded(step: ModelStep, agent: AgentStep, request: Request) -> Iterator[str]:
-    """The request's settings on which the trace is silent, and might be even if the original sent them."""
+    """Name the request's settings that the trace lacks, and would lack even if the original had sent them."""
     recorded = asdict(step.request.parameters)
     held = {name for name, value in recorded.items() if value is not None}
     telling = _SAMPLING if held - _RECORDED_ALONE or (held and step.route.provider == "anthropic") else ()
@@ -87,7 +71,10 @@ def difference(
         for name, value in asdict(recorded.parameters).items()
         if name in skip or (value in (None, _DEFAULTS.get(name)) and sent[name] in (None, _DEFAULTS.get(name)))
     }
-    skip.update(["model"] * same_model(step, request.model) + ["output_format"] * ("output schema" in skip))
+    if same_model(step, request.model):
+        skip.add("model")
+    if "output schema" in skip:
+        skip.add("output_format")
     tools = _unfinished(request.tools, recorded.tools)
     comparable = replace(request, parameters=replace(request.parameters, **excused), tools=tools)
     for kind in _VOLATILE.keys() & skip:

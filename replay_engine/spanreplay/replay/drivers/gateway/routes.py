@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 
 import msgspec
@@ -16,6 +15,7 @@ from spanreplay.messages import Api
 from spanreplay.messages.shapes import SHAPES, wire
 from spanreplay.messages.shapes.streams import stream_of
 from spanreplay.providers.service import environment
+from spanreplay.recording.notices import Notice
 from spanreplay.replay.drivers.gateway.forwarding import OwnRequest
 from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Raised, Ran, Unfit
 from spanreplay.replay.drivers.gateway.server import HttpRequest, error_reply, json_reply
@@ -28,7 +28,6 @@ _APIS: Mapping[str, Api] = {
     "/responses": "openai_responses",
     "/messages": "anthropic_messages",
 }
-_STATUS = re.compile(r"(?<![\w.:-])[45]\d\d\b")
 _MOST_REPEATS = 10  # of a failed call, by a client that does not mark its retries
 
 
@@ -44,7 +43,7 @@ class GatewayRoutes:
         try:
             self._findings.raise_if_halted()
             if asked.path.startswith("/guard/"):
-                return json_reply(self._guard(asked.path.removeprefix("/guard/"), json.loads(asked.body)))
+                return json_reply(await self._guard(asked.path.removeprefix("/guard/"), json.loads(asked.body)))
             api = next((api for end, api in _APIS.items() if asked.path.endswith(end)), None)
             if api and asked.method == "POST":
                 return await self._once(api, asked)
@@ -54,20 +53,17 @@ class GatewayRoutes:
             what = str(error) if isinstance(error, SpanreplayError) else f"{type(error).__name__}: {error}"
             self._findings.failure = self._findings.failure or f"{asked.path[:200]} could not be answered: {what}"
             return error_reply(400, f"spanreplay stopped this replay. {self._findings.failure}")
-        refusal = (
-            f"{asked.method} {asked.path[:200]} was refused: "
-            "the gateway speaks only OpenAI Chat, OpenAI Responses and Anthropic Messages."
-        )
-        self._findings.note(refusal)
-        return error_reply(404, refusal)
+        refusal = Notice.of("route_refused", method=asked.method, path=asked.path[:200])
+        self._findings.add(refusal)
+        return error_reply(404, str(refusal))
 
-    def _guard(self, topic: str, message: object) -> object:
+    async def _guard(self, topic: str, message: object) -> object:
         tools = self._session.tools
         match topic:
             case "declare":
                 tools.declare(msgspec.convert(message, Declaration))
             case "call":
-                return msgspec.to_builtins(tools.order(msgspec.convert(message, GuardCall)))
+                return msgspec.to_builtins(await tools.instruct(msgspec.convert(message, GuardCall)))
             case "ran":
                 tools.ran(msgspec.convert(message, Ran))
             case "raised":
@@ -97,8 +93,7 @@ class GatewayRoutes:
             body = self._kept.expanded(body)
         step = await self._session.ask(OwnRequest(api, SHAPES[api].read_request(body), body, asked.headers))
         if step.response is None:
-            status = _STATUS.search(step.error or "")
-            return error_reply(int(status[0]) if status else 500, step.error or "The recorded call failed.")
+            return error_reply(step.status or 500, step.error or "The recorded call failed.")
         whole = SHAPES[api].write_response(step.response)
         if api == "openai_responses":
             whole = self._kept.keep(body, whole, step.response)

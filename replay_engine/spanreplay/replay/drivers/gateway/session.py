@@ -1,4 +1,4 @@
-"""One rerun through the user's code: each request is answered from the recording, or by a live model."""
+"""One rerun through the user's program: each of its requests is given to the cursor of the agent that sent it."""
 
 from __future__ import annotations
 
@@ -6,196 +6,157 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from spanreplay.errors import SpanreplayError
-from spanreplay.messages import Message, Part, Request, Response, ToolCall
-from spanreplay.messages.matching import RequestDifference, same_message
+from spanreplay.messages import Message, Part, Request, ToolCall
+from spanreplay.messages.matching import RequestDifference
 from spanreplay.messages.shapes.normal import new_id
 from spanreplay.recording import ModelStep
 from spanreplay.recording.steps import last_input
 from spanreplay.recording.tree import Node
-from spanreplay.replay.drivers.gateway.agents import Conversation, Conversations
+from spanreplay.replay.drivers.gateway.agents import ProgramAgent, ProgramAgents
 from spanreplay.replay.drivers.gateway.forwarding import Forwarder, OwnRequest
-from spanreplay.replay.drivers.gateway.live_turns import mark_live, require_room, stands_in_for
-from spanreplay.replay.drivers.gateway.requests import difference, ignored_parts, unrecorded
-from spanreplay.replay.drivers.gateway.results import Results
-from spanreplay.replay.drivers.gateway.tools import Asker, Tools
-from spanreplay.replay.engine.builder import Played
-from spanreplay.replay.engine.findings import Findings
-from spanreplay.replay.engine.live_model import LiveModel
-from spanreplay.replay.plan import Plan
+from spanreplay.replay.drivers.gateway.requests import difference, unrecorded
+from spanreplay.replay.drivers.gateway.results import ShownResults
+from spanreplay.replay.drivers.gateway.tools import ProgramTools
+from spanreplay.replay.engine.cursor import AskModel, MissedRequest, ServeReply
+from spanreplay.replay.engine.runner import Rerun
+from spanreplay.replay.ignored_parts import ignored_parts
 
 
 class Session:
-    def __init__(self, plan: Plan, model: LiveModel, *, ask_anew: bool, capped: bool) -> None:
-        """`ask_anew`: a live model answers from the fork on, even a request that is the recorded one."""
-        self.plan, self.findings, self.played = plan, Findings(), Played(plan.recording)
-        self.tools = Tools(plan, self.played, self.findings)
-        self.conversations = Conversations(self.played, self.tools)
+    def __init__(self, rerun: Rerun) -> None:
+        self.rerun = rerun
+        self.plan = rerun.plan
+        self.findings = rerun.findings
+        self.tools = ProgramTools(rerun)
+        self.agents = ProgramAgents(rerun, self.tools)
         self.unrecorded: dict[str, None] = {}  # settings that could not be compared
-        self.ignored = ignored_parts(plan.options.ignore)
-        self._not_traced = {gap.code for gap in plan.recording.gaps} & {"temperature", "max_tokens"}
-        self._results = Results(plan, self.played, self.findings)
-        self._forwarder = Forwarder(plan, model, self.findings, capped=capped)
-        self._ask_anew = ask_anew or plan.forked or bool(plan.changes.for_the_model)
-        self._gone_live = False
+        self.ignored = ignored_parts(self.plan.ignore.patterns)
+        self.offered_tools: set[str] = set()
+        self._builder = rerun.builder
+        self._not_traced = {gap.code for gap in self.plan.recording.gaps} & {"temperature", "max_tokens"}
+        self._results = ShownResults(rerun)
+        self._forwarder = Forwarder(self.plan, rerun.model, self.findings)
         self._call_ids: set[str | None] = {None, ""}
 
     @property
     def waits_for_a_model(self) -> bool:
-        return any(conversation.waiting for conversation in self.conversations)
+        return any(agent.waiting for agent in self.agents)
 
     @property
     def expects_another_try(self) -> bool:
         """Whether a failed call has something to follow it."""
-        failed = (c for c in self.conversations if c.last and c.last.response is None)
-        return any(conversation.turn or self.plan.live for conversation in failed)
+        failed = (agent for agent in self.agents if agent.last and agent.last.response is None)
+        return any(agent.cursor.upcoming or self.plan.live for agent in failed)
 
     async def ask(self, own: OwnRequest) -> ModelStep:
+        """Answer one request of the program."""
         self._results.client = own.headers.get("user-agent", "")
-        conversation = self._conversation_of(own.request)
-        request, turn = self._results.respelled(own.request), conversation.turn
-        self._begin(conversation, own, request)
-        if self._ask_anew and self.plan.live:
-            self._skip_failed_tries(conversation)
-            turn = conversation.turn
-        recorded = turn.step if turn else None
+        self.offered_tools.update(tool.name for tool in own.request.tools)
+        agent = self._sender_of(own.request)
+        cursor = agent.cursor
+        request = self._results.respelled(own.request)
+        node = self._begin(agent, own, request)
+        cursor.altered |= self._results.outdates(own.request)
+        while cursor.skip_failed_attempt():
+            pass
+        recorded = cursor.upcoming.step if cursor.upcoming else None
         self.tools.permissions.require_for_unasked_tools(recorded)
-        found = self._difference(conversation, own.request) if recorded else None
-        if found and self._difference(conversation, own.request, "dates") is None:
-            self.findings.note("The requests differ only in a date. --ignore request:dates leaves dates out.")
-        outdated = conversation.altered or self._results.outdates(own.request)
-        conversation.asked += 1
-        conversation.request, conversation.uses = own.request, []
-        edit = self.plan.changes.edits.get(recorded.index) if recorded else None
-        if recorded and isinstance(edit, Message):
-            self.findings.edited.add(recorded.index)
-            step = replace(recorded, response=Response(message=edit), error=None, source="override")
-        elif recorded and self._is_served(recorded, differs=found is not None, outdated=outdated):
-            step = replace(recorded, source="stale" if found or outdated else "recorded")
-            self._note_served(conversation, recorded, request, found)
-        elif self.plan.live:
-            return await self._ask_live(conversation, own, request, recorded, found)
-        else:
-            reason = _why_not_served(recorded, found)
-            step = ModelStep(
-                name=request.model or "", route=own.route(conversation.script.agent.blueprint.route), request=request
-            )
-            self._add(conversation, replace(step, error=reason, source="miss"), recorded)
-            self.findings.stop(reason)
-        step = replace(step, request=request, route=own.route(step.route), lacks=())
-        return self._hand_out(conversation, self._add(conversation, step, recorded), recorded)
+        found = self._difference(agent, own.request) if recorded else None
+        if found and self._difference(agent, own.request, "dates") is None:
+            self.findings.note("only_dates_differ")
+        agent.request = own.request
+        agent.invocations = []
+        match cursor.decide_request(found):
+            case ServeReply(served):
+                if served.source != "override":
+                    self.unrecorded |= dict.fromkeys(unrecorded(served, cursor.agent.step, request))
+                served = replace(served, request=request, route=own.route(served.route), lacks=())
+                answered = self._builder.add(served, node, recorded)
+            case AskModel():
+                answered = await self._ask_live(agent, own, request, recorded)
+            case MissedRequest(reason):
+                route = own.route(cursor.agent.step.blueprint.route)
+                missed = ModelStep(name=request.model or "", route=route, request=request, error=reason, source="miss")
+                self._builder.add(missed, node, recorded)
+                self.findings.stop(reason)
+        return await self._hand_out(agent, answered)
 
-    def _conversation_of(self, request: Request) -> Conversation:
-        answered = self.conversations.answered_by(request)
+    def _sender_of(self, request: Request) -> ProgramAgent:
+        """Find the agent that sent a request, and take from it the results of that agent's open calls."""
+        answered = self.agents.answered_by(request)
         if answered:
-            self._results.take(answered.uses, request, answered.node)
-        found = self.conversations.find(
-            request, answered, lambda one: self._difference(one, request) is None, live=self.plan.live
-        )
+            self._results.take(answered.invocations, request, answered.node)
+        sender = self.agents.find(request, answered, lambda agent: self._difference(agent, request) is None)
         # A framework may give the calls ids of its own, or put their results into a message.
-        unseen = [use for use in found.uses if use.seen is None and use.kind != "output"]
-        latest = [result for message in request.messages[-len(found.uses) :] for result in message.tool_results]
-        if len(unseen) == len(found.uses) == len(latest):
-            for use, result in zip(unseen, latest, strict=True):
-                self._results.take_one(use, result, found.node)
-        for use in unseen:
-            use.running = False
-            if use.kind == "guarded" and not use.reported:
-                self._results.unreported(use)
-            use.seen = use.seen or ""
-        return found
+        calls = sender.invocations
+        unseen = [call for call in calls if call.seen is None and call.kind != "output"]
+        latest = [result for message in request.messages[-len(calls) :] for result in message.tool_results]
+        if len(unseen) == len(calls) == len(latest):
+            for call, result in zip(unseen, latest, strict=True):
+                self._results.take_one(call, result, sender.node)
+        for call in unseen:
+            call.running = False
+            if call.kind == "guarded" and not call.reported:
+                self._results.unreported(call)
+            call.seen = call.seen or ""
+        if answered and answered.handoff:  # the conversation goes along with it
+            sender.cursor.altered |= answered.cursor.altered
+            sender.cursor.replies_differ |= answered.cursor.replies_differ
+        return sender
 
-    def _difference(self, conversation: Conversation, request: Request, *also_ignored: str) -> RequestDifference | None:
-        assert conversation.turn is not None
-        recorded, comparable = conversation.turn.step, self._results.comparable(request)
+    def _difference(self, agent: ProgramAgent, request: Request, *also_ignored: str) -> RequestDifference | None:
+        cursor = agent.cursor
+        assert cursor.upcoming is not None
+        recorded = cursor.upcoming.step
         # A fix or an update can give a setting that the original trace left out.
         unknown = [name for name in self._not_traced if getattr(recorded.request.parameters, name) is None]
-        ignored = (*self.ignored, *unknown, *also_ignored, *["messages"] * conversation.altered)
-        return difference(recorded, conversation.script.agent, comparable, ignored)
+        ignored = [*self.ignored, *unknown, *also_ignored]
+        if cursor.replies_differ:
+            ignored.append("messages")
+        return difference(recorded, cursor.agent.step, self._results.comparable(request), ignored)
 
-    def _begin(self, conversation: Conversation, own: OwnRequest, request: Request) -> None:
-        """An agent is described by its own first request."""
-        if conversation.asked:
-            return
-        agent = conversation.script.agent
-        node = conversation.node = conversation.node or self.played.enclosing(agent.index)
+    def _begin(self, agent: ProgramAgent, own: OwnRequest, request: Request) -> Node:
+        """Return the agent's step, which its own first request describes."""
+        recorded = agent.cursor.agent.step
+        node = agent.node = agent.node or self._builder.counterpart(recorded.index)
         assert node is not None
+        if agent.started:
+            return node
         facts = ("model", "system", "system_role", "parameters", "tools", "output_format")
-        blueprint = replace(agent.blueprint, **{fact: getattr(request, fact) for fact in facts})
+        blueprint = replace(recorded.blueprint, **{fact: getattr(request, fact) for fact in facts})
         blueprint = replace(blueprint, route=own.route(blueprint.route))
         node.step = replace(node.step, blueprint=blueprint, messages=request.messages)
-        changed_input = self.plan.changes.input not in (None, agent.input) and agent is self.plan.fork.holder
-        if changed_input and last_input(request.messages) == agent.input:
+        changed_input = self.plan.changes.input not in (None, recorded.input) and recorded is self.plan.fork.holder
+        if changed_input and last_input(request.messages) == recorded.input:
             self.findings.fail("Your code sent the recorded input, not the new one. It must read SPANREPLAY_INPUT.")
-
-    def _skip_failed_tries(self, conversation: Conversation) -> None:
-        """A live call stands in for a failed attempt and its retry alike."""
-        turns = conversation.script.turns
-        while (turn := conversation.turn) and turn.step.response is None and turn is not turns[-1]:
-            if turn.step.index < self.plan.fork.at:
-                return
-            conversation.asked += 1
-
-    def _is_served(self, recorded: ModelStep, *, differs: bool, outdated: bool) -> bool:
-        if not self.plan.live:
-            return not differs
-        if self._ask_anew:
-            return recorded.index < self.plan.fork.at
-        return not (differs or outdated or self._gone_live)
-
-    def _note_served(
-        self, conversation: Conversation, recorded: ModelStep, request: Request, found: RequestDifference | None
-    ) -> None:
-        if found:
-            self.findings.note(
-                f"The request of step {recorded.index} is not the recorded one, but comes before the fork, "
-                f"so it got the recorded reply. {found}"
-            )
-        self.unrecorded |= dict.fromkeys(unrecorded(recorded, conversation.script.agent, request))
+        return node
 
     async def _ask_live(
-        self,
-        conversation: Conversation,
-        own: OwnRequest,
-        request: Request,
-        recorded: ModelStep | None,
-        found: RequestDifference | None,
-    ) -> ModelStep:
-        require_room(self.plan, conversation, self.conversations, self.findings)
-        if not (self._gone_live or self._ask_anew) and (found or not recorded):
-            self.findings.note(f"Live from here on. {_why_not_served(recorded, found, advise=False)}")
-        self._gone_live = conversation.waiting = True
-        like = stands_in_for(self.plan, conversation, recorded)
-        sent: list[Node] = []
-        try:
-            await self._forwarder.ask(own, request, conversation.script.agent, like, sent)
-        except SpanreplayError as error:
-            self.findings.fail(str(error))
-        finally:
-            conversation.waiting = False
-            for call in sent:
-                assert isinstance(call.step, ModelStep)
-                node = self._add(conversation, call.step, recorded)
-                node.step = call.step
-        mark_live(self.plan, conversation, self.findings)
+        self, agent: ProgramAgent, own: OwnRequest, request: Request, recorded: ModelStep | None
+    ) -> Node:
+        cursor = agent.cursor
+        assert agent.node is not None
+        self.agents.require_few_new(cursor.step_limit)
+        like = cursor.like or next(iter(self.plan.recording.model_steps), None)  # a new agent goes where the first went
+        with agent.waiting_for_a_model():
+            node = await self.rerun.ask_live(
+                lambda: self._forwarder.live_call(own, request, cursor, like), cursor, agent.node, recorded
+            )
         self.findings.raise_if_halted()
-        return self._hand_out(conversation, node, recorded)
+        return node
 
-    def _add(self, conversation: Conversation, step: ModelStep, recorded: ModelStep | None) -> Node:
-        conversation.last = step
-        return self.played.add(step, conversation.node, recorded)
-
-    def _hand_out(self, conversation: Conversation, node: Node, recorded: ModelStep | None) -> ModelStep:
+    async def _hand_out(self, agent: ProgramAgent, node: Node) -> ModelStep:
+        """Decide on the calls of a reply before the program gets it."""
         step = node.step
         assert isinstance(step, ModelStep)
-        if step.response is None:
-            return step
-        reply = replace(step.response.message, parts=tuple(self._with_fresh_ids(step.response.message)))
-        node.step = conversation.last = step = replace(step, response=replace(step.response, message=reply))
-        conversation.altered |= not (recorded and recorded.response and same_message(recorded.response.message, reply))
-        may_end = not conversation.altered and conversation.turn is None and not self.plan.resume
-        asker = Asker(conversation.script, conversation.rules, node, conversation.request or step.request, may_end)
-        conversation.uses = self.tools.hand_out(reply, asker)
+        if step.response is not None:
+            reply = replace(step.response.message, parts=tuple(self._with_fresh_ids(step.response.message)))
+            node.step = step = replace(step, response=replace(step.response, message=reply))
+        agent.cursor.add_reply(step)
+        if step.response is not None:
+            with agent.waiting_for_a_model():
+                offered = (agent.request or step.request).tools
+                agent.invocations = await self.tools.hand_out(step.response.message, agent.cursor, offered, node)
         return step
 
     def _with_fresh_ids(self, reply: Message) -> Iterator[Part]:
@@ -205,9 +166,3 @@ class Session:
                 part = replace(part, id=new_id("call_")) if part.id in self._call_ids else part
                 self._call_ids.add(part.id)
             yield part
-
-
-def _why_not_served(recorded: ModelStep | None, found: RequestDifference | None, *, advise: bool = True) -> str:
-    if recorded:
-        return f"The request of step {recorded.index} is not the recorded one. {found}"
-    return "Your code makes a model call that the recording lacks." + " --mode live can go on from here." * advise

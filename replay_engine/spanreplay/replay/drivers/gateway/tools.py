@@ -1,227 +1,248 @@
-"""The tool rules for code that is not ours: which calls are handed out, and what each guard is told."""
+"""Tool calls in the user's program: which calls of a reply it is handed, and what each guard is told to do."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from spanreplay.agent import Tool
 from spanreplay.agent.tools import answered_call
-from spanreplay.messages import Message, Request, ToolCall
+from spanreplay.messages import Message, ToolCall, ToolDefinition
 from spanreplay.messages.jsontext import as_text, dump_json, parse_or_text
-from spanreplay.recording import ModelStep, ToolStep
+from spanreplay.recording import ToolStep
 from spanreplay.recording.tree import Node
-from spanreplay.replay.drivers.gateway.invocations import Use, disagreements
+from spanreplay.replay.drivers.gateway.invocations import ToolInvocation, disagreements
 from spanreplay.replay.drivers.gateway.permissions import Permissions, how_to_allow, is_handoff
 from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, GuardInstruction, Raised, Ran, Unfit
-from spanreplay.replay.engine.builder import Played
-from spanreplay.replay.engine.findings import Findings
-from spanreplay.replay.engine.recorded_turns import MISSED, Call, Script, Turn
+from spanreplay.replay.engine.cursor import Cursor
+from spanreplay.replay.engine.recorded_turns import MISSED, RecordedCall
+from spanreplay.replay.engine.runner import Rerun
 from spanreplay.replay.engine.spelling import spelled_as_recorded
-from spanreplay.replay.engine.tool_rules import Answer, Enter, Miss, Replace, Run, Serve, ToolRules
-from spanreplay.replay.plan import Plan
+from spanreplay.replay.engine.tool_rules import (
+    CallPosition,
+    EnterAgent,
+    MissedCall,
+    ReplaceResult,
+    RunCode,
+    ServeResult,
+)
 
 
 def _runs_elsewhere() -> None:
     """Stands for a guarded function in the tool rules, which only read its class."""
 
 
-@dataclass(frozen=True)
-class Asker:
-    """The model call whose reply is being handed out."""
-
-    script: Script
-    rules: ToolRules
-    node: Node
-    request: Request
-    may_end: bool
-
-
-class Tools:
-    def __init__(self, plan: Plan, played: Played, findings: Findings) -> None:
-        self._plan, self._played, self._findings = plan, played, findings
-        self._held_before = plan.fork.at if plan.forked else 0
-        self.guarded: dict[str, Tool] = {}
-        self.permissions = Permissions(plan, self.guarded, findings)
-        self.uses: list[Use] = []
-        steps = ((node.step, node) for node in played.recorded)
-        self._unasked = [Call(step, node) for step, node in steps if isinstance(step, ToolStep) and not step.call_id]
-        program = Script(plan.fork.holder, [])
-        program.turns.append(Turn(ModelStep(name="", request=Request()), [], list(self._unasked)))
-        self._program_rules = self.rules_for(program)
-
-    def rules_for(self, script: Script) -> ToolRules:
-        return ToolRules(self._plan, script, self.guarded, self._findings)
+class ProgramTools:
+    def __init__(self, rerun: Rerun) -> None:
+        self._rerun = rerun
+        self._plan = rerun.plan
+        self._builder = rerun.builder
+        self._findings = rerun.findings
+        self.guarded = rerun.code
+        self.permissions = Permissions(rerun.plan, self.guarded, rerun.findings)
+        self.invocations: list[ToolInvocation] = []
+        # The recorded calls that the program made without a model asking.
+        self._unasked = [
+            RecordedCall(node.step, node)
+            for node in rerun.builder.recorded
+            if isinstance(node.step, ToolStep) and not node.step.call_id
+        ]
+        self._unasked_rules = rerun.rules_for(list(self._unasked))
 
     def declare(self, guard: Declaration) -> None:
-        """Of two guards with one name, the more careful class counts."""
+        """Register a guard. Of two with one name, the more careful class counts."""
         if guard.name not in self.guarded or guard.replay_class == "side_effecting":
             tool = Tool.from_function(_runs_elsewhere, name=guard.name or "tool", replay_class=guard.replay_class)
             self.guarded[guard.name] = tool
 
-    def hand_out(self, reply: Message, asker: Asker) -> list[Use]:
-        """Decide on every call of a reply. If one must not be made, the run ends and the code gets none."""
+    async def hand_out(
+        self, reply: Message, cursor: Cursor, offered: Sequence[ToolDefinition], model_step: Node
+    ) -> list[ToolInvocation]:
+        """Decide on every call of a reply. If one must not be made, the run ends and the program gets none."""
         self.permissions.require_for_other_calls(reply)
-        uses = [self._use(call, asker) for call in reply.tool_calls]
-        for use in uses:
-            if use.kind != "output" or use.recorded:
-                step = answered_call(use.call, None)
-                step = replace(step, source="recorded", handoff=use.kind == "handoff")
-                use.node = self._played.add(step, self._played.parent_of(asker.node), use.recorded, after=asker.node)
-        self.uses += uses
-        for use in uses:
-            if use.kind == "guarded" and isinstance(use.answer, Miss) and use.answer.ends_the_run:
-                self._miss(use, use.answer)
-        for use in uses:
-            use.running = use.ran = use.kind == "allowed"
-        return uses
+        invocations = [await self._invocation(call, cursor, offered) for call in reply.tool_calls]
+        agent = self._builder.parent_of(model_step)
+        for invocation in invocations:
+            if invocation.kind != "output" or invocation.recorded:
+                step = answered_call(invocation.call, None)
+                step = replace(step, source=invocation.served_source, handoff=invocation.kind == "handoff")
+                invocation.node = self._builder.add(step, agent, invocation.recorded, after=model_step)
+        self.invocations += invocations
+        for invocation in invocations:
+            decision = invocation.decision
+            if invocation.kind == "guarded" and isinstance(decision, MissedCall) and decision.ends_the_run:
+                self._miss(invocation, decision)
+        for invocation in invocations:
+            invocation.running = invocation.ran = invocation.kind == "allowed"
+        return invocations
 
-    def _use(self, call: ToolCall, asker: Asker) -> Use:
-        definition = next((tool for tool in asker.request.tools if tool.name == call.name), None)
-        answer = asker.rules.decide(call, held_before=self._held_before, may_end=asker.may_end)
-        recorded = None if isinstance(answer, Miss) or answer.recorded is None else answer.recorded.step
-        use = Use(call, "guarded", answer, recorded, asker.rules, definition)
-        if (recorded and recorded.handoff) or (call.name not in self.guarded and is_handoff(definition)):
+    async def _invocation(self, call: ToolCall, cursor: Cursor, offered: Sequence[ToolDefinition]) -> ToolInvocation:
+        definition = next((tool for tool in offered if tool.name == call.name), None)
+        decision = cursor.decide_call(call)
+        recorded = decision.recorded.step if decision.recorded else None
+        invocation = ToolInvocation(call, "guarded", decision, recorded, cursor, definition)
+        if isinstance(decision, MissedCall) and decision.dropped:
+            if call.name not in self.guarded:  # nothing could keep its code from running, and tell the model
+                invocation.decision = dataclasses.replace(decision, ends_the_run=True)
+        elif (recorded and recorded.handoff) or (call.name not in self.guarded and is_handoff(definition)):
             if call.name not in self.guarded:
                 self.permissions.require_for_handoff(call, definition, recorded)
-            use.kind = "handoff"
+            invocation.kind = "handoff"
         elif call.name in self.guarded:
-            if isinstance(answer, Enter) and not self.permissions.may_run(call.name):
+            if isinstance(decision, EnterAgent) and not self.permissions.may_run(call.name):
                 self._findings.fail(
                     f"The fork is inside {call.name}, which may have side effects. {how_to_allow(call.name)}"
                 )
-        elif self.permissions.is_output_tool(call.name, definition, asker.script.agent):
-            use.kind = "output"
+        elif self.permissions.is_output_tool(call.name, definition, cursor.agent.step):
+            invocation.kind = "output"
         else:
             self.permissions.require_allowed(call.name)
-            use.kind = "allowed"
-        if isinstance(answer, Replace) and use.kind != "guarded":
+            invocation.kind = "allowed"
+        if isinstance(decision, ReplaceResult) and invocation.kind != "guarded":
             self._findings.fail(f"{call.name} has no guard, so its result cannot be replaced. Mark it @replayable.")
-        return use
+        return invocation
 
-    def order(self, asked: GuardCall) -> GuardInstruction:
-        """What a guard is to do about a call of its function."""
+    async def instruct(self, asked: GuardCall) -> GuardInstruction:
+        """Tell a guard what to do about a call of its function."""
         self.declare(asked)
-        use = self._called(asked)
-        use.reported, number, answer = True, self.uses.index(use), use.answer
-        if isinstance(answer, Run | Enter):
-            if not self.permissions.may_run(asked.name):  # another function of that name declared a harmless class
-                self._findings.fail(f"{asked.name} was not run: it may have side effects. {how_to_allow(asked.name)}")
-            use.running = use.ran = True
-            self._update(use, replace(use.step, source="live"))
-            return GuardInstruction("run", number)
-        if isinstance(answer, Replace):
-            edit = answer.edit
-            self._findings.edited.update([use.recorded.index] if use.recorded else [])
-            step = replace(use.step, result=edit.result, error=edit.result if edit.failed else None, source="override")
-            self._update(use, step)
-            return GuardInstruction("raise" if edit.failed else "substitute", number, edit.result)
-        if isinstance(answer, Serve) and (order := self._serve(use, answer.recorded.step, number)):
-            return order
-        miss = answer if isinstance(answer, Miss) else Miss(f"The trace holds no result for {asked.name}.", True)
-        self._miss(use, miss)
+        invocation = await self._invocation_for(asked)
+        invocation.reported = True
+        number = self.invocations.index(invocation)
+        match invocation.decision:
+            case RunCode() | EnterAgent():
+                if not self.permissions.may_run(asked.name):  # another function of that name has a harmless class
+                    self._findings.fail(
+                        f"{asked.name} was not run: it may have side effects. {how_to_allow(asked.name)}"
+                    )
+                invocation.running = invocation.ran = True
+                self._update(invocation, replace(invocation.step, source="live"))
+                return GuardInstruction("run", number)
+            case ReplaceResult(edit):
+                self._findings.edits_used.update([invocation.recorded.index] if invocation.recorded else [])
+                error = edit.result if edit.failed else None
+                self._update(invocation, replace(invocation.step, result=edit.result, error=error, source="override"))
+                return GuardInstruction("raise" if edit.failed else "substitute", number, edit.result)
+            case ServeResult() as serve:
+                if instruction := self._serve(invocation, serve.step_for(invocation.call), number):
+                    return instruction
+                self._miss(invocation, MissedCall(f"The trace holds no result for {asked.name}.", ends_the_run=True))
+            case MissedCall() as miss:
+                self._miss(invocation, miss)
         return GuardInstruction("raise", number, f"{asked.name} is not available for this call.")
 
-    def _serve(self, use: Use, recorded: ToolStep, number: int) -> GuardInstruction | None:
-        use.served = recorded.result if recorded.error is None else recorded.error
-        if use.served is None:
+    def _serve(self, invocation: ToolInvocation, step: ToolStep, number: int) -> GuardInstruction | None:
+        served = invocation.served = step.result if step.error is None else step.error
+        if served is None:
             return None
-        self._update(use, replace(recorded, call_id=use.call.id, arguments=use.call.arguments, source="recorded"))
-        if recorded.error is not None:
-            return GuardInstruction("raise", number, recorded.error, error_type=recorded.error_type)
-        return GuardInstruction(
-            "return", number, use.served, recorded.raw_result, may_be_error=recorded.raw_result is None
-        )
+        self._update(invocation, step)
+        if step.error is not None:
+            return GuardInstruction("raise", number, step.error, error_type=step.error_type)
+        return GuardInstruction("return", number, served, step.raw_result, may_be_error=step.raw_result is None)
 
-    def _miss(self, use: Use, miss: Miss) -> None:
-        use.reported = True
-        self._update(use, replace(use.step, error=miss.reason, error_type=MISSED, source="miss"))
+    def _miss(self, invocation: ToolInvocation, miss: MissedCall) -> None:
+        invocation.reported = True
+        self._update(invocation, replace(invocation.step, error=miss.reason, error_type=MISSED, source="miss"))
         if miss.ends_the_run:
             self._findings.stop(miss.reason)
 
-    def _called(self, asked: GuardCall) -> Use:
-        """The model's call that the function is being called for, or a new one if it is the program's own idea."""
-        named = [use for use in self.uses if use.call.name == asked.name and use.call.id and use.seen is None]
-        named = [use for use in named if use.kind != "output" and self._is_within(use, asked.within)]
-        waiting = [use for use in named if not use.reported]
-        tried_again = [use for use in named if isinstance(use.answer, Serve) and use.step.error is not None]
-        for use in (*waiting, *tried_again):
-            if not disagreements(use.call, asked):
-                if use.kind == "allowed":  # its guard was made only now
-                    use.kind, use.running, use.ran = "guarded", False, False
-                return use
+    async def _invocation_for(self, asked: GuardCall) -> ToolInvocation:
+        """Find the model's call that a function is being called for, or make one if no model asked."""
+        named = [
+            other
+            for other in self.invocations
+            if other.call.name == asked.name and other.call.id and other.seen is None and other.kind != "output"
+            if self._is_within(other, asked.within)
+        ]
+        waiting = [other for other in named if not other.reported]
+        tried_again = [other for other in named if other.was_served_an_error]
+        for invocation in (*waiting, *tried_again):
+            if not disagreements(invocation.call, asked):
+                if invocation.kind == "allowed":  # its guard was made only now
+                    invocation.kind = "guarded"
+                    invocation.running = invocation.ran = False
+                return invocation
         recorded = next((call for call in self._unasked if _is_call(call.step, asked)), None)
         if recorded or not waiting:
-            return self._programs_own(asked, recorded)
-        use = min(waiting, key=lambda use: len(disagreements(use.call, asked)))
-        if use.recorded:
-            self._note_other_arguments(use, asked)
-        return use
+            return await self._unasked_invocation(asked, recorded)
+        invocation = min(waiting, key=lambda other: len(disagreements(other.call, asked)))
+        if invocation.recorded:
+            await self._take_other_arguments(invocation, asked)
+        return invocation
 
-    def _note_other_arguments(self, use: Use, asked: GuardCall) -> None:
-        """The step shows what the function was given, which differs from the recording whatever comes of the call."""
-        written = parse_or_text(use.call.arguments)
+    async def _take_other_arguments(self, invocation: ToolInvocation, asked: GuardCall) -> None:
+        """Show in the step what the function was given, which differs from the recording whatever comes of the call."""
+        written = parse_or_text(invocation.call.arguments)
         assert isinstance(written, dict)
-        given = dump_json(written | disagreements(use.call, asked))
-        if not (changes := self._plan.ignore.changes(asked.name, use.call.arguments, given)):
+        given = dump_json(written | disagreements(invocation.call, asked))
+        if not (changes := self._plan.ignore.changes(asked.name, invocation.call.arguments, given)):
             return
-        use.call = replace(use.call, arguments=given)
-        self._update(use, replace(use.step, arguments=given))
-        if isinstance(use.answer, Serve):
-            reason = f"{asked.name} was not given the model's arguments: {', '.join(map(str, changes))}."
-            use.answer = use.rules.decide(use.call, held_before=0, may_end=False)
-            use.answer = Miss(reason, use.answer.ends_the_run) if isinstance(use.answer, Miss) else use.answer
+        invocation.call = replace(invocation.call, arguments=given)
+        self._update(invocation, replace(invocation.step, arguments=given))
+        if isinstance(invocation.decision, ServeResult) and invocation.cursor:
+            decision = invocation.cursor.rules.decide(invocation.call, CallPosition())
+            if isinstance(decision, MissedCall):
+                reason = f"{asked.name} was not given the model's arguments: {', '.join(map(str, changes))}."
+                decision = dataclasses.replace(decision, reason=reason)
+            invocation.decision = decision
 
-    def _is_within(self, use: Use, outer: int | None) -> bool:
-        node = use.node
-        while node and outer is not None and node is not self.uses[outer].node:
-            node = self._played.parent_of(node)
+    def _is_within(self, invocation: ToolInvocation, outer: int | None) -> bool:
+        node = invocation.node
+        while node and outer is not None and node is not self.invocations[outer].node:
+            node = self._builder.parent_of(node)
         return node is not None
 
-    def _programs_own(self, asked: GuardCall, recorded: Call | None) -> Use:
+    async def _unasked_invocation(self, asked: GuardCall, recorded: RecordedCall | None) -> ToolInvocation:
         call = recorded.step.call if recorded else ToolCall(asked.name, dump_json(asked.arguments))
-        answer: Answer = self._program_rules.decide(call, held_before=self._held_before, may_end=False)
         if recorded:
             self._unasked.remove(recorded)
-        elif isinstance(answer, Miss):
+        position = CallPosition(
+            held_before=self._plan.fork.at,
+            stale=not self._plan.live and any(other.result_changed for other in self.invocations),
+            # A program that tries a refused call again must not get to run it that way.
+            dropped_tools=frozenset(other.call.name for other in self.invocations if other.dropped and not recorded),
+        )
+        decision = self._unasked_rules.decide(call, position)
+        if isinstance(decision, MissedCall) and not (recorded or decision.dropped):
             how = "--live-tools" if self.permissions.may_run(call.name) else f"--live-tools --allow-tool {call.name}"
             reason = f"Your code called {call.name} unasked, and the trace holds no such call. {how} lets it run."
-            answer = Miss(reason, answer.ends_the_run)
-        use = Use(call, "guarded", answer, recorded.step if recorded else None, self._program_rules)
+            decision = dataclasses.replace(decision, reason=reason)
+        invocation = ToolInvocation(call, "guarded", decision, recorded.step if recorded else None)
         if recorded:
-            parent = self._played.enclosing(recorded.step.parent)
+            parent = self._builder.counterpart(recorded.step.parent)
         elif asked.within is not None:
-            parent = self.uses[asked.within].node
+            parent = self.invocations[asked.within].node
         else:
-            parent = self._played.roots[-1] if self._played.roots else self._played.enclosing(0)
-        use.node = self._played.add(answered_call(call, None), parent, use.recorded)
-        self.uses.append(use)
-        return use
+            parent = self._builder.roots[-1] if self._builder.roots else self._builder.counterpart(0)
+        invocation.node = self._builder.add(answered_call(call, None), parent, invocation.recorded)
+        self.invocations.append(invocation)
+        return invocation
 
     def ran(self, report: Ran) -> None:
-        use = self.uses[report.call]
-        use.running = False
+        invocation = self.invocations[report.call]
+        invocation.running = False
         result = as_text(report.value) if report.error is None else None
-        step = replace(use.step, result=result, error=report.error, error_type=report.error_type)
-        self._update(use, spelled_as_recorded(step, use.recorded) if use.recorded else step)
-        if use.node and not (use.call.id or use.recorded) and self.guarded[step.name].replay_class != "side_effecting":
-            if not use.node.children:  # few traces record what no model asked for, so this is no new decision
-                self._played.remove(use.node)
-            self._findings.note(f"{step.name} ran without a model asking for it, and the trace holds no such call.")
+        step = replace(invocation.step, result=result, error=report.error, error_type=report.error_type)
+        self._update(invocation, spelled_as_recorded(step, invocation.recorded) if invocation.recorded else step)
+        unasked = not (invocation.call.id or invocation.recorded)
+        if invocation.node and unasked and self.guarded[step.name].replay_class != "side_effecting":
+            if not invocation.node.children:  # few traces record what no model asked for, so this is no new decision
+                self._builder.remove(invocation.node)
+            self._findings.note("ran_unasked", tool=step.name)
 
     def raised(self, report: Raised) -> None:
-        use = self.uses[report.call]
-        use.raised_unnamed = not report.class_named
-        use.served = use.served and report.message
+        invocation = self.invocations[report.call]
+        invocation.raised_unnamed = not report.class_named
+        invocation.served = invocation.served and report.message
 
     def unfit(self, report: Unfit) -> None:
-        name = self.uses[report.call].call.name
+        name = self.invocations[report.call].call.name
         self._findings.fail(f"The recorded result of {name} does not fit its return type. {report.reason}")
 
-    def _update(self, use: Use, step: ToolStep) -> None:
-        assert use.node is not None
-        self._played.update(use.node, step)
+    def _update(self, invocation: ToolInvocation, step: ToolStep) -> None:
+        assert invocation.node is not None
+        self._builder.update(invocation.node, step)
 
 
 def _is_call(recorded: ToolStep, asked: GuardCall) -> bool:

@@ -1,206 +1,152 @@
-"""The world of one agent in a rerun: it answers the loop from the recording, or live from the fork on."""
+"""The agent loop's backend for one rebuilt agent: it answers each request and call as the cursor decides."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from spanreplay.agent import Agent, Guardrail
 from spanreplay.agent.loop import Ending
-from spanreplay.errors import SpanreplayError
-from spanreplay.messages import Message, Request, Response, ToolCall
-from spanreplay.messages.matching import request_difference
+from spanreplay.messages import Message, Request, ToolCall
+from spanreplay.messages.matching import RequestDifference, request_difference
 from spanreplay.recording import GuardrailSpec, GuardrailStep, ModelStep, ToolStep
 from spanreplay.recording.transitions import as_recorded
-from spanreplay.recording.tree import Node, timed
-from spanreplay.replay.drivers.rebuilt.stage import Stage
-from spanreplay.replay.drivers.rebuilt.tool_calls import answer_calls
-from spanreplay.replay.drivers.rebuilt.transitions import Framework
-from spanreplay.replay.engine.cursor import Course, Result
-from spanreplay.replay.engine.live_model import Destination
-from spanreplay.replay.engine.recorded_turns import MISSED, Call, Script, Turn
-from spanreplay.replay.engine.tool_rules import Answer, Miss, ToolRules
-
-_SPARE_TURNS = 20
+from spanreplay.recording.tree import Node
+from spanreplay.replay.drivers.rebuilt.tool_calls import StepPlayer, answer_calls
+from spanreplay.replay.drivers.rebuilt.transitions import Transitions
+from spanreplay.replay.engine.cursor import AskModel, MissedRequest, ServeReply
+from spanreplay.replay.engine.live_model import Destination, LiveCall
+from spanreplay.replay.engine.recorded_turns import MISSED, RecordedAgent, RecordedCall
 
 
-class ReplayWorld:
-    def __init__(
-        self, stage: Stage, script: Script, into: list[Node], *, altered: bool, supplied: Agent | None = None
-    ) -> None:
-        """`altered`: what the agent starts from is no longer what was recorded. `supplied`: it is the user's own."""
-        self._stage, self._plan, self._findings = stage, stage.plan, stage.findings
-        self._script, self._into, self._supplied = script, into, supplied
-        fork = self._plan.fork
-        afresh = supplied is not None or script.agent.index in fork.agents
-        self._held_before = fork.at if afresh else math.inf
-        self._changed = not supplied and script.agent.index in fork.changed
-        self._course = Course(script, self._plan.ignore, goes_further=afresh and self._plan.resume)
-        self._framework = Framework(self._course, self._findings)
-        code = {**self._plan.code, **(supplied.tools if supplied else {})}
-        self._rules = ToolRules(self._plan, script, code, self._findings)
-        self._live_calls = 0
-        self.altered = altered  # the conversation holds something that was not served from the recording
-        self.handoff: tuple[Node, Call] | None = None
+class ReplayBackend:
+    def __init__(self, player: StepPlayer, agent: RecordedAgent, node: Node, supplied: Agent | None = None) -> None:
+        """`node` is the agent's step in the rerun. `supplied` is the user's own agent, if a tool's code started it."""
+        self._player = player
+        self._rerun = player.rerun
+        self._plan = player.rerun.plan
+        self._findings = player.rerun.findings
+        self._agent = agent
+        self._node = node
+        self._supplied = supplied
+        self.cursor = player.rerun.cursor_for(agent, supplied.tools if supplied else None)
+        self._transitions = Transitions(self.cursor, self._findings)
+        self.handoff: tuple[Node, RecordedCall] | None = None
 
     def opening(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        """What the agent starts from: after a handoff, the conversation as the framework rewrote it."""
+        """Return the messages that the agent starts from: as a handoff rewrote them, and with a changed input."""
         if self._supplied:
             return messages
-        if first := self._course.upcoming:
-            messages = self._framework.rewritten(messages, first.step)
-        if self._script.agent is self._plan.fork.holder and self._plan.changes.input is not None:
-            self.altered = True
+        if first := self.cursor.upcoming:
+            messages = self._transitions.rewritten(messages, first.step)
+        if self._agent.step is self._plan.fork.holder and self._plan.changes.input is not None:
+            self.cursor.altered = True
             return self._plan.changes.with_input(messages)
         return messages
 
     def revise(self, request: Request) -> Request:
-        own, recorded = self._supplied and self._supplied.blueprint, self._script.agent.blueprint
+        own, recorded = self._supplied and self._supplied.blueprint, self._agent.step.blueprint
         if own and request_difference(recorded.request(()), own.request(())):
             return request  # what was done to the recorded agent's requests must not cover up the user's change
-        while turn := self._course.upcoming:
-            request = self._framework.revised(request, turn.step)
-            retried = turn.step.response is None and turn is not self._script.turns[-1]
-            if not (retried and self._stands_in_for(turn)):
+        while turn := self.cursor.upcoming:
+            request = self._transitions.revised(request, turn.step)
+            if not self.cursor.skip_failed_attempt():
                 break
-            self._course.advance()
-        if turn and not self.altered and request_difference(turn.step.request, request, turn.step.lacks) is None:
+        if turn and not self.cursor.altered and self._difference(request) is None:
             return as_recorded(request, turn.step)  # in the original's very spelling, for when the run goes live
         return request
 
-    def _stands_in_for(self, failed: Turn) -> bool:
-        """A live call stands in for a failed attempt and its retry alike. So does any reply once out of step."""
-        return self._is_live(failed) or not self._course.in_step
-
-    def _edit_of(self, turn: Turn | None) -> Message | None:
-        edit = self._plan.changes.edits.get(turn.step.index) if turn and self._course.in_step else None
-        return edit if isinstance(edit, Message) else None
-
-    def _is_live(self, turn: Turn | None) -> bool:
-        index = turn.step.index if turn else self._plan.fork.at
-        return self._plan.live and index >= self._held_before and self._edit_of(turn) is None
+    def _difference(self, request: Request) -> RequestDifference | None:
+        """Compare with the upcoming recorded request. An altered conversation is known to differ, and is stale."""
+        turn = self.cursor.upcoming
+        if turn is None or self.cursor.altered:
+            return None
+        return request_difference(turn.step.request, request, turn.step.lacks)
 
     async def ask(self, request: Request) -> ModelStep:
+        cursor, builder = self.cursor, self._rerun.builder
         self._findings.raise_if_halted()
-        turn = self._course.advance()
-        await self._play_program(self._course.take_due(), stale=self.altered and not self._plan.live)
-        if turn and (edit := self._edit_of(turn)):
-            self._findings.edited.add(turn.step.index)
-            edited = replace(turn.step, response=Response(message=edit), error=None, source="override")
-            step = self._add(edited, request)
-        else:
-            step = await self._ask_live(request) if self._is_live(turn) else self._serve(request, turn)
-        self._course.hear(step, turn)
-        self.altered |= step.source != "recorded"
-        return step
+        await self._play_program(cursor.take_program_steps(), stale=cursor.altered and not self._plan.live)
+        match cursor.decide_request(self._difference(request)):
+            case ServeReply(served):
+                node = builder.add(replace(served, request=request), self._node)
+            case AskModel():
+                node = await self._rerun.ask_live(lambda: self._live_call(request), cursor, self._node)
+            case MissedRequest(reason):
+                missed = ModelStep(name=request.model or "", route=self._agent.step.blueprint.route, request=request)
+                builder.add(replace(missed, error=reason, source="miss"), self._node)
+                self._findings.stop(reason)
+        assert isinstance(node.step, ModelStep)
+        cursor.add_reply(node.step)
+        return node.step
 
-    def _add(self, step: ModelStep, request: Request) -> ModelStep:
-        with timed(step := replace(step, request=request), self._into):
-            return step
-
-    def _serve(self, request: Request, turn: Turn | None) -> ModelStep:
-        """The recorded response, once the request has been checked against the recorded one."""
-        if turn is None:
-            reason = "The recording holds no further model response. A live mode can go on from here."
-        elif self.altered:
-            return self._add(replace(turn.step, source="stale"), request)
-        elif difference := request_difference(turn.step.request, request, turn.step.lacks):
-            reason = f"The request is not the recorded one. {difference}"
-        else:
-            return self._add(replace(turn.step, source="recorded"), request)
-        route = self._script.agent.blueprint.route
-        missed = ModelStep(name=request.model or "", route=route, request=request, error=reason, source="miss")
-        self._add(missed, request)
-        self._findings.stop(reason)
-
-    async def _ask_live(self, request: Request) -> ModelStep:
-        if self._live_calls >= (self._plan.options.max_steps or 2 * len(self._script.turns) + _SPARE_TURNS):
-            self._findings.stop(f"There was no answer by live model call {self._live_calls}. --max-steps allows more.")
-        self._live_calls += 1
-        model = self._stage.model
-        if self._changed:
-            inferred = any("tools" in turn.step.lacks for turn in self._script.turns[:1])
+    def _live_call(self, request: Request) -> LiveCall:
+        model = self._rerun.model
+        if self._supplied:
+            return LiveCall(request, Destination(self._supplied.connect(), request.model))
+        if self.cursor.changed:
+            inferred = any("tools" in turn.step.lacks for turn in self._agent.turns[:1])
             request = model.changed(request, inferred_tools=inferred, findings=self._findings)
-        try:
-            if self._supplied:
-                destination = Destination(self._supplied.connect(), request.model)
-            else:
-                destination = model.destination(self._script.agent, self._course.like)
-            step = await model.ask(request, destination, self._findings, self._into)
-        except SpanreplayError as error:
-            self._findings.fail(str(error))
-        if self._changed:
-            self._findings.sent.add(step.request.parameters)
-        return step
+        return LiveCall(request, model.destination(self._agent.step, self.cursor.like))
 
     def is_answer(self, call: ToolCall) -> bool:
-        return call.name in self._script.agent.blueprint.output_tools and not self._rules.has_result_for(call)
+        return call.name in self._agent.step.blueprint.output_tools and not self.cursor.rules.has_result_for(call)
 
     async def use_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolStep]:
-        course, decided = self._course, [(call, self._decide(call)) for call in calls]
-        nodes = await answer_calls(self._stage, decided, self._into, stale=self._reply_was("stale"))
-        for node, (_, answer) in zip(nodes, decided, strict=True):
-            recorded = None if isinstance(answer, Miss) else answer.recorded
+        cursor = self.cursor
+        decided = [(call, cursor.decide_call(call)) for call in calls]
+        nodes = await answer_calls(self._player, decided, self._node)
+        for node, (_, decision) in zip(nodes, decided, strict=True):
             assert isinstance(node.step, ToolStep)
-            course.results.append(Result(node.step, recorded))
-            if node.step.handoff and recorded:
-                self.handoff = self.handoff or (node, recorded)
-        self.altered |= course.results_differ or any(node.step.source == "stale" for node in nodes)
-        if course.at_the_end and not course.results_differ:
-            return [step for step, _ in course.results]
+            cursor.add_result(node.step, decision.recorded)
+            if node.step.handoff and decision.recorded:
+                self.handoff = self.handoff or (node, decision.recorded)
+        if cursor.at_the_end and not cursor.results_differ:
+            return [step for step, _ in cursor.results]
         return [*map(_told_to_the_model, nodes)]
-
-    def _decide(self, call: ToolCall) -> Answer:
-        if self._changed and self._reply_was("live") and call.name in self._plan.changes.dropped_tools:
-            reason = f"The model called {call.name}, which it was no longer offered."
-            return Miss(reason, ends_the_run=self._plan.options.on_miss != "error")
-        return self._rules.decide(call, held_before=self._held_before, may_end=self._course.at_the_end)
-
-    def _reply_was(self, source: str) -> bool:
-        return self._course.reply is not None and self._course.reply.source == source
 
     async def check(self, guardrail: GuardrailSpec, text: str) -> GuardrailStep:
         own = (rail for rail in (self._supplied.guardrails if self._supplied else ()) if rail.spec == guardrail)
-        with timed(GuardrailStep(name=guardrail.name, stage=guardrail.stage, passed=None), self._into) as node:
+        unchecked = GuardrailStep(name=guardrail.name, stage=guardrail.stage, passed=None)
+        with self._rerun.builder.running(unchecked, self._node) as node:
             rail = next(own, Guardrail(guardrail))
             verdict = replace(await rail.judge(text), source="live")
             if verdict.passed is None and rail.check:
                 verdict = replace(verdict, passed=False)  # the user's own check broke, which lets nothing through
             elif verdict.passed is None:
-                recorded = self._script.verdict_on(guardrail, text)
+                recorded = self._agent.verdict_on(guardrail, text)
                 verdict = replace(recorded, source="recorded") if recorded else replace(verdict, source="stale")
             node.step = verdict
         if verdict.passed is None:
-            self._findings.note(f"Guardrail {guardrail.name} was {verdict.reason or 'not checked'}.")
+            self._findings.note("guardrail_unchecked", guardrail=guardrail.name, reason=verdict.reason or "not checked")
         return verdict
 
     def settle(self, ending: Ending | None) -> Ending | None:
         if ending is not None:
-            return self._framework.after_reply(ending)
-        if ending := self._framework.after_tools():
+            return self._transitions.after_reply(ending)
+        if ending := self._transitions.after_tools():
             return ending
-        for step, _ in self._course.results:
+        for step, _ in self.cursor.results:
             if step.result is None and (step.error is None or step.error_type == MISSED):
                 self._findings.stop(f"The trace holds no result for {step.name}, so the run cannot go on.")
         return None
 
     async def finish(self) -> None:
         """Play what the program ran on its own after the last model call."""
-        if self._course.in_step:
-            await self._play_program(self._script.after, stale=self.altered)
+        if self.cursor.in_step:
+            await self._play_program(self._agent.after, stale=self.cursor.altered)
 
     async def _play_program(self, recorded: Sequence[Node], *, stale: bool) -> None:
         """Play steps that no model asked for. Only the program's own code knows what becomes of their outcome."""
-        if recorded and (changed := (await self._stage.play(recorded, self._into, stale=stale)).changed):
+        if recorded and (changed := (await self._player.play(recorded, self._node, stale=stale)).changed):
             message = f"Agent {changed.name} ended differently. What the program would make of that is not recorded."
             self._findings.lost_transition(changed.index, message)
-            self.altered = True
+            self.cursor.altered = True
 
 
 def _told_to_the_model(node: Node) -> ToolStep:
-    """A call that raised and ended the original has no text for the model, which now needs one."""
+    """Give a text to a call that raised and so ended the original: the model is now told of its error."""
     step = node.step
     assert isinstance(step, ToolStep)
     if step.result is None and step.error and step.error_type != MISSED:

@@ -14,7 +14,7 @@ from spanreplay.recording import AgentStep, Recording
 def with_supplied(
     recorded: Iterable[ToolDefinition], code: Mapping[str, Tool], *, inferred: bool, withheld: Collection[str]
 ) -> tuple[ToolDefinition, ...]:
-    """The recorded definitions, updated by the supplied ones, and then the new ones but for those `withheld`.
+    """Return the recorded definitions as the supplied code updates them, then the new ones that are not `withheld`.
 
     Every framework spells a schema its own way, so a recorded definition stays while the code says the same.
     """
@@ -31,12 +31,12 @@ def with_supplied(
 
 
 def defined_tools(recording: Recording) -> set[str]:
-    """The names in any agent's blueprint."""
+    """Return the names of the tools in any agent's blueprint."""
     return {tool.name for step in recording.steps if isinstance(step, AgentStep) for tool in step.blueprint.tools}
 
 
 def redefined(recording: Recording, agent: AgentStep, code: Mapping[str, Tool]) -> tuple[str, ...]:
-    """The tools that the code changes for this agent. Where the trace lacks the definitions, it only fills them in."""
+    """Name the tools whose definition the code changes for this agent. Filling in a missing one is no change."""
     first = next((step for step in recording.model_steps if step.parent == agent.index), None)
     if not code or first is None or "tools" in first.lacks:
         return ()
@@ -45,7 +45,7 @@ def redefined(recording: Recording, agent: AgentStep, code: Mapping[str, Tool]) 
 
 
 def _summary(was: ToolDefinition, now: ToolDefinition) -> list[str]:
-    """The recorded description's words, without an `Args:` section or the like that some frameworks leave in."""
+    """Return the recorded description's words, without the `Args:` section that some frameworks leave in."""
     words, length = (was.description or "").split(), len((now.description or "").split())
     return words[:length] if words[length:] and words[length].endswith(":") else words
 

@@ -1,0 +1,107 @@
+"""Notices: what a rerun reports besides its steps. Each is a code with fields, and its words are made here."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from msgspec import field
+
+from spanreplay.messages.parts import Frozen
+
+NoticeField: TypeAlias = str | int | tuple[str, ...]
+
+_WHOLE_CHAIN = "To rerun the whole chain, use your own code: replay ID -- COMMAND."
+_CHAIN = "Agent {changed} ended differently. A trace does not hold how agents are chained, so {agent} (step {step})"
+
+WORDS = {
+    # Live calls
+    "provider": "{text}",  # what a provider left out of a request or filled in, in its own words
+    "drift": "Drift: {answered} answered, and {recorded} served the original.",
+    "no_alias": "The trace holds no alias, so {model} was asked for.",
+    "not_pinned": "{provider} cannot be asked for {model} by name.",
+    "revision_retired": (
+        "{model} served the original, and may be retired. --no-pin asks for its alias, and --model for another."
+    ),
+    "definition_offered": "The model was offered the supplied definition of {tools}.",
+    "hosted_tool_left_out": "{tool} runs at the provider and was left out; --allow-tool sends it.",
+    "output_capped": "Replies were capped at {tokens} tokens to bound their cost; max_tokens changes that.",
+    # Tools
+    "tool_not_allowed": "{tool} was not run: it may have side effects. --allow-tool {tool} lets it run.",
+    "past_a_miss": (
+        "To go on past a call with no result, give one with --stub TOOL=TEXT, tell the model with --on-miss error, "
+        "or run your code with --tools MODULE --on-miss live."
+    ),
+    # Changes that never took effect
+    "change_unseen": "No model saw the change ({changes}): agent {agent} made no live call.",
+    "prompt_text_absent": "No prompt held {text!r:.80}, so it was not replaced.",
+    "parameter_not_taken": "The model did not take {name} {value}.",
+    "edit_unused": "The rerun never came to step {step}, so its edit was not used.",
+    "resume_no_further": "The resumed run came no further than the original.",
+    # Stubs and code that were not used
+    "replacement_unused": "No call of {tool} came up, so what replaces it was not used.",
+    "stub_unused": "The stub of {tools} was never used.",
+    "served_to_program": "{tool} was served as recorded where the program ran it without a model asking.",
+    "served_in_other_agent": "{tool} was served as recorded in {agent}, which a fork at step {step} reruns.",
+    "allowed_without_code": "{tool} is allowed, but no code was supplied for it. --tools MODULE does that.",
+    "definition_unseen": "No model saw the supplied definition of {tools}. The mode live offers it to one.",
+    "code_not_run": "None of the supplied tool code ran.",
+    "code_not_asked_to_run": "None of the supplied tool code ran. --live-tools runs it.",
+    # The rebuilt agent
+    "fork_in_one_agent": "The fork is in agent {agent} (step {step}), and changes no other.",
+    "chain_on_recorded_input": f"{_CHAIN} got its recorded input. {_WHOLE_CHAIN}",
+    "chain_stale": f"{_CHAIN} was served as recorded, and is stale. {_WHOLE_CHAIN}",
+    "guardrail_unchecked": "Guardrail {guardrail} was {reason}.",
+    # The user's own code
+    "held_request_differs": (
+        "The request of step {step} is not the recorded one, but comes before the fork, so it got the recorded reply. "
+        "{difference}"
+    ),
+    "live_from_difference": "Live from here on. The request of step {step} is not the recorded one. {difference}",
+    "live_from_new_call": "Live from here on. Your code makes a model call that the recording lacks.",
+    "no_live_call": "Every request was answered from the recording, so no model was called.",
+    "only_dates_differ": "The requests differ only in a date. --ignore request:dates leaves dates out.",
+    "not_compared": "Not compared, since the trace does not say what the original sent: {settings}.",
+    "parts_ignored": "Left out of the comparison of requests, as asked: {parts}.",
+    "steps_untested": "Untested, since they were beneath a served tool or out of sight: steps {steps}.",
+    "crash_recorded": "{crash} The recorded run ended in an error there too.",
+    "error_class_unnamed": (
+        "The guard of {tool} raised RecordedToolError, and your code did not go on. "
+        "Name the class that it expects: @replayable(raises=...)."
+    ),
+    "invalid_arguments": "A call of {tool} had invalid arguments, and never reached its guard.",
+    "error_unwrapped": (
+        "The trace holds the error of {tool} without the JSON that this framework puts around it, "
+        "so only its text was compared."
+    ),
+    "result_wrapped_again": (
+        "The trace holds what {tool} gave only inside your code's own words. "
+        "Your code added the same words again, which was taken as unchanged."
+    ),
+    "ran_unasked": "{tool} ran without a model asking for it, and the trace holds no such call.",
+    "hosted_field_left_out": "{name} can run tools at the provider and was left out; --allow-tool sends it.",
+    "n_left_out": "n was left out: a run has one reply to a request.",
+    "service_tier_left_out": "service_tier was left out: the cap on cost is kept at standard prices.",
+    "input_only_in_file": "The input does not fit a variable, so it is only in the file SPANREPLAY_MESSAGES_FILE.",
+    "own_tracing_on": "OTEL_SDK_DISABLED is false, so your code's own tracing was on. Its resource has {mark}.",
+    "route_refused": (
+        "{method} {path} was refused: the gateway speaks only OpenAI Chat, OpenAI Responses and Anthropic Messages."
+    ),
+}
+
+
+class Notice(Frozen, frozen=True):
+    code: str
+    fields: dict[str, NoticeField] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, code: str, /, **fields: NoticeField) -> Notice:
+        """Make a new notice. A code or field that `WORDS` does not expect is a bug, and raises here."""
+        WORDS[code].format_map(fields)
+        return cls(code, fields)
+
+    def __str__(self) -> str:
+        shown = {name: ", ".join(value) if isinstance(value, tuple) else value for name, value in self.fields.items()}
+        try:
+            return WORDS[self.code].format_map(shown)
+        except KeyError:  # a later release stored it
+            return " ".join([f"{self.code}:", *(f"{name}={value}" for name, value in shown.items())])
