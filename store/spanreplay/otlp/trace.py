@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from spanreplay.otlp.sharing import TextPool
 from spanreplay.otlp.values import Attributes, Value, decode_attributes, decode_value
+
+RequestType: TypeAlias = type[ExportTraceServiceRequest] | type[ExportLogsServiceRequest]
+TracePart: TypeAlias = tuple[RequestType, bytes]  # a serialized request
+
+LARGE_TRACE_BYTES = 16 * 2**20  # as sent
 
 
 class Event(Struct, frozen=True):
@@ -64,23 +75,91 @@ class Trace:
 
     @cached_property
     def spans(self) -> tuple[Span, ...]:
-        """In the order they started."""
-        spans: list[Span] = []
-        for group in self.span_data.resource_spans:
-            resource = decode_attributes(group.resource.attributes)
-            spans += (_span(span, scoped, resource) for scoped in group.scope_spans for span in scoped.spans)
-        return tuple(sorted(spans, key=lambda span: span.start_ns))
+        """The spans, in the order they started."""
+        return _by_start(_spans_in(self.span_data))
 
     @cached_property
     def logs(self) -> tuple[LogRecord, ...]:
-        """In the order of their times, and of arrival where those are equal."""
-        records = (
-            _log_record(record, scoped.scope.name)
-            for group in self.log_data.resource_logs
-            for scoped in group.scope_logs
-            for record in scoped.log_records
-        )
-        return tuple(sorted(records, key=lambda record: record.time_ns))
+        """The log records, in the order of their times, and of arrival where those are equal."""
+        return _by_time(_records_in(self.log_data))
+
+    def serialized(self, kind: RequestType) -> list[bytes]:
+        """Return `span_data` or `log_data` as pieces of protobuf, without a large trace being whole in memory."""
+        return [(self.span_data if kind is ExportTraceServiceRequest else self.log_data).SerializeToString()]
+
+
+class _LargeTrace(Trace):
+    """A trace that holds repeated text once, and builds its export requests only if they are asked for."""
+
+    def __init__(self, trace_id: str, parts: Iterable[TracePart]) -> None:
+        pool = TextPool()
+        spans: list[Span] = []
+        records: list[LogRecord] = []
+        self._pieces: defaultdict[RequestType, list[bytes]] = defaultdict(list)
+        for kind, data in parts:
+            self._pieces[kind] += pool.split(data)
+            request = kind.FromString(data)
+            if isinstance(request, ExportTraceServiceRequest):
+                spans += (_shared_span(span, pool) for span in _spans_in(request))
+            else:
+                records += (_shared_record(record, pool) for record in _records_in(request))
+            del request, data  # or they would be held while the next part is read
+        vars(self).update(trace_id=trace_id, spans=_by_start(spans), logs=_by_time(records))
+
+    @cached_property
+    def span_data(self) -> ExportTraceServiceRequest:
+        return ExportTraceServiceRequest.FromString(b"".join(self.serialized(ExportTraceServiceRequest)))
+
+    @cached_property
+    def log_data(self) -> ExportLogsServiceRequest:
+        return ExportLogsServiceRequest.FromString(b"".join(self.serialized(ExportLogsServiceRequest)))
+
+    def serialized(self, kind: RequestType) -> list[bytes]:
+        return list(self._pieces[kind])
+
+
+def trace_from_parts(trace_id: str, parts: Iterable[TracePart]) -> Trace:
+    """Make a trace of serialized export requests, read one at a time. Raises protobuf's `DecodeError`."""
+    remaining, read, size = iter(parts), deque[TracePart](), 0
+    for part in remaining:
+        read.append(part)
+        size += len(part[1])
+        del part
+        if size > LARGE_TRACE_BYTES:
+            return _LargeTrace(trace_id, chain((read.popleft() for _ in range(len(read))), remaining))
+    trace = Trace(trace_id)
+    for kind, data in read:
+        (trace.span_data if kind is ExportTraceServiceRequest else trace.log_data).MergeFromString(data)
+    return trace
+
+
+def _spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
+    for group in request.resource_spans:
+        resource = decode_attributes(group.resource.attributes)
+        yield from (_span(span, scoped, resource) for scoped in group.scope_spans for span in scoped.spans)
+
+
+def _records_in(request: ExportLogsServiceRequest) -> Iterator[LogRecord]:
+    for group in request.resource_logs:
+        for scoped in group.scope_logs:
+            yield from (_log_record(record, scoped.scope.name) for record in scoped.log_records)
+
+
+def _by_start(spans: Iterable[Span]) -> tuple[Span, ...]:
+    return tuple(sorted(spans, key=lambda span: span.start_ns))
+
+
+def _by_time(records: Iterable[LogRecord]) -> tuple[LogRecord, ...]:
+    return tuple(sorted(records, key=lambda record: record.time_ns))
+
+
+def _shared_span(span: Span, pool: TextPool) -> Span:
+    events = tuple(replace(event, attributes=pool.attributes(event.attributes)) for event in span.events)
+    return replace(span, attributes=pool.attributes(span.attributes), events=events)
+
+
+def _shared_record(record: LogRecord, pool: TextPool) -> LogRecord:
+    return replace(record, attributes=pool.attributes(record.attributes), body=pool.value(record.body))
 
 
 def _optional_id(raw: bytes) -> str | None:

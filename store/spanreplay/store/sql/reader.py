@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from google.protobuf.message import DecodeError
-from sqlalchemy import Connection, bindparam, select
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from spanreplay.otlp import Trace
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, select
+
+from spanreplay.otlp.trace import RequestType, Trace, TracePart, trace_from_parts
 from spanreplay.store.interface import UnknownTraceError
 from spanreplay.store.references import id_prefix
 from spanreplay.store.sql.chunks import Chunk, Signal, damaged
@@ -13,12 +19,22 @@ from spanreplay.store.tables import chunks, reruns, traces
 
 _CANDIDATES_SHOWN = 5
 
-# One statement, so that the counts and the chunks are of one moment whatever is being written or compacted.
-_CONTENT = (
-    select(traces.c.span_count, traces.c.log_count, chunks)
-    .outerjoin_from(traces, chunks, chunks.c.trace_id == traces.c.trace_id)
-    .where(traces.c.trace_id == bindparam("id"))
-)
+_BYTES_AT_ONCE = 4 * 2**20  # of stored chunks
+_REQUESTS: dict[int, RequestType] = {Signal.SPANS: ExportTraceServiceRequest, Signal.LOGS: ExportLogsServiceRequest}
+
+
+def _content(data: ColumnElement[Any]) -> Select[Any]:
+    """One statement, so that the counts and the chunks are of one moment whatever is being written or compacted."""
+    return (
+        select(traces.c.span_count, traces.c.log_count, *(column for column in chunks.c if column.name != "data"), data)
+        .outerjoin_from(traces, chunks, chunks.c.trace_id == traces.c.trace_id)
+        .where(traces.c.trace_id == bindparam("id"))
+        .order_by(chunks.c.signal, chunks.c.first_item)
+    )
+
+
+_CONTENT = _content(chunks.c.data)
+_CONTENT_IF_SMALL = _content(case((traces.c.stored_bytes <= _BYTES_AT_ONCE, chunks.c.data)).label("data"))
 
 
 def unknown(prefix: str) -> UnknownTraceError:
@@ -44,26 +60,35 @@ def resolve(connection: Connection, reference: str) -> bytes:
 
 
 def load(connection: Connection, trace_id: bytes) -> Trace:
-    rows = connection.execute(_CONTENT, {"id": trace_id}).all()
-    if not rows:
+    """Read a trace. A large one is fetched chunk by chunk, so that its chunks are never all in memory."""
+    rows = connection.execute(_CONTENT_IF_SMALL, {"id": trace_id}).all()
+    if not rows or rows[0].trace_id is None or rows[0].data is not None:
+        return _assemble(trace_id, rows)
+    at_once = max(1, _BYTES_AT_ONCE // max(row.raw_bytes for row in rows))
+    with connection.execute(_CONTENT, {"id": trace_id}, execution_options={"yield_per": at_once}) as streamed:
+        return _assemble(trace_id, streamed)
+
+
+def _assemble(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Trace:
+    try:
+        return trace_from_parts(trace_id.hex(), _parts(trace_id, rows))
+    except DecodeError:
+        raise damaged(trace_id, "one of its chunks is not OTLP") from None
+
+
+def _parts(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Iterator[TracePart]:
+    expected, found = None, Counter[int]()
+    for span_count, log_count, *columns in rows:
+        expected = ((Signal.SPANS, span_count, "spans"), (Signal.LOGS, log_count, "log records"))
+        chunk = Chunk(*columns)
+        if chunk.signal in _REQUESTS:
+            found[chunk.signal] += chunk.item_count
+            yield _REQUESTS[chunk.signal], chunk.unpack()
+    if expected is None:
         raise unknown(trace_id.hex())
-    stored = sorted(Chunk(*row[2:]) for row in rows if row.trace_id is not None)
-    trace = Trace(trace_id.hex())
-    for signal, request, expected, items in (
-        (Signal.SPANS, trace.span_data, rows[0].span_count, "spans"),
-        (Signal.LOGS, trace.log_data, rows[0].log_count, "log records"),
-    ):
-        found = 0
-        for chunk in stored:
-            if chunk.signal == signal:
-                try:
-                    request.MergeFromString(chunk.unpack())
-                except DecodeError:
-                    raise chunk.damaged("is not OTLP") from None
-                found += chunk.item_count
-        if found != expected:
-            raise damaged(trace_id, f"its chunks hold {found} of its {expected} {items}")
-    return trace
+    for signal, count, items in expected:
+        if found[signal] != count:
+            raise damaged(trace_id, f"its chunks hold {found[signal]} of its {count} {items}")
 
 
 def children(connection: Connection, trace_id: bytes) -> list[bytes]:
