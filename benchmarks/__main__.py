@@ -7,22 +7,28 @@ import platform
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 
-from benchmarks import growth, peers, replays
-from benchmarks.ingest import Figures, measure_catching_up, measure_ingest
+from benchmarks import peers, replays
+from benchmarks.finding import measure_finding
+from benchmarks.growth import measure_growth, measure_sweep
+from benchmarks.ingest import ACKNOWLEDGED, SEARCHABLE, Figures, measure_at_rest, measure_ingest
+from benchmarks.large import measure_large_trace
 from benchmarks.load import BULK, LIVE, Load
+from benchmarks.sending import send
 from benchmarks.servers import MeasuredServer, running, spanreplay
 from benchmarks.workload import SHAPES
 from tests.support.databases import PostgresServer, postgres_binaries, run_sql
 
-PARTS = ("ingest", "disk", "growth", "sweep", "replay")
+Cases = Iterator[tuple[str, Figures]]
+
 DATABASES = ("sqlite", "postgres")
+PROTOCOLS = ("grpc", "http")
 
 
 def report(case: str, figures: Figures) -> None:
@@ -46,67 +52,94 @@ def _postgres() -> Iterator[str]:
 
 
 @contextmanager
+def fresh_store(database: str) -> Iterator[tuple[Path, str]]:
+    """Yield a scratch folder and an empty store's location."""
+    with (
+        TemporaryDirectory() as scratch,
+        nullcontext(f"{scratch}/store.db") if database == "sqlite" else _postgres() as location,
+    ):
+        yield Path(scratch), location
+
+
+@contextmanager
 def fresh_service(database: str) -> Iterator[MeasuredServer]:
-    with TemporaryDirectory() as scratch:
-        if database == "sqlite":
-            with running(spanreplay(f"{scratch}/store.db"), Path(scratch)) as server:
-                yield server
-        else:
-            with _postgres() as url, running(spanreplay(url), Path(scratch)) as server:
-                yield server
+    with fresh_store(database) as (folder, location), running(spanreplay(location), folder) as server:
+        yield server
 
 
-def ingest(options: argparse.Namespace, mlflow: dict[str, Figures]) -> None:
-    cases = product(options.databases, options.shapes, (BULK, LIVE), ("grpc", "http"))
-    for database, shape, batch_size, protocol in cases:
+def ingest(database: str, options: argparse.Namespace) -> Cases:
+    for shape, batch_size, protocol in product(options.shapes, options.batches, options.protocols):
         batches = Load(shape, batch_size).spans(options.spans // (1 if batch_size == BULK else 2))
         with fresh_service(database) as server:
             figures = measure_ingest(server, protocol, batches)
         del figures["bytes/span"]  # which means little before compaction
-        if theirs := mlflow.get(f"{shape} {batch_size}"):
-            figures["× MLflow"] = figures["spans/s"] / theirs["spans/s"]
-        report(f"{database} {shape} {batch_size} {protocol}", figures)
+        if theirs := options.mlflow.get(f"{shape} {batch_size}"):
+            figures["searchable × MLflow"] = figures[SEARCHABLE] / theirs[SEARCHABLE]
+            figures["acknowledged × MLflow"] = figures[ACKNOWLEDGED] / theirs[ACKNOWLEDGED]
+        yield f"{shape} {batch_size} {protocol}", figures
 
 
-def disk(options: argparse.Namespace) -> None:
-    for database, batch_size in product(options.databases, (BULK, LIVE)):
+def disk(database: str, options: argparse.Namespace) -> Cases:
+    for batch_size in options.batches:
         with fresh_service(database) as server:
-            spans = measure_ingest(server, "grpc", Load("genai", batch_size).spans(options.spans))["spans"]
-            report(
-                f"{database} genai {batch_size}, at rest", {"spans": spans} | measure_catching_up(server, int(spans))
-            )
+            spans = send(server.target("grpc"), Load("genai", batch_size).spans(options.spans)).spans
+            yield f"genai {batch_size}", {"spans": spans} | measure_at_rest(server)
 
 
-def main() -> None:
+def finding(database: str, options: argparse.Namespace) -> Cases:
+    with fresh_service(database) as server:
+        yield from measure_finding(server, options.traces)
+
+
+def large(database: str, options: argparse.Namespace) -> Cases:
+    with fresh_store(database) as (folder, location):
+        yield from measure_large_trace(folder, location, options.turns).items()
+
+
+def growth(database: str, options: argparse.Namespace) -> Cases:
+    with fresh_service(database) as small, fresh_service(database) as grown:
+        yield from measure_growth(small, grown, options.grow_to).items()
+
+
+def sweep(database: str, options: argparse.Namespace) -> Cases:
+    with fresh_service(database) as server:
+        yield "genai", measure_sweep(server)
+
+
+ON_EACH_DATABASE = {part.__name__: part for part in (ingest, disk, finding, large, growth, sweep)}
+PARTS = (*ON_EACH_DATABASE, "replay")
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--databases", nargs="+", choices=DATABASES, default=DATABASES)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    parser.add_argument("--batches", nargs="+", type=int, choices=(BULK, LIVE), default=(BULK, LIVE), help="spans")
+    parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=PROTOCOLS)
+    parser.add_argument("--traces", nargs="+", type=int, default=(10_000, 100_000), help="the sizes to search at")
+    parser.add_argument("--turns", type=int, default=300, help="of the large trace")
     parser.add_argument("--spans", type=int, default=50_000, help="in a bulk run; a live-sized one has half as many")
     parser.add_argument("--grow-to", type=int, default=1_000_000, help="spans")
     parser.add_argument("--peers", nargs="*", choices=list(peers.CASES), help="by default both")
     parser.add_argument("--peer-environments", type=Path, default=Path(".venv/peers"))
-    options = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> None:
+    options = parse_options()
     memory = psutil.virtual_memory().total / 2**30
     print(f"{psutil.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, load {psutil.getloadavg()[0]:.1f}")
     print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}", flush=True)
     theirs = {}
     for name in [] if options.peers is None else options.peers or peers.CASES:
-        theirs[name] = peers.measure_peer(name, options.peer_environments)
+        theirs[name] = peers.measure_peer(name, options.peer_environments, options.shapes)
         for case, figures in theirs[name].items():
             report(f"{name} {case} http", figures)
-    if "ingest" in options.parts:
-        ingest(options, theirs.get("mlflow", {}))
-    if "disk" in options.parts:
-        disk(options)
-    for database in options.databases if "growth" in options.parts else ():
-        with fresh_service(database) as small, fresh_service(database) as large:
-            for case, figures in growth.measure_growth(small, large, options.grow_to).items():
-                report(f"{database} growth, {case}", figures)
-    for database in options.databases if "sweep" in options.parts else ():
-        with fresh_service(database) as server:
-            report(f"{database} sweep", growth.measure_sweep(server))
+    options.mlflow = theirs.get("mlflow", {})
+    for (name, part), database in product(ON_EACH_DATABASE.items(), options.databases):
+        for case, figures in part(database, options) if name in options.parts else ():
+            report(f"{database} {name}, {case}", figures)
     if "replay" in options.parts:
         with TemporaryDirectory() as scratch:
             report("replay", replays.measure_replays(Path(scratch)))

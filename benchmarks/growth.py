@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from statistics import median
 
-from benchmarks.ingest import Figures, fetch_ms, measure_catching_up, p99_ms
+from benchmarks.ingest import ACKNOWLEDGED, SEARCHABLE, Figures, fetch_ms, measure_at_rest, p99_ms
 from benchmarks.load import LIVE, Load
 from benchmarks.sending import send
-from benchmarks.servers import SPANREPLAY, MeasuredServer
+from benchmarks.servers import SPANREPLAY, MeasuredServer, wait_for
 
 SMALL_STORE = 100_000  # spans, halfway through the turns
 TURNS, TURN_SPANS = 7, 17_000
@@ -27,6 +27,7 @@ def measure_growth(small: MeasuredServer, large: MeasuredServer, spans: int) -> 
     for server, size in servers.values():
         with server.resumed():
             send(server.target("grpc"), load.spans(size - TURNS * TURN_SPANS // 2))
+            wait_for(server.is_indexed, every=0.5)
     turns = [{name: _turn(server, load) for name, (server, _) in servers.items()} for _ in range(TURNS)]
     return {name: {key: median(turn[name][key] for turn in turns) for key in turns[0][name]} for name in servers}
 
@@ -35,8 +36,11 @@ def _turn(server: MeasuredServer, load: Load) -> Figures:
     with server.resumed():
         start = time.perf_counter()
         sent = send(server.target("grpc"), load.spans(TURN_SPANS))
+        stored_seconds = time.perf_counter() - start
+        wait_for(server.is_indexed, every=0.1)
         return {
-            "spans/s": sent.spans / (time.perf_counter() - start),
+            SEARCHABLE: sent.spans / (time.perf_counter() - start),
+            ACKNOWLEDGED: sent.spans / stored_seconds,
             "stored spans": server.stored_spans(),
             "fetch ms": fetch_ms(server, sent.trace_ids),
             "list ms": server.median_get_ms(["/api/v1/traces?limit=20"] * 50),
@@ -53,8 +57,8 @@ def measure_sweep(server: MeasuredServer) -> Figures:
         return report
 
     load, live = Load(), Load(batch_size=LIVE)
-    old = send(server.target("grpc"), load.rounds(SWEPT_TRACES // Load.TRACES_A_ROUND))
-    measure_catching_up(server, old.spans)
+    send(server.target("grpc"), load.rounds(SWEPT_TRACES // Load.TRACES_A_ROUND))
+    measure_at_rest(server)
     run("set", "everything", "--keep", "30s")
     with ThreadPoolExecutor(1) as pool:
         sweeping = True

@@ -1,4 +1,4 @@
-"""One ingest run against any product, and spanreplay's catching up afterwards."""
+"""One ingest run against any product, and spanreplay's size once it has come to rest."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterable
 from statistics import quantiles
 
-from benchmarks.load import ExportBody
+from benchmarks.load import ExportBody, one_run
 from benchmarks.sending import Sent, send
 from benchmarks.servers import MeasuredServer, wait_for
 
 Figures = dict[str, float]
+SEARCHABLE, ACKNOWLEDGED = "searchable spans/s", "acknowledged spans/s"
 FETCHES = 100
 SETTLING_SECONDS = 18  # the service gives free space back at the next round of compaction
 
@@ -24,17 +25,21 @@ def fetch_ms(server: MeasuredServer, trace_ids: Iterable[bytes]) -> float:
 
 
 def measure_ingest(server: MeasuredServer, protocol: str, batches: Iterable[ExportBody]) -> Figures:
-    """The clock runs from the first request until another connection can count every span."""
+    """Time from the first request until another connection can count every span, and until all are indexed too."""
     batches = list(batches)  # or making them would compete with the server
+    before = _warm_up(server, protocol)
     cpu, start = server.cpu_seconds(), time.perf_counter()
     sent = send(server.target(protocol), batches)
-    wait_for(lambda: server.stored_spans() >= sent.spans, every=0.25)
-    seconds, cpu = time.perf_counter() - start, server.cpu_seconds() - cpu
-    if (stored := server.stored_spans()) != sent.spans:
+    wait_for(lambda: server.stored_spans() - before >= sent.spans, every=0.25)
+    stored_seconds = time.perf_counter() - start
+    wait_for(server.is_indexed, every=0.1)
+    indexed_seconds, cpu = time.perf_counter() - start, server.cpu_seconds() - cpu
+    if (stored := server.stored_spans() - before) != sent.spans:
         raise RuntimeError(f"{sent.spans} spans were acknowledged and {stored} stored")
     return {
         "spans": sent.spans,
-        "spans/s": sent.spans / seconds,
+        SEARCHABLE: sent.spans / indexed_seconds,
+        ACKNOWLEDGED: sent.spans / stored_seconds,
         "CPU µs/span": cpu / sent.spans * 1e6,
         "p99 ack ms": p99_ms(sent),
         "refusals": sent.refusals,
@@ -45,19 +50,17 @@ def measure_ingest(server: MeasuredServer, protocol: str, batches: Iterable[Expo
     }
 
 
-def measure_catching_up(server: MeasuredServer, spans: int) -> Figures:
-    """From the end of ingest, so including the time for which a trace must be quiet."""
-    start = time.perf_counter()
-    due = {"digested s": "digest_version < 0", "compacted s": "fragmented"}
-    figures: Figures = {}
+def _warm_up(server: MeasuredServer, protocol: str) -> int:
+    """Have one run stored and indexed, so that no product is timed while it loads code. Return the spans stored."""
+    sent = send(server.target(protocol), [one_run()], senders=1)
+    wait_for(lambda: server.stored_spans() >= sent.spans and server.is_indexed())
+    return sent.spans
 
-    def caught_up() -> bool:
-        for name, condition in due.items():
-            if name not in figures and not server.scalar(f"SELECT count(*) FROM spanreplay_traces WHERE {condition}"):
-                figures[name] = time.perf_counter() - start
-        return len(figures) == len(due)
 
-    wait_for(caught_up, every=0.5)
+def measure_at_rest(server: MeasuredServer) -> Figures:
+    """Wait from the end of ingest, so including the time for which a trace must be quiet before it is compacted."""
+    fragmented = "SELECT count(*) FROM spanreplay_traces WHERE fragmented"
+    seconds = wait_for(lambda: server.is_indexed() and not server.scalar(fragmented), every=0.5)
     sizes = [server.disk_bytes()]
 
     def settled() -> bool:
@@ -65,4 +68,4 @@ def measure_catching_up(server: MeasuredServer, spans: int) -> Figures:
         return len(set(sizes[-SETTLING_SECONDS:])) == 1 and len(sizes) >= SETTLING_SECONDS
 
     wait_for(settled, every=1)
-    return figures | {"bytes/span": sizes[-1] / spans, "peak MB": server.peak_megabytes()}
+    return {"compacted s": seconds, "bytes/span": sizes[-1] / server.stored_spans(), "peak MB": server.peak_megabytes()}

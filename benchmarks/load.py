@@ -59,6 +59,16 @@ class Load:
         return self.rounds(-(-at_least // sum(template.batch.spans for template in self._templates)))
 
 
+def one_run() -> ExportBody:
+    [body] = workload.batches("genai", 1, seed=1)
+    return described(ExportTraceServiceRequest.FromString(body))
+
+
+def described(request: ExportTraceServiceRequest) -> ExportBody:
+    spans = [span for group in request.resource_spans for scoped in group.scope_spans for span in scoped.spans]
+    return ExportBody(request.SerializeToString(), len(spans), frozenset(span.trace_id for span in spans))
+
+
 def _renamed(template: _Template, mask: int) -> ExportBody:
     batch, body = template.batch, bytearray(template.batch.body)
     new_ids = {old: (int.from_bytes(old) ^ mask).to_bytes(16) for old in batch.trace_ids}

@@ -1,6 +1,6 @@
 """MLflow and Arize Phoenix, each in an environment of its own and in a network that has only loopback.
 
-`python -m benchmarks.peers NAME ENVIRONMENT` is the part that runs inside that network.
+`python -m benchmarks.peers NAME ENVIRONMENT SHAPE...` is the part that runs inside that network.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import socket
 import struct
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -66,13 +67,15 @@ def _phoenix(environment: Path, folder: Path) -> Product:
     )
 
 
-def measure_peer(name: str, environments: Path) -> dict[str, Figures]:
+def measure_peer(name: str, environments: Path, shapes: Sequence[str]) -> dict[str, Figures]:
     environment = environments.resolve() / name
     if not (environment / "bin" / name).exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
         subprocess.run([environment / "bin/pip", "install", "--quiet", *REQUIREMENTS[name]], check=True)
     inside = ("unshare", "--net", "--map-root-user", sys.executable, "-m", "benchmarks.peers", name, environment)
-    figures: dict[str, Figures] = json.loads(subprocess.run(inside, check=True, stdout=subprocess.PIPE).stdout)
+    figures: dict[str, Figures] = json.loads(
+        subprocess.run([*inside, *shapes], check=True, stdout=subprocess.PIPE).stdout
+    )
     return figures
 
 
@@ -82,10 +85,10 @@ def _raise_loopback() -> None:
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def _measure_inside(name: str, environment: Path) -> dict[str, Figures]:
+def _measure_inside(name: str, environment: Path, shapes: Sequence[str]) -> dict[str, Figures]:
     _raise_loopback()
     figures = {}
-    for shape, batch_size in CASES[name]:
+    for shape, batch_size in (case for case in CASES[name] if case[0] in shapes):
         with TemporaryDirectory() as scratch:
             product = {"mlflow": _mlflow, "phoenix": _phoenix}[name](environment, Path(scratch))
             with running(product, Path(scratch)) as server:
@@ -94,4 +97,4 @@ def _measure_inside(name: str, environment: Path) -> dict[str, Figures]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure_inside(sys.argv[1], Path(sys.argv[2]))))
+    print(json.dumps(_measure_inside(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])))

@@ -33,6 +33,7 @@ class Product:
     count_query: str
     fetch_path: Callable[[str], str]
     grpc_port: int | None = None
+    unindexed_query: str | None = None  # None where a span can be searched once it is stored
     environment: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -47,6 +48,7 @@ def spanreplay(store: str, *options: str) -> Product:
         database=store,
         ready_path="/readyz",
         count_query="SELECT count(*) FROM spanreplay_spans",
+        unindexed_query="SELECT count(*) FROM spanreplay_traces WHERE digest_version <= 0",
         fetch_path=lambda trace_id: f"/api/v1/traces/{trace_id}/spans",
     )
 
@@ -90,6 +92,9 @@ class MeasuredServer:
         """As a separate connection sees them, and so committed."""
         return self.scalar(self.product.count_query)
 
+    def is_indexed(self) -> bool:
+        return self.product.unindexed_query is None or not self.scalar(self.product.unindexed_query)
+
     def disk_bytes(self) -> int:
         """On SQLite the file and its WAL; on PostgreSQL the tables with their indexes."""
         if self._on_postgres:
@@ -97,25 +102,30 @@ class MeasuredServer:
         files = (Path(self.product.database + ending) for ending in ("", "-wal"))
         return sum(file.stat().st_size for file in files if file.exists())
 
-    def median_get_ms(self, paths: Sequence[str]) -> float:
-        times = []
+    def get(self, paths: Sequence[str]) -> Iterator[tuple[bytes, float]]:
+        """Yield each reply's body, and the milliseconds that it took."""
         with closing(connect(self._endpoint)) as connection:
             for path in paths:
                 start = time.perf_counter()
                 connection.request("GET", path, headers=dict(self.product.headers))
                 reply = connection.getresponse()
                 body = reply.read()
-                times.append(time.perf_counter() - start)
-                if reply.status != 200 or len(body) < 500:
+                if reply.status != 200:
                     raise RuntimeError(f"GET {path} answered {reply.status}: {body[:300]!r}")
-        return median(times) * 1000
+                yield body, (time.perf_counter() - start) * 1000
+
+    def median_get_ms(self, paths: Sequence[str]) -> float:
+        replies = list(self.get(paths))
+        if empty := next((body for body, _ in replies if len(body) < 500), None):
+            raise RuntimeError(f"a reply holds no trace: {empty!r}")
+        return median(milliseconds for _, milliseconds in replies)
 
     def suspend(self) -> None:
-        self._process.send_signal(signal.SIGSTOP)
+        os.killpg(self._process.pid, signal.SIGSTOP)
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
-        self._process.send_signal(signal.SIGCONT)
+        os.killpg(self._process.pid, signal.SIGCONT)
         try:
             yield
         finally:
