@@ -103,7 +103,7 @@ def _live(location, network, upkeep, die_after, barrier, ready):
 def _compaction(store):
     def step():
         if store.compact_quiet(quiet=timedelta(0)):
-            store.database.reclaim()
+            store.reclaim()
         return 0
 
     return step

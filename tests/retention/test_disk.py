@@ -11,7 +11,6 @@ from grpc import StatusCode
 from spanreplay.retention import sweeping
 from spanreplay.service import Service
 from spanreplay.store import open_store, tables
-from spanreplay.store.admin.stats import disk_bytes
 from spanreplay.store.backends.sqlite import SqliteDatabase
 from tests.receiver.transports import PROTOBUF, call, post
 from tests.support.databases import run_sql
@@ -31,7 +30,7 @@ def on_disk(archive):
     if isinstance(database, SqliteDatabase):
         return sum(path.stat().st_size for path in files(archive))
     with database.reading() as connection:
-        return disk_bytes(database, connection)
+        return database.disk_bytes(connection)
 
 
 def autovacuum(location):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
 from spanreplay.errors import UsageError
 from spanreplay.retention import Progress, Retention, SweepRunningError
+from spanreplay.service import indexing
 from spanreplay.service.scheduler import PeriodicJob
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.text.counting import counted
@@ -16,34 +18,36 @@ from spanreplay.text.units import format_size, parse_duration
 
 log = logging.getLogger("spanreplay.service")
 
-DIGESTS_A_STEP = 50
+SWEEP_JOB = "retention"
 
 
 class _ServiceStopping(BaseException):
     """Interrupts a sweep, as Ctrl-C would."""
 
 
-def maintenance(store: SqlStore, *, sweep_every: timedelta | None = None) -> list[PeriodicJob]:
-    untidy = False  # either job leaves free pages or a long log behind
+def maintenance(
+    store: SqlStore,
+    *,
+    sweep_every: timedelta | None = None,
+    index: Callable[[SqlStore], Sequence[PeriodicJob]] = indexing.in_this_process,
+) -> list[PeriodicJob]:
+    sweeps = [_sweeping(store, sweep_every)] if sweep_every else []
+    return [*index(store), _compaction(store), indexing.backlog_watch(store), *sweeps]
 
-    def digest() -> int:
-        from spanreplay.catalog.digests import DIGESTER  # the readers need not delay the start
 
-        nonlocal untidy
-        digested = store.digest_quiet(DIGESTER, limit=DIGESTS_A_STEP)
-        untidy = untidy or digested > 0
-        return digested
+def _compaction(store: SqlStore) -> PeriodicJob:
+    reclaimed_at_bytes = None
 
     def compact() -> int:
-        nonlocal untidy
-        compacted = store.compact_quiet()
-        if untidy and not compacted:
-            store.database.reclaim()
-        untidy = compacted > 0
+        nonlocal reclaimed_at_bytes
+        if compacted := store.compact_quiet():
+            reclaimed_at_bytes = None
+        elif store.disk_bytes() != reclaimed_at_bytes:  # indexing, too, leaves free pages or a long log behind
+            store.reclaim()
+            reclaimed_at_bytes = store.disk_bytes()
         return compacted
 
-    sweeps = [_sweeping(store, sweep_every)] if sweep_every else []
-    return [PeriodicJob("digests", 5, digest), PeriodicJob("compaction", 15, compact), *sweeps]
+    return PeriodicJob("compaction", 15, compact)
 
 
 def sweep_interval(text: str) -> timedelta | None:
@@ -64,9 +68,7 @@ def _sweeping(store: SqlStore, every: timedelta) -> PeriodicJob:
             raise _ServiceStopping
 
     def sweep() -> int:
-        from spanreplay.catalog.digests import DIGESTER
-
-        retention = Retention(store, DIGESTER)
+        retention = Retention(store, indexing.digester())
         with suppress(_ServiceStopping, SweepRunningError):
             if retention.has_work():
                 done = retention.sweep(stop_if_told, scheduled=True)
@@ -78,4 +80,4 @@ def _sweeping(store: SqlStore, every: timedelta) -> PeriodicJob:
                     log.warning("%s", warning)
         return 0
 
-    return PeriodicJob("retention", min(every.total_seconds(), threading.TIMEOUT_MAX), sweep, stopping.set)
+    return PeriodicJob(SWEEP_JOB, min(every.total_seconds(), threading.TIMEOUT_MAX), sweep, stopping.set)

@@ -12,13 +12,13 @@ from itertools import accumulate, product
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import func, select
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.otlp.signals import SIGNALS
 from spanreplay.receiver.intake import Intake
 from spanreplay.receiver.tally import COMMIT_BOUNDS
-from spanreplay.store import StoreUnavailableError, tables
-from spanreplay.store.admin.stats import disk_bytes
+from spanreplay.retention import Retention
+from spanreplay.store import StoreUnavailableError
 from spanreplay.store.sql.store import SqlStore
 
 FRESH_SECONDS = 5.0  # anyone may ask, so the store is measured no more often than this
@@ -74,10 +74,12 @@ class Metrics(Collector):
 
     def _of_store(self) -> list[Metric]:
         gauges = {}
-        with suppress(StoreUnavailableError), self._store.database.reading() as connection:
-            size = disk_bytes(self._store.database, connection)
-            gauges["store_bytes"] = "The store's size on disk.", float(size)
-            if started_us := connection.scalar(select(func.max(tables.sweeps.c.started_us))):
-                gauges["last_sweep_timestamp_seconds"] = "When the last sweep began.", started_us / 1e6
+        with suppress(StoreUnavailableError):
+            gauges["store_bytes"] = "The store's size on disk.", float(self._store.disk_bytes())
+            backlog = self._store.backlog(DIGESTER)
+            gauges["index_backlog_traces"] = "Traces that await indexing.", backlog.traces
+            gauges["index_backlog_age_seconds"] = "How long the oldest of them has waited.", backlog.age_seconds
+            for sweep in Retention(self._store, DIGESTER).history(1):
+                gauges["last_sweep_timestamp_seconds"] = "When the last sweep began.", sweep.started_at.timestamp()
         gauges["store_up"] = "Whether the store answers.", float(bool(gauges))
         return [GaugeMetricFamily(f"spanreplay_{name}", text, value) for name, (text, value) in gauges.items()]

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from spanreplay.errors import SpanreplayError
 
@@ -27,19 +29,39 @@ class PeriodicJob:
     interrupt: Callable[[], None] | None = None  # for a step that is not short, which then gets a thread of its own
 
 
+class NextStep(NamedTuple):
+    at: datetime
+
+    @property
+    def under_way(self) -> bool:
+        return self.at <= datetime.now(UTC)
+
+
+class Schedule:
+    """When each job's next step is due."""
+
+    def __init__(self, jobs: Sequence[PeriodicJob]) -> None:
+        self.due = {job: time.monotonic() + min(job.every, FIRST_STEP_WITHIN_SECONDS) for job in jobs}
+
+    def next_step(self, name: str) -> NextStep | None:
+        """Return None if no job has that name."""
+        waits = [due - time.monotonic() for job, due in self.due.items() if job.name == name]
+        return NextStep(datetime.now(UTC) + timedelta(seconds=min(waits))) if waits else None
+
+
 @contextmanager
-def running(jobs: Sequence[PeriodicJob]) -> Iterator[None]:
+def running(jobs: Sequence[PeriodicJob]) -> Iterator[Schedule]:
     """Run the jobs inside a `with` block. Short ones share a thread, which limits what they cost ingest."""
-    stopped = threading.Event()
+    stopped, schedule = threading.Event(), Schedule(jobs)
     groups = [[job for job in jobs if not job.interrupt], *([job] for job in jobs if job.interrupt)]
     threads = [
-        threading.Thread(target=_take_turns, args=(group, stopped), name="spanreplay-jobs", daemon=True)
+        threading.Thread(target=_take_turns, args=(group, schedule.due, stopped), name="spanreplay-jobs", daemon=True)
         for group in groups
     ]
     for thread in threads:
         thread.start()
     try:
-        yield
+        yield schedule
     finally:
         stopped.set()
         for job in jobs:
@@ -49,10 +71,9 @@ def running(jobs: Sequence[PeriodicJob]) -> Iterator[None]:
             thread.join()
 
 
-def _take_turns(jobs: Sequence[PeriodicJob], stopped: threading.Event) -> None:
-    due = {job: time.monotonic() + min(job.every, FIRST_STEP_WITHIN_SECONDS) for job in jobs}
-    while due:
-        job = min(due, key=due.__getitem__)
+def _take_turns(jobs: Sequence[PeriodicJob], due: dict[PeriodicJob, float], stopped: threading.Event) -> None:
+    while jobs:
+        job = min(jobs, key=due.__getitem__)
         if stopped.wait(max(due[job] - time.monotonic(), 0)):
             return
         rest = rest_after_step(job)

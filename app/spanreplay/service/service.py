@@ -30,8 +30,8 @@ from spanreplay.service.api.problems import is_api
 from spanreplay.service.api.routes import Api, no_operation
 from spanreplay.service.health import Health
 from spanreplay.service.http_server import DRAIN_SECONDS, address_of, listen, resolve, serving
-from spanreplay.service.jobs import maintenance
-from spanreplay.service.scheduler import PeriodicJob, running
+from spanreplay.service.jobs import SWEEP_JOB, maintenance
+from spanreplay.service.scheduler import NextStep, PeriodicJob, running
 from spanreplay.service.security import OriginCheck, host_names
 from spanreplay.service.tls import checked_tls
 from spanreplay.store import Store, open_store
@@ -98,6 +98,11 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self._parts.close()
 
+    @property
+    def next_sweep(self) -> NextStep | None:
+        """When this service next applies the retention policies, or None if it never does."""
+        return self._schedule.next_step(SWEEP_JOB)
+
     def _open_store(self, parts: ExitStack) -> SqlStore:
         wanted = self._wanted_store
         store = wanted if isinstance(wanted, Store) else parts.enter_context(open_store(wanted))
@@ -128,7 +133,7 @@ class Service:
         server = parts.enter_context(grpc_server(self.intake, self.access))
         health = Health(self.store, server)
         advice = self._open_grpc_port(parts, server, address_of(http_socket)[1])
-        parts.enter_context(running([*self._jobs(self.store), health.job()]))
+        self._schedule = parts.enter_context(running([*self._jobs(self.store), health.job()]))
         server.start()
         parts.callback(lambda: server.stop(DRAIN_SECONDS).wait())
         workers = parts.enter_context(ThreadPoolExecutor(HTTP_WORKERS, "spanreplay-ingest"))

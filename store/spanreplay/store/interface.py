@@ -182,6 +182,7 @@ class Store(ABC):
     def write(self, request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Written:
         """Keep all of the request or none of it, and return only after the commit.
 
+        On PostgreSQL, a request of hundreds of traces takes several commits, so a failure can leave some stored.
         What is already stored is skipped, so a request can be sent again. A span with invalid ids, or values nested
         too deeply to be read back, is a `UsageError`. Log records with no valid trace id are kept apart.
         """

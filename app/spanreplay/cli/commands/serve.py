@@ -50,6 +50,10 @@ def serve(
     sweep_every: Annotated[
         str, _option("--sweep-every", "DURATION", "How often to apply the retention policies, or off.")
     ] = "10min",
+    index_workers: Annotated[
+        int | None,
+        _option("--index-workers", "N", "Indexing processes: 1 on SQLite, 2 to 4 on PostgreSQL.", min=1, max=8),
+    ] = None,
     live_budget: Annotated[
         float | None, _option("--live-budget", "USD", "Let the console rerun on live models, for at most this in all.")
     ] = None,
@@ -67,6 +71,7 @@ def serve(
     """Receive traces and logs over OTLP/gRPC and OTLP/HTTP, and serve them, until Ctrl-C or SIGTERM."""
     from spanreplay.service import Network, Service
     from spanreplay.service.allocator import give_back_freed_memory
+    from spanreplay.service.indexing import in_workers
     from spanreplay.service.jobs import maintenance, sweep_interval
     from spanreplay.service.logs import logging_to_stderr
     from spanreplay.web import Console
@@ -82,7 +87,9 @@ def serve(
         allowed_hosts=allowed_hosts or (),
     )
     limits = _limits(max_request_size, max_trace_spans, max_trace_size, slow_client)
-    console, jobs = Console(live_budget=live_budget), partial(maintenance, sweep_every=sweep_interval(sweep_every))
+    console = Console(live_budget=live_budget)
+    workers = partial(in_workers, location=store, count=index_workers)
+    jobs = partial(maintenance, sweep_every=sweep_interval(sweep_every), index=workers)
     service = Service(store, network, limits, routes=console.routes, jobs=jobs)
     with logging_to_stderr(log_format, log_level, inert), service, console, _until_stopped():
         _announce(service, console.live_reruns, as_json=as_json)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from spanreplay.retention import Deleted, DiskUsage, Explanation, Policy, Retention, Sweep
 from spanreplay.retention.remote import DeleteQuery, HistoryQuery, SweepRequest
 from spanreplay.service.api.operation import Operation
+from spanreplay.service.indexing import digester
 from spanreplay.store import Pin, Store
 
 
 def _retention(store: Store) -> Retention:
-    from spanreplay.catalog.digests import DIGESTER  # the readers need not delay the start
-
-    return Retention(store, DIGESTER)
+    return Retention(store, digester())
 
 
 def delete_trace(store: Store, id: str, query: DeleteQuery) -> Deleted:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
-from pathlib import Path
 
 from msgspec import Struct
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, func, select
 
 from spanreplay.migrations import REVISIONS
 from spanreplay.store import tables
-from spanreplay.store.backends import citus, search
-from spanreplay.store.backends.database import Database
+from spanreplay.store.backends import citus
 from spanreplay.store.columns import from_microseconds
 from spanreplay.store.location import database_at
 from spanreplay.store.sql import pins
@@ -79,24 +77,9 @@ def measure(location: str | None) -> Stats:
                 last_arrival=last and from_microseconds(last // 1000),
                 raw_bytes=int(connection.scalar(select(func.sum(tables.chunks.c.raw_bytes))) or 0),
                 stored_bytes=int(stored_bytes),
-                disk_bytes=disk_bytes(database, connection),
+                disk_bytes=database.disk_bytes(connection),
                 services=[ServiceStats(name, *map(int, figures)) for name, *figures in services],
             )
-
-
-def disk_bytes(database: Database, connection: Connection) -> int:
-    """On SQLite the file and its log; on PostgreSQL the tables and their indexes, on every node."""
-    total = 0
-    if connection.dialect.name == "sqlite":
-        for suffix in ("", "-wal"):
-            with suppress(FileNotFoundError):
-                total += Path(database.location + suffix).stat().st_size
-        return total
-    sharded = citus.sharded_names(connection) if citus.shard_count(connection) else []
-    for name in (*tables.metadata.tables, search.TABLE):
-        size = "citus_total_relation_size" if name in sharded else "pg_total_relation_size"
-        total += connection.scalar(text(f"SELECT {size}(CAST(:name AS regclass))"), {"name": name})
-    return total
 
 
 def _product(connection: Connection) -> str:

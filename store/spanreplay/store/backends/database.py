@@ -23,6 +23,8 @@ LOCK_TIMEOUT_SECONDS = 3.0
 MIGRATION_LOCK_TIMEOUT_SECONDS = 120.0
 PAUSE_SECONDS = 0.005  # between the transactions of a long job, so that a waiting writer gets the lock
 ROWS_PER_STATEMENT = 1000
+# PostgreSQL's table of locks is small, so a transaction over more traces than this locks the whole store instead.
+MAX_TRACE_LOCKS = 256
 
 
 def in_slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -66,6 +68,14 @@ class Database(ABC):
         all the traces at once and do not nest: that is what rules out deadlocks.
         """
 
+    @contextmanager
+    def claiming(self, trace_ids: Sequence[bytes], most: int) -> Iterator[list[bytes]]:
+        """Claim up to `most` of these traces that no other worker has claimed, until the block or the process ends.
+
+        A claim only keeps workers from doing the same work, and blocks no write. With one writer there is one worker.
+        """
+        yield list(trace_ids[:most])
+
     def write_even_if_full(self, work: Callable[[Connection], T], trace_ids: Collection[bytes] = ()) -> T:
         """`writing`, for what frees a full disk. It may use space kept back for that, and run `work` twice."""
         with self.writing(trace_ids) as connection:
@@ -77,6 +87,10 @@ class Database(ABC):
     @abstractmethod
     def migrating(self) -> AbstractContextManager[Connection]:
         """A transaction in which nobody else changes the schema or any row."""
+
+    @abstractmethod
+    def disk_bytes(self, connection: Connection) -> int:
+        """On SQLite the file and its log; on PostgreSQL the tables and their indexes, on every node."""
 
     @abstractmethod
     def reclaim(self) -> None:

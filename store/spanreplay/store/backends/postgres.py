@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, cast
 from urllib.parse import unquote
 
-from sqlalchemy import URL, Connection, create_engine, make_url, select
+from sqlalchemy import URL, Connection, create_engine, make_url, select, text
 from sqlalchemy.exc import ArgumentError
 
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.store.backends import citus
-from spanreplay.store.backends.database import LOCK_TIMEOUT_SECONDS, MIGRATION_LOCK_TIMEOUT_SECONDS, Database
+from spanreplay.store.backends import citus, search
+from spanreplay.store.backends.database import (
+    LOCK_TIMEOUT_SECONDS,
+    MAX_TRACE_LOCKS,
+    MIGRATION_LOCK_TIMEOUT_SECONDS,
+    Database,
+)
 from spanreplay.store.backends.forking import fork_gate
 from spanreplay.store.backends.postgres_search import PostgresSearchIndex
 from spanreplay.store.interface import StoreUnavailableError
-from spanreplay.store.tables import traces
+from spanreplay.store.tables import metadata, traces
 
 try:
     import psycopg
@@ -28,11 +34,9 @@ except ImportError:
         "or run: pip install 'psycopg[binary]'"
     ) from None
 
-# The server's table of locks is small, so a transaction over more traces than this locks the whole store instead.
-MAX_TRACE_LOCKS = 256
-
 # Advisory locks with two keys never collide with those of one key, which are the traces'.
 _STORE_LOCK = "1936749168, 1"
+_CLAIMS = 1936749169
 _LOCK_THE_STORE = f"SELECT pg_advisory_xact_lock({_STORE_LOCK})"
 
 _ONE_MOMENT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
@@ -111,6 +115,16 @@ class PostgresDatabase(Database):
             yield connection
 
     @contextmanager
+    def claiming(self, trace_ids: Sequence[bytes], most: int) -> Iterator[list[bytes]]:
+        keys = [zlib.crc32(trace_id) >> 1 for trace_id in trace_ids]
+        statement = (
+            f"SELECT place FROM unnest('{{{','.join(map(str, keys))}}}'::int[]) WITH ORDINALITY AS wanted (key, place) "
+            f"WHERE pg_try_advisory_xact_lock({_CLAIMS}, key) LIMIT {most}"
+        )
+        with self._transaction(self.lock_timeout, "SET LOCAL idle_in_transaction_session_timeout = '15min'") as holder:
+            yield [trace_ids[place - 1] for place in holder.exec_driver_sql(statement).scalars().all()]
+
+    @contextmanager
     def migrating(self) -> Iterator[Connection]:
         with self._transaction(MIGRATION_LOCK_TIMEOUT_SECONDS, _DURABLY, _LOCK_THE_STORE) as connection:
             encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
@@ -120,6 +134,14 @@ class PostgresDatabase(Database):
                     "Create one with ENCODING 'UTF8'."
                 )
             yield connection
+
+    def disk_bytes(self, connection: Connection) -> int:
+        total = 0
+        sharded = citus.sharded_names(connection) if citus.shard_count(connection) else []
+        for name in (*metadata.tables, search.TABLE):
+            size = "citus_total_relation_size" if name in sharded else "pg_total_relation_size"
+            total += connection.scalar(text(f"SELECT {size}(CAST(:name AS regclass))"), {"name": name})
+        return total
 
     def reclaim(self) -> None:
         """Autovacuum does it."""

@@ -120,6 +120,13 @@ class SqliteDatabase(Database):
         if not self._reserve.fill(size):
             raise self._full()
 
+    def disk_bytes(self, connection: Connection) -> int:
+        total = 0
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                total += Path(self.location + suffix).stat().st_size
+        return total
+
     def reclaim(self) -> None:
         while self.shrink():
             time.sleep(PAUSE_SECONDS)

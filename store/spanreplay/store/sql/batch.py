@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from google.protobuf.message import DecodeError, EncodeError
 from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, ResourceLogs, ScopeLogs
@@ -65,6 +66,15 @@ class Batch(Struct, frozen=True):
     def locks(self) -> set[bytes]:
         parents = {item.rerun_of for part in self.parts.values() for item in part.items if item.rerun_of}
         return self.parts.keys() | parents
+
+    def split(self, max_locks: int) -> Iterator[Self]:
+        """Divide the traces among batches that each need at most that many locks. `sent` stays the whole request's."""
+        if len(self.parts) == 1 or len(self.locks) <= max_locks:
+            yield self
+            return
+        parts = list(self.parts.items())
+        for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]):
+            yield from replace(self, parts=dict(half)).split(max_locks)
 
 
 def take_apart(request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Batch:

@@ -28,8 +28,9 @@ log = logging.getLogger(__name__)
 
 MAX_BATCH = 200
 
-_ARRIVALS = select(traces.c.trace_id, traces.c.arrived_ns)
-_TRACE_FACTS = _ARRIVALS.add_columns(traces.c.listed_us, traces.c.service, traces.c.parent_trace_id)
+_TRACE_FACTS = select(
+    traces.c.trace_id, traces.c.arrived_ns, traces.c.listed_us, traces.c.service, traces.c.parent_trace_id
+)
 _PLAIN_FIELDS = [name for name in Digest.__struct_fields__ if name in digests.columns]
 
 
@@ -130,19 +131,6 @@ def remove(database: Database, connection: Connection, trace_ids: Collection[byt
     for table in (digests, tables.calls):
         database.delete(connection, table, trace_ids)
     database.search.remove(connection, trace_ids)
-
-
-def refresh(database: Database, digester: Digester, arrived_before_ns: int, limit: int) -> int:
-    quiet = _ARRIVALS.where(traces.c.arrived_ns <= arrived_before_ns).order_by(traces.c.digest_version)
-    due: dict[bytes, int] = {}
-    with database.reading() as connection:
-        # Two ranges rather than `!=`, which no index serves.
-        for stale in (traces.c.digest_version < digester.version, traces.c.digest_version > digester.version):
-            rows = connection.execute(quiet.where(stale).limit(min(limit, MAX_BATCH) - len(due)))
-            due.update((row.trace_id, row.arrived_ns) for row in rows)
-    computed = [compute(database, trace_id, arrived_ns, digester) for trace_id, arrived_ns in due.items()]
-    save(database, computed, digester.version)
-    return len(computed)
 
 
 def _computed(trace_id: bytes, arrived_ns: int, entry: IndexEntry) -> Computed:

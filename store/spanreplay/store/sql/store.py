@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -16,12 +15,12 @@ from spanreplay.otlp.signals import Request, Signal
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, Found, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
 from spanreplay.store.sql import compaction, digests, listing, names, passages, pins, reader, tools, totals
+from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, index_batch, measure_backlog
 from spanreplay.store.sql.batch import take_apart
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
 from spanreplay.store.tools import CallQuery, SeenTool, StoredCall, ToolSetting
 
-QUIET = timedelta(seconds=30)
 _MOMENT_SECONDS = 0.01
 
 
@@ -124,16 +123,28 @@ class SqlStore(Store):
             return pins.of(connection, reader.resolve(connection, reference))
 
     def digest_quiet(self, digester: Digester, *, quiet: timedelta = QUIET, limit: int = digests.MAX_BATCH) -> int:
-        """Digest one batch of the traces that need it and got nothing for `quiet`. Call until it returns 0."""
-        return digests.refresh(self.database, digester, _ago(quiet), limit)
+        """Index one batch of the traces that have ended or got nothing for `quiet`. Call until it returns 0."""
+        return index_batch(self.database, digester, quiet, limit)
+
+    def backlog(self, digester: Digester) -> Backlog:
+        """Count the traces that await indexing."""
+        return measure_backlog(self.database, digester.version)
+
+    @property
+    def has_one_writer(self) -> bool:
+        return self.database.has_one_writer
 
     def compact_quiet(self, *, quiet: timedelta = QUIET, limit: int = compaction.MAX_BATCH) -> int:
         """Compact one batch of the traces that need it and got nothing for `quiet`. Call until it returns 0."""
-        return compaction.compact(self.database, _ago(quiet), limit)
+        return compaction.compact(self.database, ago_ns(quiet), limit)
+
+    def disk_bytes(self) -> int:
+        with self.database.reading() as connection:
+            return self.database.disk_bytes(connection)
+
+    def reclaim(self) -> None:
+        """Give the space of deleted rows back to the file system."""
+        self.database.reclaim()
 
     def close(self) -> None:
         self.database.close()
-
-
-def _ago(period: timedelta) -> int:
-    return time.time_ns() - round(period.total_seconds() * 1e9)

@@ -9,6 +9,7 @@ from collections.abc import Container
 
 from sqlalchemy import Connection, delete, func, select, tuple_
 
+from spanreplay.store.backends.database import in_slices
 from spanreplay.store.tables import chunks, log_keys, spans, tombstones
 
 # About what a row takes on disk.
@@ -23,6 +24,22 @@ _MOST_CHUNKS = 2000
 
 def pending(connection: Connection) -> list[bytes]:
     return list(connection.scalars(_ALL))
+
+
+def sizes(connection: Connection) -> dict[bytes, int]:
+    """Estimate the bytes that are left of each pending trace."""
+    found = dict.fromkeys(pending(connection), 0)
+    measures = (
+        (chunks, func.sum(func.length(chunks.c.data))),
+        (spans, func.count() * SPAN_ROW_BYTES),
+        (log_keys, func.count() * LOG_ROW_BYTES),
+    )
+    for some in in_slices(list(found)):
+        for table, size in measures:
+            query = select(table.c.trace_id, size).where(table.c.trace_id.in_(some)).group_by(table.c.trace_id)
+            for trace_id, amount in connection.execute(query):
+                found[trace_id] += int(amount)
+    return found
 
 
 def make_way(connection: Connection, arriving: Container[bytes]) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from sqlalchemy import Connection, bindparam, select
 
 from spanreplay.store import tables
-from spanreplay.store.backends.database import Database, in_slices
+from spanreplay.store.backends.database import MAX_TRACE_LOCKS, Database, in_slices
 from spanreplay.store.interface import StoreUnavailableError, Written
 from spanreplay.store.sql import tombstones
 from spanreplay.store.sql.batch import Batch, Item, Part, make_part
@@ -78,8 +78,10 @@ class Writer:
         elif self._database.has_one_writer:
             stored = self._write_together(batch)
         else:
-            with self._database.writing(batch.locks) as connection:
-                stored = _store(self._database, connection, batch)
+            stored = 0
+            for some in batch.split(MAX_TRACE_LOCKS):
+                with self._database.writing(some.locks) as connection:
+                    stored += _store(self._database, connection, some)
         trace_ids = tuple(trace_id.hex() for trace_id in batch.parts if trace_id not in batch.untraced)
         return Written(trace_ids, stored, batch.sent - stored)
 

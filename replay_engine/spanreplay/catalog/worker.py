@@ -1,0 +1,86 @@
+"""The process that indexes traces for a service.
+
+The first line of its standard input is the store's location as JSON, which keeps a password out of the process list.
+It ends when that input closes, so it cannot outlive the service. It logs to standard error, as JSON `[level, message]`.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from spanreplay.catalog.digests import DIGESTER
+from spanreplay.store import StoreUnavailableError, open_store
+from spanreplay.store.sql.store import SqlStore
+
+_IDLE_SECONDS = 0.25
+_OUTAGE_SECONDS = 5
+_LONGEST_BATCH_SECONDS = 600  # after which a reader is taken to be stuck, and the process ends
+_NICENESS = 5
+
+log = logging.getLogger("spanreplay.catalog")
+
+
+class _ForTheService(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return json.dumps([record.levelno, record.getMessage()])
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the service ends this process
+    location = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_the_service, daemon=True).start()
+    handler = logging.StreamHandler()
+    handler.setFormatter(_ForTheService())
+    logging.getLogger().addHandler(handler)
+    _give_way_to_the_service()
+    try:
+        with open_store(location) as store:
+            assert isinstance(store, SqlStore)
+            _index_for_ever(store)
+    except Exception as error:
+        # Only the type of an unforeseen error, since its message may quote a trace.
+        log.warning("indexing failed: %s", error if isinstance(error, StoreUnavailableError) else type(error).__name__)
+        raise
+
+
+def _exit_with_the_service() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(0)
+
+
+def _give_way_to_the_service() -> None:
+    """Acknowledging spans comes first, when either processor time or memory runs short."""
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+
+
+def _index_for_ever(store: SqlStore) -> NoReturn:
+    # Reading makes many small objects, and few of them are in cycles.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    while True:
+        faulthandler.dump_traceback_later(_LONGEST_BATCH_SECONDS, exit=True)
+        try:
+            if not store.digest_quiet(DIGESTER):
+                time.sleep(_IDLE_SECONDS)
+        except StoreUnavailableError as error:
+            log.warning("indexing failed, and will be tried again: %s", error)
+            time.sleep(_OUTAGE_SECONDS)
+
+
+if __name__ == "__main__":
+    main()
