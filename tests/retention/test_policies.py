@@ -151,7 +151,7 @@ def test_age_and_narrowed_limits_count_towards_a_wider_limit(archive):
     archive.add(1, 2, age=40, size=10_000)
     archive.add(3, 4, age=3, size=10_000)
     archive.add(5, 6, 7, age=2, size=10_000, agent="chatty")
-    archive.policy(keep="30d", max_size="35kB")
+    archive.policy(keep="30d", max_size="36kB")
     archive.policy("noise", max_size="15kB", agent="chatty")
 
     assert tallies(archive.sweep()) == {("default", "age"): 2, ("noise", "size"): 2}
@@ -165,7 +165,7 @@ def test_it_warns_when_protected_traces_alone_pass_the_limit(archive):
 
     [warning] = archive.sweep().warnings
     assert archive.stored == {1, 3}
-    assert "Protected traces alone take 22" in warning
+    assert "Protected traces alone take 23" in warning
     assert "allows 15 kB" in warning
 
 

@@ -10,8 +10,10 @@ from sqlalchemy import func, select, update
 
 from spanreplay.retention import SweepRunningError, facts, history, removal
 from spanreplay.store import UnknownTraceError, tables
+from spanreplay.store.interface import Digester, IndexEntry
+from spanreplay.store.tools import IndexedCall
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
-from tests.support.stores import alter, listed, retried, rows, run_python
+from tests.support.stores import SPELT_OUT, alter, describe, listed, retried, rows, run_python
 
 
 @pytest.fixture
@@ -53,7 +55,8 @@ def test_no_row_is_left_of_any_kind(archive, monkeypatch, batch_bytes, deleted_b
     archive.add(2, rerun_of=1)
     archive.add(3, rerun_of=99)  # whose original never came
     store.write(log_request(*(log_record(1, n) for n in range(30)), log_record(4, "no span"), log_record(0, "no id")))
-    listed(store)
+    call = IndexedCall(step=1, agent="clerk", tool="refund", key=1, result_key=2, failed=False)
+    listed(store, Digester(SPELT_OUT.version, lambda trace: IndexEntry(describe(trace).digest, calls=[call])))
     archive.pin(1, days=1)
     alter(store, update(tables.pins).values(until_us=1))
     assert archive.filled_tables == {table.name for table in tables.PER_TRACE_TABLES}

@@ -20,11 +20,13 @@ class Archive:
         self.store = store
         self.retention = Retention(store, SPELT_OUT)
 
-    def add(self, *traces, age=0, agent="clerk", failed=False, service="shop", rerun_of=None, size=0, start=None):
+    def add(
+        self, *traces, age=0, agent="clerk", failed=False, service="shop", rerun_of=None, size=0, start=None, **digest
+    ):
         """Each has a root span, and arrives after the one before it. `size` adds content that does not compress."""
         spans = []
         for trace in traces:
-            attributes = {"failed": failed} | ({"agent": agent} if agent else {})
+            attributes = {"failed": failed} | digest | ({"agent": agent} if agent else {})
             spans.append(span(trace, rerun_of=rerun_of, attributes=attributes))
             if start is not None:
                 spans[-1].start_time_unix_nano = time.time_ns() - start * DAY_NS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import chain
 
@@ -12,7 +12,7 @@ from spanreplay.retention import policies, protection
 from spanreplay.retention.facts import FactReader, TraceFacts
 from spanreplay.retention.plan import DeletionCandidate, SweepPlan
 from spanreplay.retention.rules import Rules, applies
-from spanreplay.retention.values import Explanation
+from spanreplay.retention.values import Explanation, Progress
 from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds, to_microseconds
 from spanreplay.store.interface import Digester, Pin
@@ -20,11 +20,11 @@ from spanreplay.store.sql import pins, reader
 from spanreplay.text.units import format_size
 
 
-def explain(database: Database, digester: Digester, trace_id: bytes) -> Explanation:
+def explain(database: Database, digester: Digester, trace_id: bytes, report: Callable[[Progress], None]) -> Explanation:
     with database.reading() as connection:
         in_force, family_ids = policies.load_all(connection), protection.family(database, connection, trace_id)
         pinned = {each: pins.of(connection, each) for each in protection.pinned_among(database, connection, family_ids)}
-    plan = SweepPlan(database, digester, in_force)
+    plan = SweepPlan(database, digester, in_force, report)
     rules = plan.rules
     family = {
         each.trace_id: each for each in FactReader(database, digester if rules.needs_digests else None).of(family_ids)
@@ -95,7 +95,9 @@ def _by_age(rules: Rules, facts: TraceFacts) -> Iterator[str]:
     policy, expires_at = rules.deciding(facts), _moment(rules.expiry_ns(facts) or math.inf)
     if policy is None:
         yield (
-            "No policy with --keep covers it." if rules.policies else "The store has no policy, so nothing is deleted."
+            "No policy that sets a time covers it."
+            if rules.policies
+            else "The store has no policy, so nothing is deleted."
         )
         return
     kept = f"Policy {policy.name} ({policy.scope}) keeps it"
@@ -105,7 +107,8 @@ def _by_age(rules: Rules, facts: TraceFacts) -> Iterator[str]:
         else f"{kept} forever."
     )
     if not applies(policy, facts):
-        yield "It cannot be read, so it gets the longest time of the policies that might cover it."
+        unknown = "It cannot be read" if facts.failed is None else "It is unfinished and does not name its agent"
+        yield f"{unknown}, so it gets the longest time of the policies that might cover it."
     for other in rules.policies:
         if other is not policy and other.keep_seconds and applies(other, facts):
             why = "a narrowed policy comes first" if policy.narrowed and not other.narrowed else "the longest decides"
@@ -116,7 +119,9 @@ def _protections(facts: TraceFacts, pin: Pin | None, baseline_of: str | None, re
     if pin:
         until = f" until {_when(pin.until)}" if pin.until else ""
         yield f"It is pinned{until}: {pin.reason}" if pin.reason else f"It is pinned{until}."
-    if baseline_of:
+    if baseline_of and not facts.finished:
+        yield f"It is still arriving, and may become a baseline of policy {baseline_of}."
+    elif baseline_of:
         yield f"It is among the newest healthy runs of {facts.agent}, which policy {baseline_of} keeps as a baseline."
     if rerun:
         yield f"Rerun {rerun} descends from it and is kept for longer."

@@ -50,12 +50,17 @@ class Retention:
         with self._database.reading() as connection:
             return usage.measure(connection)
 
-    def explain(self, reference: str) -> Explanation:
-        return explaining.explain(self._database, self._digester, bytes.fromhex(self._store.resolve(reference)))
+    def explain(self, reference: str, progress: Callable[[Progress], None] | None = None) -> Explanation:
+        trace_id = bytes.fromhex(self._store.resolve(reference))
+        return explaining.explain(self._database, self._digester, trace_id, progress or _unwatched)
 
-    def preview(self, progress: Callable[[Progress], None] | None = None) -> Sweep:
-        """What a sweep would delete now."""
-        return sweeping.preview(self._database, self._digester, progress or _unwatched)
+    def preview(self, progress: Callable[[Progress], None] | None = None, *, proposed: Policy | None = None) -> Sweep:
+        """Count what a sweep would delete now, or would if the `proposed` policy were set."""
+        in_force = {policy.name: policy for policy in self.policies()}
+        if proposed:
+            in_force[proposed.name] = proposed
+        by_name = [in_force[name] for name in sorted(in_force)]
+        return sweeping.preview(self._database, self._digester, by_name, progress or _unwatched)
 
     def sweep(
         self, progress: Callable[[Progress], None] | None = None, *, wait: bool = False, scheduled: bool = False

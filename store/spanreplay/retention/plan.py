@@ -13,11 +13,12 @@ from sqlalchemy import ColumnElement, or_
 from spanreplay.retention import protection
 from spanreplay.retention.baselines import Baselines
 from spanreplay.retention.facts import FactReader, TraceFacts, in_scope
-from spanreplay.retention.rules import Rules, applies, keep_ns
+from spanreplay.retention.rules import Rules, applies, keep_ns, reads_content
 from spanreplay.retention.values import Policy, Progress, Protected
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester
 from spanreplay.store.tables import traces
+from spanreplay.text.counting import counted
 from spanreplay.text.units import format_size
 
 
@@ -68,13 +69,17 @@ class SweepPlan:
         yield from self._by_age()
         for policy in self.rules.size_limits:
             yield from self._by_size(policy)
+        self._warn_if_outrun()
 
     def survey(self) -> None:
         """Find the baselines, and the size of what each limit covers."""
         if not (self.rules.baselines or self.rules.size_limits):
             return
-        for page in self._pages("surveying", self._last_ns):
-            self.baselines.consider(page)
+        sizes_need_content = any(map(reads_content, self.rules.size_limits))
+        for page in self._pages("surveying", self._last_ns, complete=sizes_need_content):
+            stale = [facts for facts in page if self._facts.is_stale(facts)]
+            self.baselines.consider(facts for facts in page if not self._facts.is_stale(facts))
+            self.baselines.consider(self._facts.digest_each(self.baselines.worth_reading(stale)))
             for policy in self.rules.size_limits:
                 self._sizes[policy] += sum(facts.size for facts in page if applies(policy, facts))
         self.baselines.settle()
@@ -85,7 +90,8 @@ class SweepPlan:
         if not cutoffs:
             return
         likely = or_(*(in_scope(policy) & (traces.c.arrived_ns <= cutoff) for policy, cutoff in cutoffs.items()))
-        for page in self._pages("deleting", min(max(cutoffs.values()), self._last_ns), likely):
+        until_ns = min(max(cutoffs.values()), self._last_ns)
+        for page in self._pages("deleting", until_ns, likely, complete=self.rules.reads_content):
             judged = ((facts, self.rules.expired_under(facts, self.now_ns)) for facts in page)
             yield from self._unprotected(
                 [DeletionCandidate(facts, policy, "age") for facts, policy in judged if policy]
@@ -95,7 +101,7 @@ class SweepPlan:
     def _by_size(self, policy: Policy) -> Iterator[list[DeletionCandidate]]:
         if not self._over(policy):
             return
-        for page in self._pages("deleting", self._last_ns, in_scope(policy)):
+        for page in self._pages("deleting", self._last_ns, in_scope(policy), complete=reads_content(policy)):
             left = (facts for facts in page if facts.trace_id not in self._gone and applies(policy, facts))
             yield from self._unprotected([DeletionCandidate(facts, policy, "size") for facts in left])
             if not self._over(policy):
@@ -104,8 +110,20 @@ class SweepPlan:
         if self._over(policy):
             self.warnings.append(
                 f"Protected traces alone take {format_size(self._sizes[policy])}, and policy {policy.name} allows "
-                f"{format_size(policy.max_bytes or 0)}. Unpin some, lower --keep-latest or raise --max-size."
+                f"{format_size(policy.max_bytes or 0)}. Unpin some, protect fewer runs or raise the limit."
             )
+
+    def _warn_if_outrun(self) -> None:
+        if not (self.rules.size_limits and self._facts.traces_digested):
+            return
+        arrived = self._facts.bytes_since(self._last_ns)
+        for policy in self.rules.size_limits:
+            if arrived > (policy.max_bytes or 0):
+                self.warnings.append(
+                    f"{format_size(arrived)} arrived during this sweep, which is more than policy {policy.name} "
+                    f"allows. The sweep had to read {counted(self._facts.traces_digested, 'trace')} that awaited "
+                    "indexing. The store can stay over the limit until indexing keeps up."
+                )
 
     def _unprotected(self, candidates: Sequence[DeletionCandidate]) -> Iterator[list[DeletionCandidate]]:
         trace_ids = [candidate.facts.trace_id for candidate in candidates]
@@ -170,11 +188,17 @@ class SweepPlan:
         return self._sizes[policy] > (policy.max_bytes or 0)
 
     def _pages(
-        self, stage: Literal["surveying", "deleting"], until_ns: int, likely: ColumnElement[bool] | None = None
+        self,
+        stage: Literal["surveying", "deleting"],
+        until_ns: int,
+        likely: ColumnElement[bool] | None = None,
+        *,
+        complete: bool,
     ) -> Iterator[list[TraceFacts]]:
+        """Walk the store and report progress. With `complete`, every trace that has no current digest is read."""
         self._progress = Progress(stage, 0, self._facts.count(until_ns))
         self._report(self._progress)
-        for page in self._facts.pages(until_ns, likely):
-            yield page
+        for page in self._facts.pages(until_ns, likely, newest_first=stage == "surveying"):
+            yield self._facts.completed(page) if complete else page
             self._progress = Progress(stage, self._progress.done + len(page), self._progress.total)
             self._report(self._progress)

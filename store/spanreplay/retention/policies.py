@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row, delete, insert, select
@@ -22,6 +22,19 @@ _ALL = select(policies)
 POLICIES_LOCK = bytes(16)
 
 
+class FieldNames(NamedTuple):
+    """What a policy's fields are called where a person gives them. The defaults are the command line's."""
+
+    keep: str = "--keep"
+    keep_latest: str = "--keep-latest"
+    max_size: str = "--max-size"
+    reruns: str = "--reruns"
+    errors: str = "--status error"
+
+
+OPTIONS = FieldNames()
+
+
 def parse_policy(
     name: str,
     *,
@@ -32,6 +45,7 @@ def parse_policy(
     agent: str | None = None,
     status: Literal["ok", "error"] | None = None,
     reruns: bool = False,
+    names: FieldNames = OPTIONS,
 ) -> Policy:
     """Make a policy from the options of `retention set`."""
     policy = Policy(
@@ -44,16 +58,16 @@ def parse_policy(
         status=status,
         reruns=reruns,
     )
-    return checked(policy)
+    return checked(policy, names)
 
 
 def _seconds(keep: str) -> float:
     return FOREVER if keep.strip().lower() == "forever" else parse_duration(keep).total_seconds()
 
 
-def checked(policy: Policy) -> Policy:
+def checked(policy: Policy, names: FieldNames = OPTIONS) -> Policy:
     """Validate a policy, and normalise it for storage."""
-    if problem := _problem_with_terms(policy) or _problem_with_words(policy):
+    if problem := _problem_with_terms(policy, names) or _problem_with_words(policy):
         raise UsageError(problem)
     return replace(
         policy,
@@ -63,17 +77,19 @@ def checked(policy: Policy) -> Policy:
     )
 
 
-def _problem_with_terms(policy: Policy) -> str | None:
+def _problem_with_terms(policy: Policy, names: FieldNames) -> str | None:
     if (policy.keep_seconds, policy.keep_latest, policy.max_bytes) == (None, None, None):
-        return "A policy needs --keep, --keep-latest or --max-size, such as --keep 30d."
+        return f"A policy needs {names.keep}, {names.keep_latest} or {names.max_size}, such as {names.keep} 30d."
     if policy.keep_seconds is not None and not policy.keep_seconds >= 1e-3:
-        return "--keep 0 could mean nothing or no limit. Give a duration such as 1s, or forever."
+        return f"{names.keep} 0 could mean nothing or no limit. Give a duration such as 1s, or forever."
     if policy.max_bytes is not None and not 0 < policy.max_bytes <= MAX_BIGINT:
-        return "--max-size must be a size above zero, such as 20GB. Leave it out for no limit."
+        return f"{names.max_size} must be a size above zero, such as 20GB. Leave it out for no limit."
     if policy.keep_latest is not None and not 0 < policy.keep_latest <= MAX_BIGINT:
-        return "--keep-latest must be a number of runs from 1 up. Leave it out for no baseline."
+        return f"{names.keep_latest} must be a number of runs from 1 up. Leave it out for no baseline."
     if policy.keep_latest and (policy.reruns or policy.status == "error"):
-        return "--keep-latest protects healthy original runs, so it cannot go with --reruns or --status error."
+        return (
+            f"{names.keep_latest} is for healthy original runs, so it cannot go with {names.reruns} or {names.errors}."
+        )
     return None
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, delete
 from spanreplay.retention import protection
 from spanreplay.retention.facts import TraceFacts
 from spanreplay.store import tables
-from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError, in_slices
+from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError
 from spanreplay.store.sql import digests, tombstones
 from spanreplay.store.tables import reruns, traces
 
@@ -25,10 +25,7 @@ _MIN_TRACES, _MAX_TRACES = 50, 1000
 _MAX_TRACES_WITH_OWN_LOCKS = 127  # with their parents and the policies, few enough not to lock the whole store
 _LOCK_TIMEOUT_SECONDS = 30.0  # nobody waits on a sweep as a client does on a write
 
-_EDGES = delete(reruns).where(
-    reruns.c.trace_id.in_(bindparam("parents", expanding=True)),
-    reruns.c.child_trace_id.in_(bindparam("children", expanding=True)),
-)
+_EDGE = delete(reruns).where(reruns.c.trace_id == bindparam("parent"), reruns.c.child_trace_id == bindparam("child"))
 
 
 def locks_for(batch: Collection[TraceFacts]) -> set[bytes]:
@@ -87,16 +84,26 @@ class Remover:
         digests.remove(self._database, connection, trace_ids)
         for table in (*(tombstones.CONTENT_TABLES if at_once else ()), traces, tables.pins):
             self._database.delete(connection, table, trace_ids)
-        for some in in_slices(batch):
-            if edges := {facts.trace_id: facts.parent for facts in some if facts.parent}:
-                connection.execute(_EDGES, {"parents": list(set(edges.values())), "children": list(edges)})
+        if edges := [{"parent": facts.parent, "child": facts.trace_id} for facts in batch if facts.parent]:
+            connection.execute(_EDGE, edges)
 
     def clear_tombstones(self) -> None:
+        """Delete the content that `take_out` left: small traces many at a time, and large ones piece by piece."""
         with self._database.reading() as connection:
-            pending = tombstones.pending(connection)
-        for trace_id in pending:
-            while self._delete_piece(trace_id):
-                self._heartbeat()
+            sizes = tombstones.sizes(connection)
+        batch: list[bytes] = []
+        batch_size = 0
+        for trace_id, size in sizes.items():
+            if not self.fits(1, size):
+                self._delete_in_pieces(trace_id)
+                continue
+            if not self.fits(len(batch) + 1, batch_size + size):
+                self._delete_whole(batch)
+                batch, batch_size = [], 0
+            batch.append(trace_id)
+            batch_size += size
+        if batch:
+            self._delete_whole(batch)
 
     def shrink(self) -> None:
         while self._retry_while_busy(self._database.shrink):
@@ -125,12 +132,25 @@ class Remover:
             self._batch_bytes = min(self._batch_bytes * 5 // 4, self._max_bytes)
             self._batch_traces = min(self._batch_traces * 5 // 4, self._max_traces)
 
-    def _delete_piece(self, trace_id: bytes) -> bool:
+    def _delete_whole(self, trace_ids: Sequence[bytes]) -> None:
         try:
-            return self.transact(lambda each: tombstones.delete_piece(each, trace_id, self._batch_bytes), [trace_id])
+            self.transact(lambda connection: tombstones.make_way(connection, set(trace_ids)), trace_ids)
         except StoreFullError as error:
             self.make_batches_smaller(error)
-            return True
+            for trace_id in trace_ids:
+                self._delete_in_pieces(trace_id)
+        self._heartbeat()
+
+    def _delete_in_pieces(self, trace_id: bytes) -> None:
+        more = True
+        while more:
+            try:
+                more = self.transact(
+                    lambda each: tombstones.delete_piece(each, trace_id, self._batch_bytes), [trace_id]
+                )
+            except StoreFullError as error:
+                self.make_batches_smaller(error)
+            self._heartbeat()
 
     def _retry_while_busy(self, attempt: Callable[[], T]) -> T:
         deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS

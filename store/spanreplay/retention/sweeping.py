@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, islice
+from typing import Literal
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -17,7 +18,7 @@ from spanreplay.retention import history, policies, protection, removal
 from spanreplay.retention.lease import Lease
 from spanreplay.retention.plan import DeletionCandidate, SweepPlan
 from spanreplay.retention.policies import POLICIES_LOCK
-from spanreplay.retention.values import Progress, Sweep, Tally
+from spanreplay.retention.values import GaveUpError, Policy, Progress, Sweep, Tally
 from spanreplay.store.backends.database import Database, StoreFullError
 from spanreplay.store.interface import Digester, StoreUnavailableError
 
@@ -50,18 +51,25 @@ def _with_deleted(sweep: Sweep, gone: Iterable[DeletionCandidate]) -> Sweep:
     return replace(sweep, policies=tallies, traces=traces, spans=spans, bytes=size, seconds=seconds)
 
 
-def preview(database: Database, digester: Digester, report: Callable[[Progress], None]) -> Sweep:
+def preview(
+    database: Database, digester: Digester, in_force: Sequence[Policy], report: Callable[[Progress], None]
+) -> Sweep:
+    """Count what these policies would delete. If `report` raises `GaveUpError`, the count so far is `interrupted`."""
     sweep = _new_sweep(dry_run=True)
-    with database.reading() as connection:
-        in_force = policies.load_all(connection)
     plan = SweepPlan(database, digester, in_force, report)
-    candidates = chain.from_iterable(plan.groups())
+    state: Literal["finished", "interrupted"] = "interrupted"
+
+    def planned() -> Iterator[DeletionCandidate]:
+        nonlocal state
+        with suppress(GaveUpError):
+            yield from chain.from_iterable(plan.groups())
+            state = "finished"
+
+    candidates = planned()
     first = list(islice(candidates, IDS_SHOWN))
     sweep = _with_deleted(sweep, chain(first, candidates))
     ids = tuple(each.facts.trace_id.hex() for each in first)
-    return replace(
-        sweep, state="finished", protected=plan.protected, warnings=tuple(plan.warnings), first_trace_ids=ids
-    )
+    return replace(sweep, state=state, protected=plan.protected, warnings=tuple(plan.warnings), first_trace_ids=ids)
 
 
 class Sweeper:

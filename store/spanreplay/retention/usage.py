@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Connection, case, func, literal_column, select
 
 from spanreplay.retention.facts import BYTES, WITH_DIGESTS
-from spanreplay.retention.values import DiskUsage, Share
+from spanreplay.retention.values import DiskUsage, Policy, Share
 from spanreplay.store.tables import digests, traces
+from spanreplay.text.suggestions import nearest
 
 _DAY_NS = 86_400 * 10**9
 _AGES = {"under a day": 1, "1 to 7 days": 7, "7 to 30 days": 30, "30 to 90 days": 90}
@@ -37,6 +38,16 @@ def measure(connection: Connection) -> DiskUsage:
         by_service=_largest_first(by_service.values()),
         by_age=tuple(by_age.values()),
     )
+
+
+def unknown_names(policy: Policy, usage: DiskUsage) -> Iterator[str]:
+    """Warn of names that no stored trace has. A misspelt one leaves the intended traces to a shorter default."""
+    for kind, name, shares in (("agent", policy.agent, usage.by_agent), ("service", policy.service, usage.by_service)):
+        known = [share.label for share in shares if share.label]
+        if name and known and name not in known:
+            meant = nearest(name, known)
+            hint = f"Did you mean {meant!r}?" if meant else "Names must match exactly."
+            yield f"The store knows no {kind} {name!r} so far. {hint}"
 
 
 def _largest_first(shares: Iterable[Share]) -> tuple[Share, ...]:

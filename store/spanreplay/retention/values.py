@@ -19,6 +19,10 @@ class SweepRunningError(SpanreplayError):
     """Another process is sweeping the store."""
 
 
+class GaveUpError(SpanreplayError):
+    """A progress callback raises this to end a dry run or an explanation that is taking too long."""
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     name: str
     keep_seconds: float | None = None  # from a trace's last arrival; may be FOREVER

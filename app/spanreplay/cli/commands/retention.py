@@ -65,6 +65,7 @@ def set_(
     from spanreplay.cli.views import retention as view
     from spanreplay.cli.views.sweeps import warn
     from spanreplay.retention import parse_policy
+    from spanreplay.retention.usage import unknown_names
 
     policy = parse_policy(
         name,
@@ -85,7 +86,7 @@ def set_(
     else:
         view.print_set(policy, earlier)
     if usage:
-        warn(view.unknown_names(policy, usage))
+        warn(unknown_names(policy, usage))
 
 
 @group.command("list")

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from spanreplay.cli.views.layout import Column, block, emit, indented, joined, line, page_width, table
 from spanreplay.text.inert import inert
-from spanreplay.text.suggestions import nearest
 from spanreplay.text.units import format_size
 from spanreplay.wording.figures import ago, local_time
 
 if TYPE_CHECKING:
-    from spanreplay.retention import DiskUsage, Explanation, Policy
+    from spanreplay.retention import Explanation, Policy
     from spanreplay.store import Pin
 
 NO_POLICY = "The store has no policy, so nothing is deleted. Add one with: spanreplay retention set default --keep 30d"
@@ -33,16 +32,6 @@ def print_set(policy: Policy, earlier: Sequence[Policy]) -> None:
         elif other.name != policy.name and other.scope == policy.scope and other.period and policy.period:
             print(inert(f"Policy {other.name} keeps the same traces {other.period}. The longer of the two decides."))
     print("See what the next sweep will delete with: spanreplay retention apply --dry-run")
-
-
-def unknown_names(policy: Policy, usage: DiskUsage) -> Iterator[str]:
-    """A misspelt name would leave the traces that it was meant to keep to a shorter default."""
-    for kind, name, shares in (("agent", policy.agent, usage.by_agent), ("service", policy.service, usage.by_service)):
-        known = [share.label for share in shares if share.label]
-        if name and known and name not in known:
-            meant = nearest(name, known)
-            hint = f"Did you mean {meant!r}?" if meant else "Names must match exactly."
-            yield f"The store knows no {kind} {name!r} so far. {hint}"
 
 
 def print_removed(policy: Policy) -> None:
