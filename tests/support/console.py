@@ -121,10 +121,10 @@ class Site:
 
 
 @contextmanager
-def open_console(store, **options):
+def open_console(store, jobs=lambda _: (), **options):
     console = Console(**options)
     with (
-        Service(store, routes=console.routes, jobs=lambda _: ()) as service,
+        Service(store, routes=console.routes, jobs=jobs) as service,
         console,
         httpx2.Client(base_url=service.http_endpoint, follow_redirects=True, trust_env=False, timeout=60) as client,
     ):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -37,6 +38,7 @@ PAGES: Sequence[tuple[str, str, tokens.Scope | None, _Page]] = (
     ("GET", "/runs/{trace}/spans", "read", spans.page),
     ("GET", "/runs/{trace}/spans/{span}", "read", spans.page),
     ("GET", "/runs/{trace}/case", "read", keeping.download_case),
+    ("GET", "/runs/{trace}/pin", "read", keeping.pin_page),
     ("POST", "/runs/{trace}/pin", "write", keeping.pin),
     ("POST", "/runs/{trace}/unpin", "write", keeping.unpin),
     ("GET", "/runs/{trace}/steps/{step}/fork", "read", fork.page),
@@ -48,6 +50,8 @@ PAGES: Sequence[tuple[str, str, tokens.Scope | None, _Page]] = (
     ("GET", "/compare/{original}/{rerun}", "read", compare.page),
     ("GET", "/retention", "read", retention.page),
     ("GET", "/retention/sweep", "read", retention.sweep_page),
+    ("GET", "/retention/history", "read", retention.history_page),
+    ("GET", "/retention/policies", "read", retention.policy_page),
     ("POST", "/retention/policies", "admin", retention.set_policy),
     ("POST", "/retention/policies/remove", "admin", retention.remove_policy),
     ("GET", "/sign-in", None, sign_in.page),
@@ -76,7 +80,7 @@ log = logging.getLogger("spanreplay.web")
 class Site:
     def __init__(self, service: Service, reruns: Reruns) -> None:
         self.reruns = reruns
-        self._access, self._library = service.access, Library(service.store)
+        self._service, self._library = service, Library(service.store)
         self._turns = asyncio.Semaphore(_PAGES_AT_ONCE)
         routes = [self._route(path, [method], scope, page) for method, path, scope, page in PAGES]
         static = self._route("/static/{name}", ["GET"], None, _static_file)
@@ -94,14 +98,14 @@ class Site:
 
     def _route(self, path: str, methods: list[str], scope: tokens.Scope | None, page: _Page) -> Route:
         async def answer(request: Request) -> Response:
-            visit = Visit(request, self._access, self._library, self.reruns)
+            visit = Visit(request, self._service, self._library, self.reruns)
             try:
                 if scope:
                     visit.token = await admit(request, "read")  # the answer to a change shows traces too
                     await admit(request, scope)
                 if request.method == "POST":
                     visit.form = await read_form(request)
-                async with self._turns:
+                async with _watching_for_disconnect(visit), self._turns:
                     return await run_in_threadpool(page, visit)
             except UnauthenticatedError:
                 return redirect("/sign-in?" + urlencode({"next": visit.here if request.method != "POST" else "/"}))
@@ -113,6 +117,20 @@ class Site:
                 return errors.page(visit, error)
 
         return Route(path, answer, methods=methods)
+
+
+@asynccontextmanager
+async def _watching_for_disconnect(visit: Visit) -> AsyncIterator[None]:
+    async def watch() -> None:
+        while (await visit.request.receive())["type"] != "http.disconnect":
+            pass
+        visit.abandoned.set()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        watcher.cancel()
 
 
 def _static_file(visit: Visit) -> Response:

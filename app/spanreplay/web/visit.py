@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, urlencode
@@ -15,6 +16,7 @@ from spanreplay.errors import UsageError
 from spanreplay.receiver.access import Access
 from spanreplay.recording import Step
 from spanreplay.recording.report import step_at
+from spanreplay.service import Service
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.store.sql.tokens import Scope, Token
 from spanreplay.web.library import Library, Run
@@ -29,11 +31,16 @@ _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 @dataclass
 class Visit:
     request: Request
-    access: Access
+    service: Service
     library: Library
     reruns: Reruns
     token: Token | None = None  # None also where the service asks for none
     form: Mapping[str, str] = field(default_factory=dict)
+    abandoned: threading.Event = field(default_factory=threading.Event)  # set when the browser stops waiting
+
+    @property
+    def access(self) -> Access:
+        return self.service.access
 
     @property
     def store(self) -> SqlStore:

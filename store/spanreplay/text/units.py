@@ -113,6 +113,12 @@ def parse_until(text: str, now: datetime | None = None) -> datetime:
     return (now + parse_duration(_duration_in(text, r"^in\s+", "tomorrow"))).astimezone(UTC)
 
 
+def parse_end(text: str) -> datetime | None:
+    """As `parse_until`, but None for words that mean no end, such as `for good`."""
+    endless = ("for good", "forever", "for ever", "never", "no end")
+    return None if " ".join(text.lower().split()) in endless else parse_until(text)
+
+
 def _date(text: str, time_of_day: str = "") -> datetime | None:
     if _DATE.match(text):
         try:

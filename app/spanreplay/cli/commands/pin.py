@@ -21,9 +21,9 @@ def pin(
     """Keep a trace, and any that it is a rerun of, from every sweep. This replaces an earlier pin."""
     from spanreplay.cli.views.retention import print_pinned
     from spanreplay.store import open_store
-    from spanreplay.text.units import parse_until
+    from spanreplay.text.units import parse_end
 
-    end = None if until is None else parse_until(until)
+    end = None if until is None else parse_end(until)
     with open_store(where) as store:
         (print_json if as_json else print_pinned)(store.pin(trace_id, reason, end))
 

@@ -10,8 +10,9 @@ from starlette.responses import Response
 from spanreplay.cases import as_file, stored_case
 from spanreplay.cases.making import why_incomplete
 from spanreplay.cases.redaction import secret_warnings
+from spanreplay.errors import UsageError
 from spanreplay.store import Pin
-from spanreplay.text.units import parse_until
+from spanreplay.text.units import parse_end
 from spanreplay.web.library import Run
 from spanreplay.web.visit import Visit
 
@@ -28,9 +29,17 @@ def keeping_of(visit: Visit, run: Run) -> Keeping:
     return Keeping(visit.store.pin_of(run.id), why_incomplete(recording) if replayable else "it cannot be replayed.")
 
 
+def pin_page(visit: Visit, problem: str | None = None) -> Response:
+    trace_id = visit.store.resolve(visit.path["trace"])
+    return visit.render("pin.html", status=400 if problem else 200, trace_id=trace_id, problem=problem)
+
+
 def pin(visit: Visit) -> Response:
     reason, until = (visit.form.get(name, "").strip() for name in ("reason", "until"))
-    placed = visit.store.pin(visit.path["trace"], reason, parse_until(until) if until else None)
+    try:
+        placed = visit.store.pin(visit.path["trace"], reason, parse_end(until) if until else None)
+    except UsageError as error:
+        return pin_page(visit, str(error))
     return visit.go_back(f"/runs/{placed.trace_id}")
 
 
