@@ -21,7 +21,7 @@ from spanreplay.messages import (
     ToolResult,
 )
 from spanreplay.messages.shapes import SHAPES
-from spanreplay.providers import ProviderError, choose_provider, client
+from spanreplay.providers import ProviderError, choose_provider
 from tests.support.sdk_types import request_faults
 from tests.support.stand_in import HANG, HANG_UP, Answer
 
@@ -43,19 +43,6 @@ def connect(name="openai", **options):
 
 def call(server, request=ASK, name="openai", **options):
     return asyncio.run(connect(name, **{"base_url": server.url, "api_key": KEY} | options).complete(request))
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """The waits between attempts, noted and not waited."""
-    noted, sleep = [], asyncio.sleep
-
-    async def note(seconds):
-        noted.append(seconds)
-        await sleep(0)
-
-    monkeypatch.setattr(client, "sleep", note)
-    return noted
 
 
 @pytest.mark.parametrize(

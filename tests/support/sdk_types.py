@@ -61,6 +61,8 @@ def _gemini_faults(body):
         tools: list[google.Tool] | None = None
         tool_config: google.ToolConfig | None = pydantic.Field(None, alias="toolConfig")
         generation_config: google.GenerationConfig | None = pydantic.Field(None, alias="generationConfig")
+        safety_settings: list[google.SafetySetting] | None = pydantic.Field(None, alias="safetySettings")
+        cached_content: str | None = pydantic.Field(None, alias="cachedContent")
 
     return _pydantic_faults(Body, body)
 

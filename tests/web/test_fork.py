@@ -8,7 +8,9 @@ from spanreplay.web import Console, reruns
 from tests.support import scripted_provider
 from tests.support.recordings import asks, call, run, says
 from tests.support.service import wait_until
+from tests.support.stand_in import Answer, StandIn
 from tests.support.stored import store_corpus, store_recording
+from tests.support.strict_provider import chat_reply
 
 POLICY = 'Be kind.\r\nPOLICY: don\'t refund after 30 days; $(it) is "firm".'
 
@@ -148,3 +150,22 @@ def test_a_stopped_rerun_is_stored(live_site, held_model, refund, monkeypatch, b
 
     ended = live_site.outcome(page)
     assert f"What ran is stored as {live_site.store.children(refund)[0]}" in ended.text
+
+
+def test_a_model_without_a_list_price_needs_one_from_the_service(start_console, model, refund):
+    edits = {"model": "llama3", "prompt": POLICY}
+    assert "--price" in start_console(live_budget=1).rerun(refund, 3, **edits).text
+    assert model.requests == []
+
+    priced = start_console(live_budget=1, prices=["1,2"])
+    assert priced.rerun(refund, 3, **edits).texts("h1") == ["✗Diverged at step 3"]
+    assert "--price" in arguments_in(priced.get(f"/runs/{refund}/steps/3/fork"))
+
+
+def test_a_filtered_reply_is_shown_as_a_failed_rerun(start_console, refund):
+    with StandIn() as server:
+        server.answers = [Answer(200, chat_reply(None, finish="content_filter"))]
+        page = start_console(live_budget=1, model_url=server.url).rerun(refund, 3, prompt=POLICY)
+        server.shutdown()
+    assert "Failed" in page.texts("h1")[0]
+    assert "content filter withheld the reply" in page.text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from starlette.concurrency import run_in_threadpool
@@ -26,12 +27,20 @@ class Console(BaseRoute):
 
     `live_budget` is the most that all live reruns together may spend, in US dollars; without it there are none.
     `model_url` is a server that speaks OpenAI's API and takes any key, to answer in place of the providers.
+    `prices` are values of `--price`, for models that have no list price.
     """
 
-    def __init__(self, *, live_budget: float | None = None, model_url: str | None = None) -> None:
+    def __init__(
+        self, *, live_budget: float | None = None, model_url: str | None = None, prices: Sequence[str] = ()
+    ) -> None:
         if live_budget is not None and not 0 < live_budget < math.inf:
             raise UsageError(f"--live-budget must be a number of US dollars above 0, such as 5, not {live_budget:g}")
         self._live_budget, self._model_url = live_budget, model_url
+        if prices:
+            from spanreplay.recording.price_list import parse_prices  # most services never load the replay engine
+
+            parse_prices(prices)
+        self._prices = tuple(prices)
         self._site: Site | None = None
         self._loading = asyncio.Lock()
 
@@ -65,7 +74,7 @@ class Console(BaseRoute):
         from spanreplay.web.reruns import Reruns
         from spanreplay.web.site import Site
 
-        return Site(self._service, Reruns(self._live_budget, self._model_url))
+        return Site(self._service, Reruns(self._live_budget, self._model_url, self._prices))
 
     def __enter__(self) -> Self:
         return self

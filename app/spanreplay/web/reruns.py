@@ -81,9 +81,10 @@ class Job:
 class Reruns:
     """The console supplies no tool code and allows no hosted tool, so no tool can run."""
 
-    def __init__(self, live_budget: float | None, model_url: str | None) -> None:
+    def __init__(self, live_budget: float | None, model_url: str | None, prices: tuple[str, ...] = ()) -> None:
         self.budget = None if live_budget is None else Budget(live_budget, "--live-budget")
         self.model_url = model_url
+        self.prices = prices
         self._scheduler = Scheduler(REBUILT_AGENT, self.budget or Budget(max_calls=0), jobs=MOST_AT_ONCE)
         self._jobs: dict[str, Job] = {}
         self._lock = threading.Lock()
@@ -117,6 +118,7 @@ class Reruns:
 
     def _runner(self, fork: Fork, options: OptionKeywords, say: Callable[[str], None]) -> Runner:
         ours: OptionKeywords = {"say": say, "base_url": self.model_url, "api_key": self.model_url and ANY_KEY}
+        ours["prices"] = self.prices
         plan = fork.plan(**(options | ours))
         if plan.live and self.budget is None:
             raise LiveOffError

@@ -1,6 +1,6 @@
-"""Where a run is sent.
+"""Choosing the provider for a run.
 
-What a trace recorded only ever picks among the services that we know and the user has set up. It supplies no address.
+A trace can only select among the known services that the user has set up. It never supplies an address.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from spanreplay.providers.services import SERVICES, default_service, maker_of, n
 
 @dataclass(frozen=True)
 class _RecordedRoute:
-    """What the trace says."""
+    """The provider, API, host and model that the trace recorded."""
 
     provider: str | None
     api: Api | None
@@ -35,7 +35,7 @@ class _RecordedRoute:
 
     @property
     def wire_api(self) -> Api | None:
-        """LiteLLM and its like record every provider in OpenAI's shape; only a proxy really speaks it for them."""
+        """The API really used. LiteLLM records every provider in OpenAI's shape, which only a proxy accepts."""
         service = self.service
         if service is None or self.api in service.apis:
             return self.api
@@ -93,7 +93,7 @@ def _asked_endpoint(service: ProviderService, model: str | None) -> BaseUrl:
     return endpoint
 
 
-def _unasked_endpoint(origin: _RecordedRoute) -> tuple[ProviderService, BaseUrl]:
+def _recorded_endpoint(origin: _RecordedRoute) -> tuple[ProviderService, BaseUrl]:
     candidates = list(origin.candidates())
     for service in candidates:
         endpoint = configured = service.configured_endpoint()
@@ -143,7 +143,7 @@ def choose_provider(
     elif service:
         endpoint = _asked_endpoint(service, asked_model or model)
     else:
-        service, endpoint = _unasked_endpoint(origin)
+        service, endpoint = _recorded_endpoint(origin)
     wire_api = origin.wire_api
     chosen = asked_api or (wire_api if wire_api and wire_api in service.apis else service.apis[0])
     retry_policy = RetryPolicy.of(timeout, retries)

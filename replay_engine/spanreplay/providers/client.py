@@ -1,4 +1,4 @@
-"""One POST, with its time-out and its retries."""
+"""The HTTP client for model calls, with time-outs and retries."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model's service, ready to be called."""
+"""`Provider` prepares requests for one service and address, sends them, and checks the replies."""
 
 from __future__ import annotations
 

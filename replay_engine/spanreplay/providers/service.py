@@ -1,4 +1,4 @@
-"""What one provider's service is: its names, its address, its key and its paths."""
+"""The base class that describes a provider: its names, address, credentials and paths."""
 
 from __future__ import annotations
 
@@ -94,5 +94,5 @@ class ProviderService:
         return False
 
     def path(self, endpoint: BaseUrl, api: Api, model: str) -> str:
-        """What follows the base URL."""
+        """Return the request's path below the base URL."""
         return "/responses" if api == "openai_responses" else "/chat/completions"

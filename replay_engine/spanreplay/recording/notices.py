@@ -25,6 +25,10 @@ WORDS = {
     "definition_offered": "The model was offered the supplied definition of {tools}.",
     "hosted_tool_left_out": "{tool} runs at the provider and was left out; --allow-tool sends it.",
     "output_capped": "Replies were capped at {tokens} tokens to bound their cost; max_tokens changes that.",
+    "lost_attempts": (
+        "An attempt that gave no answer may still be billed. The cost includes it: at the tokens that the provider "
+        "counted, or else at the most it could have cost."
+    ),
     # Tools
     "tool_not_allowed": "{tool} was not run: it may have side effects. --allow-tool {tool} lets it run.",
     "past_a_miss": (

@@ -13,11 +13,13 @@ from spanreplay.replay.comparison import headline
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 
 _OUTPUT_LINES = 25
+_NO_WHOLE_ANSWER = {"refusal": "the model refused to answer", "length": "a reply was cut off at its limit of tokens"}
 
 
 def judged(path: Path, case: Case, result: RerunResult, *, strict: bool, accepted: bool = False) -> Outcome:
     """`accepted`: the run's decisions are now the case's."""
     reasons = [*([] if accepted else _differences(result, strict)), *unmet_expectations(case, result)]
+    reasons += _unanswered(case, result)
     if not reasons:
         why = _why_unchecked(case, result, strict)
         return Outcome(
@@ -53,6 +55,13 @@ def unmet_expectations(case: Case, result: RerunResult) -> list[str]:
         return []
     expect = Expectations(not_called=case.expect.not_called) if _stale_agent(result) else case.expect
     return list(unmet(expect, result.recording, result.output, result.comparison.ignore))
+
+
+def _unanswered(case: Case, result: RerunResult) -> list[str]:
+    """A refusal or a cut reply calls no tool, but it is not the answer that the case's own run gave."""
+    live = {step.response.finish_reason for step in result.comparison.live_calls if step.response}
+    expected = {step.response.finish_reason for step in case.run.model_steps if step.response}
+    return [words for reason, words in _NO_WHOLE_ANSWER.items() if reason in live - expected]
 
 
 def _differences(result: RerunResult, strict: bool) -> list[str]:

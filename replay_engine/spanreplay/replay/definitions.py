@@ -23,6 +23,8 @@ def with_supplied(
         was, now = offered.get(name), tool.definition
         if was is None:
             offered |= {} if name in withheld else {name: now}
+        elif was.kind != "function":  # the provider defines it, and the code only answers its calls
+            continue
         elif inferred or _arguments(was) != _arguments(now):
             offered[name] = replace(now, description=now.description or was.description)
         elif now.description and now.description.split() != _summary(was, now):

@@ -57,6 +57,10 @@ def serve(
     live_budget: Annotated[
         float | None, _option("--live-budget", "USD", "Let the console rerun on live models, for at most this in all.")
     ] = None,
+    prices: Annotated[
+        list[str] | None,
+        _option("--price", "[MODEL=]IN,OUT", "A model's price for --live-budget, in US dollars a million tokens."),
+    ] = None,
     log_format: Annotated[
         Literal["text", "json"],
         _option("--log-format", None, "How the log on standard error is written.", case_sensitive=False),
@@ -87,7 +91,7 @@ def serve(
         allowed_hosts=allowed_hosts or (),
     )
     limits = _limits(max_request_size, max_trace_spans, max_trace_size, slow_client)
-    console = Console(live_budget=live_budget)
+    console = Console(live_budget=live_budget, prices=prices or ())
     workers = partial(in_workers, location=store, count=index_workers)
     jobs = partial(maintenance, sweep_every=sweep_interval(sweep_every), index=workers)
     service = Service(store, network, limits, routes=console.routes, jobs=jobs)

@@ -64,4 +64,5 @@ def _command(visit: Visit, form: ForkForm) -> str:
     if budget is None or form.values["mode"] == "recorded":
         return form.command(store)
     server = f"OPENAI_BASE_URL={shlex.quote(model_url)} \\\nOPENAI_API_KEY={ANY_KEY} \\\n" if model_url else ""
-    return server + form.command(("--max-cost", f"{budget.limit:g}"), store)
+    prices = (("--price", price) for price in visit.reruns.prices)
+    return server + form.command(("--max-cost", f"{budget.limit:g}"), *prices, store)

@@ -1,4 +1,4 @@
-"""For trace readers, who meet pieces of requests and responses without knowing whose they are.
+"""Reading parts of requests and responses whose API is not known, as they appear in traces.
 
 Values come parsed; a string is a plain prompt or answer. Instrumentations mix shapes, so each message and each tool
 is read in the shape that it shows itself. Every function raises `ShapeError` and nothing else.
@@ -35,7 +35,7 @@ def _api_of_object(body: Body) -> Api | None:
 
 
 def api_of(value: object) -> Api | None:
-    """The API that a body, a message, a tool or a list of these betrays, if any."""
+    """The API that a body, a message, a tool or a list of these belongs to, if any."""
     return next(filter(None, (_api_of_object(wire.section(item)) for item in wire.one_or_many(value))), None)
 
 

@@ -1,4 +1,4 @@
-"""The marks by which a fragment betrays its API. Much has none: a plain user message is the same in three of them."""
+"""Telling from its keys which API a body, message or tool belongs to. A plain user message fits three of them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The normal form that every reader gives, and the ways back out of it that several writers share."""
+"""Helpers that the wire shapes share, for reading messages into one normal form and writing them from it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What OpenAI's two APIs spell alike."""
+"""The parts of the wire format that Chat Completions and Responses share."""
 
 from __future__ import annotations
 

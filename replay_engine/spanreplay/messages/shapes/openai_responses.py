@@ -190,7 +190,7 @@ def _write_reply(message: Message, *, identify: bool) -> Iterator[Body]:
                 phase = "commentary" if message.phase and texts_left else message.phase
                 yield _write_text(part.text, phase, next_id or (normal.new_id("msg_") if identify else None))
             case ToolCall():
-                own = present(id=normal.new_id("fc_"), status="completed") if identify else {}
+                own = openai_tools.new_identity(part) if identify else {}
                 yield own | openai_tools.write_call(part) | present(id=next_id)
             case Reasoning() if part.id or identify:
                 summary = [{"type": "summary_text", "text": part.text}] if part.text else []

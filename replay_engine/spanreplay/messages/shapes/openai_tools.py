@@ -149,6 +149,13 @@ def write_call(call: ToolCall) -> Body:
     return required | extras | present(call_id=call.id, status="completed") | {key: arguments}
 
 
+def new_identity(call: ToolCall) -> Body:
+    """Return the fields that a server adds to a call's item."""
+    if call.kind == "custom":
+        return {"id": normal.new_id("ctc_")}
+    return {"id": normal.new_id("fc_"), "status": "completed"}
+
+
 def read_result(item: Body) -> ToolResult | None:
     """Return the result that a Responses item holds, if it is the program's answer to a built-in tool."""
     kind = wire.word(item.get("type"))

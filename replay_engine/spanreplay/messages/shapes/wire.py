@@ -1,4 +1,4 @@
-"""Checked access to parsed JSON that somebody else wrote. A null is the same as an absent key."""
+"""Type-checked access to untrusted parsed JSON. A null is the same as an absent key."""
 
 from __future__ import annotations
 

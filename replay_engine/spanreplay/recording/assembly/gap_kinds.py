@@ -88,7 +88,7 @@ KINDS = {
     "reasoning_item": _GapKind(
         "reasoning_signature",
         "nothing",
-        "The model's reasoning was recorded without the id of the item after it, so a live run cannot send it back.",
+        "The model's reasoning was recorded without its id or the next item's, so a live run cannot send it back.",
         _WHOLE_REQUEST,
     ),
     "system_prompt": _GapKind("system_prompt", "live", "The system prompt is missing or incomplete{why}."),

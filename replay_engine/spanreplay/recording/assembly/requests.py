@@ -16,10 +16,11 @@ from spanreplay.messages.shapes.normal import is_compaction, summary_of
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
 from spanreplay.recording.assembly.routes import route_of
 from spanreplay.recording.assembly.tool_definitions import ToolDefinitions
+from spanreplay.recording.dialects.genai import OPENLLMETRY_BEDROCK
 from spanreplay.recording.observation import Observation, with_unset_from
 from spanreplay.recording.steps import Fact
 
-_BEDROCK_ID = re.compile(r"arn:|[a-z0-9-]+\.[a-z]")  # it starts with a maker or a region
+_BEDROCK_ID = re.compile(r"[a-z0-9-]+\.[a-z]")  # it starts with a maker or a region
 _SETTINGS: tuple[Fact, ...] = ("system", "tools", "output_format", "parameters")
 
 
@@ -116,7 +117,7 @@ def _note_gaps(call: ModelDraft) -> None:
     seen, note = call.seen, call.gaps.append
     if call.request.model is None:
         note(PendingGap("model"))
-    elif call.route.api == "bedrock_converse" and not _BEDROCK_ID.match(call.request.model):
+    elif call.route.api == "bedrock_converse" and _lost_its_prefix(call.request.model, call):
         note(PendingGap("model_prefix", subject=call.request.model))
     for setting in HELD_BY_PROVIDER:
         if setting in (call.request.extras or {}):
@@ -137,6 +138,12 @@ def _note_gaps(call: ModelDraft) -> None:
         _note_reply_gaps(call)
 
 
+def _lost_its_prefix(model: str, call: ModelDraft) -> bool:
+    """OpenLLMetry takes at least the first part off every Bedrock id, and what is left may still look like one."""
+    is_openllmetry = all(node.span.scope == OPENLLMETRY_BEDROCK for node in call.nodes) and bool(call.nodes)
+    return not model.startswith("arn:") and (is_openllmetry or not _BEDROCK_ID.match(model))
+
+
 def _note_reply_gaps(call: ModelDraft) -> None:
     seen, note = call.seen, call.gaps.append
     if not seen.holds("reply"):
@@ -151,5 +158,5 @@ def _note_reply_gaps(call: ModelDraft) -> None:
         not (thought.signature or thought.encrypted) for thought in thoughts
     ):
         note(PendingGap("reasoning_signature"))
-    if call.route.api == "openai_responses" and any(part.id and not (part.next_id or part.api) for part in thoughts):
+    if call.route.api == "openai_responses" and any(not (part.next_id or part.api) for part in thoughts):
         note(PendingGap("reasoning_item"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from spanreplay.messages import Api
+from spanreplay.messages import Api, Reasoning
 from spanreplay.recording.assembly.drafts import ModelDraft
 from spanreplay.recording.blueprint import Route
 from spanreplay.recording.profiles import FRAMEWORK_NAMES
@@ -52,6 +52,9 @@ def _api(call: ModelDraft, provider: str | None, host: str | None) -> Api | None
     seen = call.seen
     by_id = next((api for prefix, api in _RESPONSE_IDS.items() if (seen.response_id or "").startswith(prefix)), None)
     told = seen.api or _API_SUFFIXES.get((seen.provider or "").rpartition(".")[2]) or by_id
+    parts = seen.reply.parts if seen.reply else ()
+    if told is None and provider == "openai" and any(isinstance(part, Reasoning) and part.encrypted for part in parts):
+        return "openai_responses"  # Chat Completions gives no reasoning back
     if provider in _ONLY_API and not (host and told):
         return _ONLY_API[provider]
     return by_id if provider and provider not in _ONLY_API and told in ("gemini", "bedrock_converse") else told

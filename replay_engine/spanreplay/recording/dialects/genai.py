@@ -39,7 +39,7 @@ _CONTENT = {
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions",
 }
-_OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"  # its count of input never has the cached tokens
+OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"  # its count of input never has the cached tokens
 _REQUEST = "gen_ai.request."
 
 
@@ -61,7 +61,7 @@ def read(source: SpanSource) -> Observation | None:
         seen.payload = partial(read_payload, given, produced) if given or produced else None
     else:
         _read_exchange(seen, fields, source.cache)
-        if seen.usage and source.span.scope == _OPENLLMETRY_BEDROCK:
+        if seen.usage and source.span.scope == OPENLLMETRY_BEDROCK:
             fresh = wire.count(fields, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
             seen.usage = with_cached_input(replace(seen.usage, input_tokens=fresh))
     return seen

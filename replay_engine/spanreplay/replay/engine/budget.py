@@ -7,19 +7,14 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-import msgspec
-
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.messages import Response, Usage
-from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers import ProviderError
+from spanreplay.providers.client import Backoff
+from spanreplay.providers.provider import most_usage
 from spanreplay.recording import ModelStep
 from spanreplay.recording.cost import price
 from spanreplay.text.counting import counted
-
-OUTPUT_CAP = 4096  # tokens, for a request that sets none: without a cap no call has a highest price
-_BYTES_A_TOKEN = 2  # prose has about four; digits and most other scripts come near two
-_FRAMING_TOKENS = 500
 
 
 class BudgetError(SpanreplayError):
@@ -31,9 +26,7 @@ def highest_price(call: ModelStep) -> float:
     request = call.request
     if hosted := next((tool.name for tool in request.tools if tool.hosted is not None), None):
         raise UsageError(f"What {hosted} costs at the provider has no bound, so no cap can be kept. Leave one out.")
-    size = len(dump_json(msgspec.to_builtins(request)).encode())
-    usage = Usage(size // _BYTES_A_TOKEN + _FRAMING_TOKENS, request.parameters.max_tokens or OUTPUT_CAP)
-    if (cost := price(call.route, request.model, usage, own=call.price)) is None:
+    if (cost := price(call.route, request.model, most_usage(request), own=call.price)) is None:
         raise UsageError(
             f"The price of {request.model} is unknown, so no cap can be kept. Replay without --max-cost, "
             f"give the price with --price {request.model}=IN,OUT, or cap the number of calls with --max-calls."
@@ -59,6 +52,7 @@ class Budget:
         self.spent = spent  # US dollars; kept only under a cap on cost
         self.calls = calls
         self.exhausted = False  # a call has been refused, so a batch need not start more reruns
+        self.backoff = Backoff()
         self._option = option
         self._under_way: list[float] = []
         self._lock = threading.Lock()
@@ -75,17 +69,23 @@ class Budget:
             await asyncio.sleep(0.02)
         charge = 0.0
 
+        def cost_at(usage: Usage | None) -> float:
+            # Every request has tokens, so a server that counts none has not said what the call cost.
+            has_usage = self.caps_cost and usage is not None and usage.input_tokens > 0
+            cost = price(call.route, call.request.model, usage, own=call.price) if has_usage else None
+            return most if cost is None else cost
+
         def answered(response: Response) -> None:
             nonlocal charge
-            # Every request has tokens, so a server that counts none has not said what the call cost.
-            has_usage = self.caps_cost and response.usage is not None and response.usage.input_tokens > 0
-            cost = price(call.route, call.request.model, response.usage, own=call.price) if has_usage else None
-            charge = most if cost is None else cost
+            charge = cost_at(response.usage)
 
         try:
             yield answered
-        except (ProviderError, asyncio.CancelledError) as error:
-            charge = most if not isinstance(error, ProviderError) or error.may_be_billed else 0.0
+        except ProviderError as error:
+            charge = cost_at(error.lost_attempts[-1]) if error.may_be_billed else 0.0
+            raise
+        except asyncio.CancelledError:
+            charge = most
             raise
         finally:
             with self._lock:

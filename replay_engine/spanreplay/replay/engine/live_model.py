@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
 from spanreplay.agent.live import route_of
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.messages import Request
+from spanreplay.messages import Reasoning, Request, Usage
+from spanreplay.messages.revisions import pinned
+from spanreplay.messages.shapes.openai_common import CHOICE_MODES
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import Provider, ProviderError, choose_provider
+from spanreplay.providers.provider import OUTPUT_CAP, most_usage
+from spanreplay.providers.services import split_model
 from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.notices import Notice
 from spanreplay.recording.price_list import own_price
 from spanreplay.recording.tree import Node
 from spanreplay.replay.definitions import defined_tools, with_supplied
-from spanreplay.replay.engine.budget import OUTPUT_CAP, Budget, highest_price
+from spanreplay.replay.engine.budget import Budget, highest_price
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
@@ -81,22 +85,24 @@ class LiveModel:
         return self.destination(self._plan.fork.holder, self._first)
 
     def _check_parameters(self, destination: Destination) -> None:
-        holder, findings = self._plan.fork.holder, Findings()
+        holder = self._plan.fork.holder
         request = self._first.request if self._first else holder.blueprint.request(holder.messages)
         request = self.changed(request, inferred_tools=False, findings=Findings())
-        sent = self._prepared(request, destination, findings)
+        sent = self._prepared(request, destination, Findings())
         for name, value in self._plan.changes.parameters.items():
             if value is None or getattr(sent.parameters, name) == value:
                 continue
-            if said := [
-                note.removeprefix(f"{name} was left out: ") for note in map(str, findings.notices) if name in note
-            ]:
-                why = said[0]
-            elif name in ("tool_choice", "parallel_tool_calls"):
-                why = f"the tools on offer are {', '.join(tool.name for tool in sent.tools) or 'none'}."
+            offered = [tool.name for tool in sent.tools]
+            if name in ("tool_choice", "parallel_tool_calls") and not (
+                offered and request.parameters.tool_choice in (None, *CHOICE_MODES, *offered)
+            ):
+                why = f"the tools on offer are {', '.join(offered) or 'none'}"
             else:
-                why = f"the mode {self._plan.mode} sets it. Use the mode live."
-            raise UsageError(f"{name} cannot be set to {value}: {why}")
+                asked = replace(sent, parameters=replace(sent.parameters, **{name: value}))
+                why = destination.provider.why_changed(
+                    asked, name, deterministic=self._plan.mode == "deterministic"
+                ) or (f"the mode {self._plan.mode} sets it. Use the mode live")
+            raise UsageError(f"{name} cannot be set to {value}: {why}.")
 
     def destination(self, agent: AgentStep, like: ModelStep | None) -> Destination:
         """Choose where the agent's next call goes. `like` is the recorded call that it stands in for."""
@@ -141,7 +147,9 @@ class LiveModel:
         if options.pin and revision and asked and not provider.takes_revisions:
             notice = Notice.of("not_pinned", provider=provider.name, model=revision)
             return Destination(provider, asked, revision, notice)
-        return Destination(provider, (served if options.pin else None) or asked, revision)
+        if asked and revision and options.pin:
+            return Destination(provider, pinned(split_model(asked)[1] or asked, revision) or asked, revision)
+        return Destination(provider, asked or served, revision)
 
     def changed(self, request: Request, *, inferred_tools: bool, findings: Findings) -> Request:
         """Return the request with the fork's changes and the supplied tool definitions."""
@@ -162,7 +170,7 @@ class LiveModel:
             findings.note("hosted_tool_left_out", tool=name)
         tools = tuple(tool for tool in request.tools if tool.name not in withheld)
         parameters = request.parameters
-        if parameters.tool_choice not in ("auto", "none", "required", *(tool.name for tool in tools)) or not tools:
+        if parameters.tool_choice not in (*CHOICE_MODES, *(tool.name for tool in tools)) or not tools:
             parameters = replace(parameters, tool_choice=None)
         if not tools:
             parameters = replace(parameters, parallel_tool_calls=None)
@@ -170,9 +178,18 @@ class LiveModel:
             parameters = replace(parameters, max_tokens=OUTPUT_CAP)
             findings.note("output_capped", tokens=OUTPUT_CAP)
         request = replace(request, model=destination.model, tools=tools, parameters=parameters)
-        request, notes = destination.provider.prepare(request, deterministic=self._plan.mode == "deterministic")
+        request, notes = destination.provider.prepare(
+            request, deterministic=self._plan.mode == "deterministic", recorded_reasoning=self._recorded_reasoning
+        )
         findings.add(*_from_provider(notes))
         return request
+
+    @cached_property
+    def _recorded_reasoning(self) -> set[Reasoning]:
+        steps = self._plan.recording.model_steps
+        messages = [message for step in steps for message in step.request.messages]
+        messages += (step.response.message for step in steps if step.response)
+        return {part for message in messages for part in message.parts if isinstance(part, Reasoning)}
 
     def _as_step(self, request: Request, destination: Destination) -> ModelStep:
         route = route_of(destination.provider)
@@ -188,22 +205,35 @@ class LiveModel:
         step = self._as_step(request, destination)
         async with self.budget.paying_for(step) as answered:
             self._say_once(f"Sending model calls to {provider.endpoint} ({request.model}).")
-            with as_step(replace(step, error="Interrupted.")) as node:
+            with as_step(replace(step, error="Interrupted.", lost_attempts=(most_usage(request),))) as node:
+                retried: list[Usage] = []
+
+                def charge_lost_attempt() -> None:
+                    retried.append(most_usage(request))
+                    self.budget.charge_lost_attempt(step)
+
                 try:
                     completion = await provider.complete(
                         request,
                         rewrite=call.rewrite,
                         headers=call.headers,
-                        before_paying_again=partial(self.budget.charge_lost_attempt, step),
+                        before_paying_again=charge_lost_attempt,
+                        backoff=self.budget.backoff,
                     )
                 except SpanreplayError as error:
-                    status = error.status if isinstance(error, ProviderError) else None
-                    node.step = replace(step, error=str(error), status=status)
+                    node.step = _failed(step, error, retried)
+                    _note_lost_attempts(node.step, findings)
                     if destination.revision and destination.revision == request.model and _is_unknown_model(error):
                         findings.note("revision_retired", model=destination.revision)
                     raise
-                node.step = step = replace(step, request=completion.request, response=completion.response)
+                node.step = step = replace(
+                    step,
+                    request=completion.request,
+                    response=completion.response,
+                    lost_attempts=completion.lost_attempts,
+                )
             answered(completion.response)
+        _note_lost_attempts(step, findings)
         findings.add(*_from_provider(completion.notes))
         findings.compare_revisions(destination.revision, completion.response.model)
         return step
@@ -211,3 +241,15 @@ class LiveModel:
 
 def _from_provider(notes: Iterable[str]) -> list[Notice]:
     return [Notice.of("provider", text=note) for note in notes]
+
+
+def _failed(step: ModelStep, error: SpanreplayError, retried: Iterable[Usage]) -> ModelStep:
+    if not isinstance(error, ProviderError):  # the budget allowed no further attempt
+        return replace(step, error=str(error), lost_attempts=tuple(retried))
+    status = error.status if error.status != 200 else None  # a reply that is no answer has no status to pass on
+    return replace(step, error=str(error), status=status, lost_attempts=error.lost_attempts)
+
+
+def _note_lost_attempts(step: ModelStep, findings: Findings) -> None:
+    if step.lost_attempts:
+        findings.note("lost_attempts")

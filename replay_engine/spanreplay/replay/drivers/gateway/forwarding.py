@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from spanreplay.errors import UsageError
 from spanreplay.messages import Api, Request
-from spanreplay.messages.shapes import SHAPES
+from spanreplay.messages.shapes import SHAPES, extras
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers.services import default_service
 from spanreplay.recording import ModelStep, Route
@@ -62,6 +62,8 @@ class Forwarder:
             request = self._model.changed(request, inferred_tools=False, findings=self._findings)
         if destination.provider.api != own.api:
             return LiveCall(request, destination)
+        # The program's other settings stay in its own body, so they are not among those to report as unsent.
+        request = replace(request, extras=extras.sendable(request.extras, own.api) or None)
         body, as_read = self._permitted(own.body), SHAPES[own.api].write_request(own.request)
         return LiveCall(
             request,
@@ -71,6 +73,11 @@ class Forwarder:
         )
 
     def _permitted(self, body: Body) -> Body:
+        if body.get("conversation"):
+            raise UsageError(
+                "A live call would add its turns to the conversation that the provider keeps. "
+                "Have your code send the whole history in a replay, and not `conversation`."
+            )
         left_out = [*_NOT_SENT]
         for key in (key for key in HOSTED_FIELDS if body.get(key) is not None):
             if key not in self._plan.options.allow_tools:

@@ -85,6 +85,8 @@ class ReplayBackend:
         model = self._rerun.model
         if self._supplied:
             return LiveCall(request, Destination(self._supplied.connect(), request.model))
+        if (like := self.cursor.like) and like.request.extras:  # a program may set them anew for each call
+            request = replace(request, extras=like.request.extras)
         if self.cursor.changed:
             inferred = any("tools" in turn.step.lacks for turn in self._agent.turns[:1])
             request = model.changed(request, inferred_tools=inferred, findings=self._findings)
