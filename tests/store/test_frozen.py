@@ -5,13 +5,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import Table, event
+from sqlalchemy import Table, event, update
 
 from spanreplay import migrations
 from spanreplay.migrations import REVISIONS
 from spanreplay.store import open_store, tables
 from spanreplay.store.backends import citus
 from spanreplay.store.location import database_at
+from spanreplay.store.sql.batch import take_apart
+from spanreplay.store.sql.writer import Writer
+from tests.support.corpus import corpus_trace
 from tests.support.databases import CITUS_URL
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import ORIGINAL, PINNED, as_copied, assert_traces_are_as_sent, contents, schema_of
@@ -68,6 +71,18 @@ def test_a_frozen_store_opens_with_the_schema_of_a_new_one_and_all_its_rows(cli,
         with store.database.reading() as connection:
             if citus.shard_count(connection):
                 assert citus.shard_tables(connection, 4) == []
+
+
+def test_a_store_of_the_release_is_searchable_after_its_upgrade(cli, store_at):
+    location = store_at("0003")
+    with closing(database_at(location)) as database:  # a run as the release stored and digested it
+        Writer(database).write(take_apart(corpus_trace("pydantic-ai/refund").span_data))
+        with database.writing() as connection:
+            connection.execute(update(tables.traces).values(digest_version=4001))
+
+    [found] = cli("list", "--store", location, "--search", "delivered A-1042", "--tool", "lookup_order", "--json").json
+
+    assert found["trace_id"] == corpus_trace("pydantic-ai/refund").trace_id
 
 
 def test_an_upgrade_that_is_interrupted_leaves_the_old_store_whole(cli, store_at):

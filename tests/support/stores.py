@@ -74,6 +74,11 @@ def assert_schema_is_as_defined(location):
                 assert inspector.get_table_options(table.name) == dict(table.dialect_kwargs)
 
 
+def index_all(store):
+    """Returns how many traces awaited it."""
+    return sum(iter(lambda: store.digest_quiet(SPELT_OUT, quiet=NOW), 0))
+
+
 def compact_all(store):
     while store.compact_quiet(quiet=NOW):
         pass

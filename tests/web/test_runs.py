@@ -4,6 +4,7 @@ from spanreplay.recording import Lineage
 from spanreplay.recording.native import new_trace_id
 from spanreplay.replay import Replay
 from spanreplay.web.pages import runs
+from spanreplay.web.views import filter_form
 from tests.support.recordings import START_NS, fails, run, says
 from tests.support.stored import store_corpus, store_recording, store_spans
 
@@ -52,7 +53,7 @@ def test_filters_and_search(site):
 def test_a_wrong_filter_is_explained_beside_the_form(site):
     for query, words in (
         ({"since": "soon"}, "'soon' is not a time"),
-        ({"status": "fine"}, "ok or error"),
+        ({"status": "fine"}, "one of ok, error"),
         ({"before": "yesterday"}, "damaged"),
         ({"before": "20260101T000000.0Z-abc"}, "whole trace id"),
     ):
@@ -74,7 +75,7 @@ def test_pages_skip_and_repeat_nothing_where_runs_start_together(site, monkeypat
 
 
 def test_a_search_of_undigested_runs_says_how_far_it_got_and_goes_on_from_there(site, monkeypatch):
-    monkeypatch.setattr(runs, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(filter_form, "INDEXING_SECONDS", 0)
     stored = [store_recording(run(says(text)), started_ns=START_NS - n * 10**9) for n, text in enumerate("XZXZ")]
 
     pages = [site.get("/", q="z")]

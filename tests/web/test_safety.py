@@ -19,6 +19,7 @@ def filled(path, trace_id):
 
 def test_markup_stays_text_and_no_page_has_inline_code_or_an_outside_address(site):
     pages = [site.get(path) for path in store_markup(site.store)]
+    pages += site.get("/", q="script planted"), site.get("/failures")
     pages += site.get("/", q=MARKUP, agent=MARKUP, since=MARKUP), site.get(f"/runs/{MARKUP.replace('/', '')}")
 
     for page in pages:
@@ -29,8 +30,11 @@ def test_markup_stays_text_and_no_page_has_inline_code_or_an_outside_address(sit
         for element in page.descendants():
             assert not [name for name in element.attributes if name == "style" or name.startswith("on")]
             for address in filter(None, map(element.attributes.get, ("href", "src", "action"))):
-                assert address.startswith(("/static/", "/runs/", "/compare", "/retention", "#")) or address == "/"
-                assert "planted" not in address
+                assert (
+                    address.startswith(("/static/", "/runs/", "/compare", "/retention", "/failures", "/?", "#"))
+                    or address == "/"
+                )
+                assert "planted" not in address or address.startswith(("/?", "/failures?"))  # a filter's value
 
 
 def test_every_page_but_sign_in_needs_a_token(site):

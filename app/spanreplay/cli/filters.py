@@ -92,5 +92,7 @@ def suggestions(store: "Store", wanted: "TraceFilter") -> str:
     """A sentence for each name that nearly matches, each with its leading space, to add where nothing was found."""
     from spanreplay.catalog.filters import near_misses
 
-    misses = near_misses(store, wanted)
-    return "".join(f" Did you mean --{field.replace('_', '-')} {meant}?" for field, _, meant in misses)
+    if not any((wanted.agent, wanted.service, wanted.tool, wanted.recorded_model)):
+        return ""
+    misses = near_misses(store.known_names(), wanted)
+    return "".join(f" Did you mean --{field.replace('_', '-')} {meant}?" for field, meant in misses)

@@ -18,7 +18,7 @@ from spanreplay.service import Service
 if TYPE_CHECKING:
     from spanreplay.web.site import Site
 
-_SECTIONS = ("", "runs", "reruns", "compare", "retention", "sign-in", "sign-out", "static", "favicon.ico")
+_SECTIONS = ("", "runs", "failures", "reruns", "compare", "retention", "sign-in", "sign-out", "static", "favicon.ico")
 _FOR_PROGRAMS = ("v1", "api")
 
 

@@ -77,7 +77,7 @@ class Library:
             return (
                 summary
                 if summary.digest
-                else replace(summary, digest=DIGESTER.digest(self.run(summary.trace_id).trace))
+                else replace(summary, digest=DIGESTER.digest(self.run(summary.trace_id).trace).digest)
             )
         except (DamagedTraceError, UnknownTraceError):
             return summary

@@ -23,7 +23,19 @@ from spanreplay.service import Service
 from spanreplay.service.security import admit
 from spanreplay.store.sql import tokens
 from spanreplay.web.library import Library
-from spanreplay.web.pages import compare, errors, fork, keeping, progress, retention, run, runs, sign_in, spans
+from spanreplay.web.pages import (
+    compare,
+    errors,
+    failures,
+    fork,
+    keeping,
+    progress,
+    retention,
+    run,
+    runs,
+    sign_in,
+    spans,
+)
 from spanreplay.web.reruns import Reruns
 from spanreplay.web.visit import Visit, read_form, redirect
 
@@ -31,6 +43,7 @@ _Page = Callable[[Visit], Response]
 
 PAGES: Sequence[tuple[str, str, tokens.Scope | None, _Page]] = (
     ("GET", "/", "read", runs.page),
+    ("GET", "/failures", "read", failures.page),
     ("GET", "/runs/{trace}", "read", run.step_page),
     ("GET", "/runs/{trace}/steps/{step}", "read", run.step_page),
     ("GET", "/runs/{trace}/gaps", "read", run.gaps_page),

@@ -15,7 +15,7 @@ from spanreplay.web.views.fork_form import as_edited
 from spanreplay.web.views.json_tree import json_tree
 from spanreplay.wording import attachments, figures, steps
 from spanreplay.wording.facts import step_facts
-from spanreplay.wording.traces import status
+from spanreplay.wording.traces import passage_parts, passage_source, status
 
 
 def _printable(value: object) -> object:
@@ -57,6 +57,8 @@ TEMPLATES.filters |= {
     "number": "{:,}".format,
     "one_line": _one_line,
     "part_type": lambda part: part.__struct_config__.tag,
+    "passage_parts": passage_parts,
+    "passage_source": passage_source,
     "size": format_size,
     "status": status,
     "tokens": figures.tokens,

@@ -67,7 +67,9 @@ class Visit:
 
     def address(self, **changed: str | None) -> str:
         """This page's, with other values in its query. An empty one is left out."""
-        query = urlencode({name: value for name, value in {**self.query, "part": None, **changed}.items() if value})
+        changed = {"part": None} | changed
+        kept = [(name, value) for name, value in self.request.query_params.multi_items() if name not in changed]
+        query = urlencode([(name, value) for name, value in (*kept, *changed.items()) if value])
         return quote(self.request.scope["path"]) + (query and f"?{query}")
 
     def may(self, scope: Scope) -> bool:

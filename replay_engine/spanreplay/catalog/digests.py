@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from msgspec import to_builtins
 
@@ -17,10 +16,10 @@ from spanreplay.recording import AgentStep, Recording
 from spanreplay.recording.read import READER_VERSION, read_trace
 from spanreplay.recording.report import milliseconds, recording_cost
 from spanreplay.store.columns import MAX_LABEL
-from spanreplay.store.interface import Digest, Digester, Failure, IndexEntry, Passage, TraceSummary
+from spanreplay.store.interface import Digest, Digester, Failure, IndexEntry, Passage, RunEnding, TraceSummary
 from spanreplay.store.tools import IndexedCall
 
-DIGEST_VERSION = 2  # raise it whenever `index_entry` would answer differently, or the store would make other terms
+DIGEST_VERSION = 3  # raise it whenever `index_entry` would answer differently, or the store would make other terms
 PREVIEW_LENGTH = 1000
 NAME_LENGTH = 200
 ERROR_LENGTH = 300
@@ -33,7 +32,7 @@ _LOOPED = "the run repeated the same call and gave no answer"
 def index_entry(trace: Trace) -> IndexEntry:
     recording = read_trace(trace)
     calls = indexed_calls(recording)
-    ending = _ending(recording, calls)
+    ending: RunEnding = "finished" if _is_lone_call(trace, recording) else _ending(recording, calls)
     failure = _failure(recording, ending, calls) if recording.steps else _failed_span(trace)
     models = list(dict.fromkeys(_models(recording)))
     usage, has_model_calls = recording.usage, bool(recording.model_steps)
@@ -84,7 +83,14 @@ def _experiment(trace: Trace) -> str | None:
     return next((name for name in names if isinstance(name, str)), None)
 
 
-def _ending(recording: Recording, calls: Sequence[IndexedCall]) -> Literal["finished", "unfinished", "paused", "loop"]:
+def _is_lone_call(trace: Trace, recording: Recording) -> bool:
+    """Where only the model's client is traced, each call is a whole trace, and asking for a tool is no failure."""
+    roots = {span.span_id for span in trace.spans if span.parent_id is None}
+    calls = recording.model_steps
+    return len(calls) == 1 and calls[0].span_id in roots
+
+
+def _ending(recording: Recording, calls: Sequence[IndexedCall]) -> RunEnding:
     outcome = recording.outcome
     if outcome == "paused":
         return "paused"
@@ -97,7 +103,7 @@ def _ending(recording: Recording, calls: Sequence[IndexedCall]) -> Literal["fini
     return "finished"
 
 
-def _failure(recording: Recording, ending: str, calls: Sequence[IndexedCall]) -> Failure | None:
+def _failure(recording: Recording, ending: RunEnding, calls: Sequence[IndexedCall]) -> Failure | None:
     """A loop explains most, then what the run ended in, and then the first step that failed on the way."""
     if ending == "loop":
         return Failure(kind="loop", name=calls[-1].tool, error=_LOOPED, step=calls[-1].step)

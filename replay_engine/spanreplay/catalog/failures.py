@@ -15,11 +15,12 @@ from spanreplay.catalog.listing import FilterKeywords, every_match, filter_of, o
 from spanreplay.catalog.values import FailureGroup
 from spanreplay.errors import UsageError
 from spanreplay.store import Store
-from spanreplay.store.interface import Failure, TraceFilter
+from spanreplay.store.interface import Failure, TraceFilter, TraceSummary
 
 # A word, a number or an id: 403, 1.5, ORD-77123, a UUID, an address. Those with a digit or an @ vary between runs.
 _TOKEN = re.compile(r"\w+(?:[-.,@]\w+)*", re.ASCII)
 _VARIES = re.compile(r"[0-9@]")
+_MOST_SEARCH_WORDS = 8
 _NUMBER = re.compile(r"[0-9.,]+")
 
 
@@ -38,10 +39,19 @@ def find_failures(*, store: Store | str | Path | None = None, **filters: Unpack[
 
 
 def failed_runs(store: Store, wanted: TraceFilter) -> Iterator[FailedRun]:
-    """Newest first. Reruns are left out, since a replay's own misses are no fault of the agent."""
+    """Newest first."""
+    return failed_among(every_match(store, failures_filter(wanted)))
+
+
+def failures_filter(wanted: TraceFilter) -> TraceFilter:
+    """Reruns are left out, since a replay's own misses are no fault of the agent."""
     if wanted.status in ("ok", "paused"):
         raise UsageError(f"A run that is {wanted.status} has not failed. Give the status error, unfinished or loop.")
-    for trace in every_match(store, replace(wanted, status=wanted.status or "error", reruns=False)):
+    return replace(wanted, status=wanted.status or "error", reruns=False)
+
+
+def failed_among(traces: Iterable[TraceSummary]) -> Iterator[FailedRun]:
+    for trace in traces:
         if trace.digest and trace.digest.failure:
             yield FailedRun(trace.trace_id, trace.started_at, trace.digest.agent, trace.digest.failure)
 
@@ -52,6 +62,14 @@ def grouped(runs: Iterable[FailedRun]) -> list[FailureGroup]:
     for run in runs:
         groups[run.failure.kind, run.failure.name, *_split(run.failure.error)[0]].append(run)
     return [_group(members) for members in sorted(groups.values(), key=len, reverse=True)]
+
+
+def search_words(group: FailureGroup) -> str:
+    """Words that a search finds in every run of the group."""
+    if group.kind in ("loop", "unfinished"):  # their errors are our own words
+        return ""
+    words = [word for word in group.error.split() if "<n>" not in word and "<id>" not in word]
+    return " ".join(words[:_MOST_SEARCH_WORDS])
 
 
 def _group(members: Sequence[FailedRun]) -> FailureGroup:

@@ -8,9 +8,8 @@ from datetime import datetime, timedelta
 from typing import Any, get_args
 
 from spanreplay.errors import UsageError
-from spanreplay.store import Store
 from spanreplay.store.columns import MAX_LABEL
-from spanreplay.store.interface import Status, TraceFilter
+from spanreplay.store.interface import KnownNames, Status, TraceFilter
 from spanreplay.text.suggestions import nearest
 from spanreplay.text.units import parse_since
 
@@ -48,11 +47,8 @@ def checked(wanted: TraceFilter) -> TraceFilter:
     return wanted
 
 
-def near_misses(store: Store, wanted: TraceFilter) -> Iterator[tuple[str, str, str]]:
-    """For each name in the filter that no recent run has, but nearly: the filter's field, that name, and the other."""
-    if all(name is None for name in (wanted.agent, wanted.service, wanted.tool, wanted.recorded_model)):
-        return
-    known = store.known_names()
+def near_misses(known: KnownNames, wanted: TraceFilter) -> Iterator[tuple[str, str]]:
+    """For each name in the filter that no recent run has, but nearly: the filter's field, and the name meant."""
     for field, given, names in (
         ("agent", wanted.agent, known.agents),
         ("service", wanted.service, known.services),
@@ -60,7 +56,7 @@ def near_misses(store: Store, wanted: TraceFilter) -> Iterator[tuple[str, str, s
         ("recorded_model", wanted.recorded_model, known.models),
     ):
         if given is not None and given not in names and (meant := nearest(given, names)):
-            yield field, given, meant
+            yield field, meant
 
 
 def _end_of(text: str) -> datetime:

@@ -1,5 +1,7 @@
 """Load a trace, rerun it with one thing changed, and see which decision changed."""
 
+from spanreplay.catalog.conversations import find_conversations
+from spanreplay.catalog.failures import find_failures
 from spanreplay.catalog.listing import find_traces
 from spanreplay.replay.comparison import Comparison, Pair, compare
 from spanreplay.replay.fork import Fork
@@ -8,4 +10,16 @@ from spanreplay.replay.repeat import Repeated
 from spanreplay.replay.replay import Replay
 from spanreplay.replay.result import RerunResult
 
-__all__ = ["Comparison", "Fork", "GapError", "Pair", "Repeated", "Replay", "RerunResult", "compare", "find_traces"]
+__all__ = [
+    "Comparison",
+    "Fork",
+    "GapError",
+    "Pair",
+    "Repeated",
+    "Replay",
+    "RerunResult",
+    "compare",
+    "find_conversations",
+    "find_failures",
+    "find_traces",
+]

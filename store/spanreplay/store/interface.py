@@ -35,6 +35,7 @@ class UnknownTraceError(UsageError):
     code = "unknown_trace"
 
 
+RunEnding: TypeAlias = Literal["finished", "unfinished", "paused", "loop"]
 Status: TypeAlias = Literal["ok", "error", "unfinished", "paused", "loop"]
 
 
@@ -55,7 +56,7 @@ class Digest(Struct, frozen=True, kw_only=True):
     agents: tuple[str, ...] = ()  # all of them, with handoffs and sub-agents
     model: str | None = None
     failed: bool = False  # a step or the run failed, or it never reached an answer. A pause is no failure
-    ending: Literal["finished", "unfinished", "paused", "loop"] = "finished"
+    ending: RunEnding = "finished"
     failure: Failure | None = None
     conversation_id: str | None = None
     user_id: str | None = None

@@ -82,12 +82,12 @@ def print_conversations(conversations: Sequence[ConversationSummary], *, more: b
         Column("CONVERSATION", each(lambda chat: chat.conversation_id, "cyan"), widest=64),
         Column("LAST TURN", each(lambda chat: ago(chat.last_turn_at), "dim")),
         Column("SERVICE", each(lambda chat: chat.service, "dim"), widest=22, spare=2),
-        Column("USER", each(lambda chat: chat.user_id), widest=24, spare=1),
+        Column("USER", each(lambda chat: chat.user_id), widest=20),
         Column("AGENT", each(lambda chat: ", ".join(chat.agents)), widest=16, spare=4),
         Column("TURNS", each(lambda chat: f"{chat.turn_count:,}"), right=True),
         Column("FAILED", each(lambda chat: f"{chat.failed_turns:,}" if chat.failed_turns else "", "red"), right=True),
         Column("COST", [line(cost) for cost in costs], right=True, spare=3),
-        Column("FIRST INPUT", each(lambda chat: chat.input_preview), least=20),
+        Column("FIRST INPUT", each(lambda chat: chat.input_preview), least=20, spare=1),
     ]
     emit([*table(columns, page_width()), *_footer(len(conversations), more)])
 

@@ -45,7 +45,9 @@ filters?.addEventListener("pointerdown", () => (pointing = true));
 filters?.addEventListener("keydown", () => (pointing = false));
 filters?.addEventListener("change", ({ target }) => pointing && target.matches("select") && filters.requestSubmit());
 filters?.addEventListener("formdata", ({ formData }) => {
-  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  const entries = [...formData];
+  for (const [name] of entries) formData.delete(name);
+  for (const [name, value] of entries) if (value) formData.append(name, value);
 });
 
 for (const placeholder of document.querySelectorAll("[data-load]")) {

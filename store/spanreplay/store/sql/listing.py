@@ -46,7 +46,7 @@ def summary(connection: Connection, trace_id: bytes) -> TraceSummary:
 def find(database: Database, wanted: TraceFilter, digester: Digester, seconds: float = math.inf) -> Found:
     """Walk the list from its top until the page is full, indexing only the traces that are passed on the way.
 
-    Only indexing is slow, so only a trace that needs it ends the walk early, and never before one was looked at.
+    Only indexing is slow, so only a trace that needs it ends the walk early, and never before one was indexed.
     """
     if wanted.limit < 1:
         return Found([])
@@ -55,7 +55,7 @@ def find(database: Database, wanted: TraceFilter, digester: Digester, seconds: f
     with closing(_Walk(database, wanted, digester)) as walk:
         for stretch in walk.stretches(min(wanted.limit, _MOST_ROWS), _MOST_ROWS):
             for row in walk.rows(stretch.trace_ids, stretch.window):
-                if last and walk.must_read(row, stretch) and time.monotonic() >= deadline:
+                if last and walk.has_read and walk.must_read(row, stretch) and time.monotonic() >= deadline:
                     return Found(page, _summary(last, None))
                 last = row
                 if found := walk.check(row, stretch):
@@ -132,6 +132,7 @@ class _Walk:
     def __init__(self, database: Database, wanted: TraceFilter, digester: Digester) -> None:
         self._database, self._wanted, self._digester = database, wanted, digester
         self._query = queries.index_query(wanted)
+        self.has_read = False
         self._unsaved: list[digesting.Computed] = []
 
     def stretches(self, size: int, largest: int) -> Iterator[_Stretch]:
@@ -200,6 +201,7 @@ class _Walk:
 
     def _index(self, row: RowMapping) -> digesting.Computed:
         computed = digesting.compute(self._database, row["trace_id"], row["arrived_ns"], self._digester)
+        self.has_read = True
         self._unsaved.append(computed)
         if len(self._unsaved) == digesting.MAX_BATCH:
             self._save()
