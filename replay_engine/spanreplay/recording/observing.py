@@ -11,6 +11,7 @@ from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing.attributes import ParseCache, SpanSource, text
 from spanreplay.recording.parsing.damage import length_limit, note_damage, note_silence
 from spanreplay.recording.parsing.errors import note_error
+from spanreplay.recording.parsing.moved_content import with_moved_content
 
 _RESPONSE_ID = "gen_ai.response.id"
 
@@ -18,6 +19,8 @@ _RESPONSE_ID = "gen_ai.response.id"
 def observe(trace: Trace) -> list[tuple[Span, Observation]]:
     """What each span says, together with its log records, in the order the spans started."""
     spans, logs = trace.spans, _logs_by_span(trace)
+    if logs:
+        spans = tuple(with_moved_content(span, logs.get(span.span_id, ())) for span in spans)
     if unsent := list(_spans_from_logs(spans, logs)):
         spans = tuple(sorted((*spans, *unsent), key=lambda span: span.start_ns))
     limit, cache = length_limit(spans), ParseCache()

@@ -31,8 +31,9 @@ def import_(
 ) -> None:
     """Store traces from files.
 
-    Reads OTLP (protobuf, JSON, JSON Lines), Jaeger and Tempo exports and the Python SDK's console output, plain or
-    compressed. Whatever can be read is kept; if anything else had to be left out, it is named and the status is 2.
+    Reads OTLP (protobuf, JSON, JSON Lines), the Python SDK's console output, and exports of Jaeger, Tempo, Langfuse,
+    LangSmith, Phoenix, MLflow and CloudWatch, plain or compressed. Whatever can be read is kept; if anything else had
+    to be left out, it is named and the status is 2.
     """
     from spanreplay.receiver.files.importer import STANDARD_INPUT, find_files, import_files
     from spanreplay.store import open_store

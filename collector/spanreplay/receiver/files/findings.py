@@ -12,6 +12,7 @@ from spanreplay.otlp.signals import Batch
 class Piece(Struct, frozen=True):
     place: str  # such as "line 12"
     batch: Batch
+    from_a_log: bool = False  # so other output may stand beside it
 
 
 class Flaw(Struct, frozen=True):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -19,13 +19,17 @@ from spanreplay.receiver.files.findings import Flaw
 # Keys under which exports keep their lists of resources or traces.
 _WRAPPERS = frozenset(
     {"resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs"}
-    | {"batches", "data", "result", "trace", "traces"}
+    | {"batches", "data", "result", "trace", "traces", "runs"}
 )
+_DEEPEST = 8  # of wrappers in wrappers
 _CHUNK = 256 * 1024
 _MARGIN = 32  # longer than any token that the end of the buffer can cut, strings aside
 _TOKEN = re.compile(r"[^\s\ufeff\x00\x1a]")
 # Where to go on after a fault: at the next line, or where a document may start within this one.
-_RESUME = re.compile(r'\n|(?<=\n)[\[{]|\{[ \t]*\n|\{ ?"(?:resourceSpans|resourceLogs|name|body)"')
+_RESUME = re.compile(
+    r'\n|(?<=\n)[\[{]|\{[ \t]*\n|\{ ?"(?:resourceSpans|resourceLogs|name|body)"'
+    r'|(?<=\w )\{ ?"(?:resource|traceId)"'  # behind the time and the stream's name, in a line of CloudWatch's
+)
 _LINE_END = re.compile("\n")
 _SPREAD_OUT = re.compile(r'\[[ \t]*\n|\{[ \t]*\n\s*"')
 _MEANT_AS_JSON = re.compile(r'[\[\s]*\{\s*(?:"|$)')
@@ -80,22 +84,31 @@ def _objects(text: _Cursor, depth: int) -> Iterator[tuple[int, Any]]:
     """Every value but the arrays and wrappers around them, with its line."""
     first = text.peek()
     line = text.line
-    if first not in ("[", "{") or depth > 8:
+    if first not in ("[", "{") or depth > _DEEPEST:
         yield line, text.value()
     elif first == "[":
         for _ in text.members("]"):
             yield from _objects(text, depth + 1)
-    else:
-        members, is_wrapper = {}, False
-        for _ in text.members("}"):
-            key = text.key()
-            if key in _WRAPPERS and text.peek() in ("[", "{"):
-                is_wrapper = True
-                yield from _objects(text, depth + 1)
-            else:
-                members[key] = text.value()
-        if not is_wrapper:
-            yield line, members
+    elif (members := (yield from _unless_wrapper(text, depth))) is not None:
+        yield line, members
+
+
+def _unless_wrapper(text: _Cursor, depth: int) -> Generator[tuple[int, Any], None, dict[str, Any] | None]:
+    """Return the object that opens here, or yield the items of the lists that it wraps and return None."""
+    members: dict[str, Any] = {}
+    is_wrapper = False
+    for _ in text.members("}"):
+        key = text.key()
+        opener = text.peek() if key in _WRAPPERS and depth <= _DEEPEST else ""
+        if opener == "[":
+            is_wrapper = True
+            yield from _objects(text, depth + 1)
+        elif opener == "{":
+            members[key] = yield from _unless_wrapper(text, depth + 1)
+            is_wrapper = is_wrapper or members[key] is None
+        else:
+            members[key] = text.value()
+    return None if is_wrapper else members
 
 
 class _Cursor:

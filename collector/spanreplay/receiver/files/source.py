@@ -17,7 +17,7 @@ _OTHER_FILES = {
     b"SQLite format 3": "it is a SQLite database; if it is a spanreplay store, name it with --store",
     b"BZh": "it is compressed with bzip2; unpack it first",
     b"\xfd7zXZ": "it is compressed with xz; unpack it first",
-    b"PAR1": "it is a Parquet file; export the traces as OTLP",
+    b"PAR1": "it is a Parquet file; export the traces as JSON, or convert it with pandas' to_json(orient='records')",
     b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull`",
 }
 

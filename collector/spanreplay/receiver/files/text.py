@@ -1,7 +1,8 @@
-"""Files of JSON, in any encoding. Each object in one is recognised by its keys."""
+"""Files of JSON or CSV, in any encoding. Each object or row in one is recognised by its keys."""
 
 from __future__ import annotations
 
+import csv
 import io
 import json
 import re
@@ -10,33 +11,41 @@ from typing import Any
 
 import msgspec
 
-from spanreplay.otlp.json_decoder import from_document
-from spanreplay.otlp.signals import LOGS, TRACES, Batch, OtlpError
-from spanreplay.receiver.files import console, jaeger
+from spanreplay.otlp.signals import OtlpError
 from spanreplay.receiver.files.findings import METRICS, Finding, Flaw, Piece
-from spanreplay.receiver.files.json_stream import scan
+from spanreplay.receiver.files.formats import FORMATS
+from spanreplay.receiver.files.formats.plain import JsonObject, decoded
+from spanreplay.receiver.files.json_stream import ScannedValue, scan
 from spanreplay.text.files import detect_encoding
 
 _FOREIGN_HELD = 1000
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+# Keys under which an API's reply or a table's row holds records, as they are or as JSON text.
+_ENVELOPES = (
+    *("trace", "data", "result", "items", "spans", "sessionSpans"),
+    *("events", "logEvents", "results", "message", "@message"),
+)
+# A first line of names, one of them a column that some format's table has.
+_CSV_HEADER = re.compile(r"(?=[^{\[\n]*\n)(?=.*?(?<![\w.])(span_kind|traceId|trace_id|@message)\b).*?(?P<comma>[,;\t])")
+_LARGEST_CELL = 2**31 - 1
 
 
 def read_text(stream: io.BufferedReader[Any]) -> Iterator[Finding]:
     text = _Text(stream)
-    is_console: bool | None = None
-    foreign: list[Finding] = []  # held until that is known, since in console output they are the program's own prints
-    for finding, value in _findings(text):
-        if _is_foreign(finding) and is_console is not False:
+    is_a_log: bool | None = None
+    foreign: list[Finding] = []  # held until that is known, since in a log they are the program's own prints
+    for finding in _findings(text):
+        if _is_foreign(finding) and is_a_log is not False:
             if len(foreign) < _FOREIGN_HELD:
                 foreign.append(finding)
             continue
-        if isinstance(finding, Piece) and not is_console:
-            is_console = console.is_span(value) or console.is_log(value)
-            if not is_console:
+        if isinstance(finding, Piece) and not is_a_log:
+            is_a_log = finding.from_a_log
+            if not is_a_log:
                 yield from foreign
                 foreign.clear()
         yield finding
-    if not is_console:
+    if not is_a_log:
         yield from foreign
     elif foreign:
         yield Flaw(foreign[0].place, "other output among the spans was passed over, from here on", "note")
@@ -44,57 +53,83 @@ def read_text(stream: io.BufferedReader[Any]) -> Iterator[Finding]:
         yield Flaw("", f"it is not valid UTF-8, so the text in question was read as {text.other_encoding}", "note")
 
 
-def _findings(text: _Text) -> Iterator[tuple[Finding, object]]:
-    for found in scan(text.read):
+def _findings(text: _Text) -> Iterator[Finding]:
+    header = _CSV_HEADER.match(text.head)
+    for found in _rows(text, header["comma"]) if header else scan(text.read):
         if isinstance(found, Flaw):
-            yield found, None
+            yield found
             continue
-        finding = _recognise(f"line {found.line}", found.value)
-        if finding and not (found.in_wreckage and _is_foreign(finding)):
-            yield finding, found.value
+        place = f"line {found.line}"
+        try:
+            for finding in _recognise(place, found.value):
+                if not (found.in_wreckage and _is_foreign(finding)):
+                    yield finding
+        except (OtlpError, msgspec.ValidationError, UnicodeError, RecursionError) as error:
+            yield Flaw(place, str(error))
+
+
+def _rows(text: _Text, comma: str) -> Iterator[ScannedValue | Flaw]:
+    csv.field_size_limit(_LARGEST_CELL)
+    rows = csv.DictReader(iter(text.read_line, ""), delimiter=comma, restkey="", strict=True)
+    try:
+        for row in rows:
+            if any(row.values()):
+                yield ScannedValue(rows.line_num, {name: cell or None for name, cell in row.items()}, in_wreckage=False)
+    except csv.Error as error:
+        yield Flaw(f"line {rows.line_num}", f"the CSV cannot be read from here on: {error}")
 
 
 def _is_foreign(finding: Finding) -> bool:
     return isinstance(finding, Flaw) and finding.kind == "foreign"
 
 
-def _recognise(place: str, value: Any) -> Finding | None:
+def _recognise(place: str, value: Any) -> Iterator[Finding]:
     if not isinstance(value, dict):
-        return Flaw(place, "expected an object, not a bare value", "foreign")
-    try:
-        batch = _decode(value)
-    except (OtlpError, msgspec.ValidationError, UnicodeError, RecursionError) as error:
-        return Flaw(place, str(error))
-    if batch:
-        return Piece(place, batch)
-    if value.keys() <= {"resource", "schemaUrl"}:  # an empty envelope
-        return None
-    return Flaw(place, _likely_cause(value), "foreign")
+        yield Flaw(place, "expected an object, not a bare value", "foreign")
+    elif form := next((form for form in FORMATS if form.matches(value)), None):
+        yield from (Piece(place, batch, form.is_a_log) for batch in form.decode(value))
+    elif cause := _likely_cause(value):
+        yield Flaw(place, cause, "foreign")
+    elif (inner := _unwrapped(value)) is not None:
+        for item in inner:
+            yield from _recognise(place, item)
+    elif not value.keys() <= {"resource", "schemaUrl"}:  # an empty envelope
+        keys = ", ".join(key[:30] for key in list(value)[:5])
+        yield Flaw(place, f"an object with the keys {keys} is not in a format that `import --help` names", "foreign")
 
 
-def _decode(value: dict[str, Any]) -> Batch | None:
-    if value.keys() & {"scopeSpans", "scope_spans", "instrumentationLibrarySpans"}:
-        return from_document(TRACES, {"resourceSpans": [value]})
-    if value.keys() & {"scopeLogs", "scope_logs", "instrumentationLibraryLogs"}:
-        return from_document(LOGS, {"resourceLogs": [value]})
-    if jaeger.is_trace(value):
-        return jaeger.decode_trace(value)
-    if console.is_span(value):
-        return console.decode_span(value)
-    return console.decode_log(value) if console.is_log(value) else None
+def _unwrapped(value: JsonObject) -> list[object] | None:
+    for key in _ENVELOPES:
+        inner = decoded(value.get(key))
+        if isinstance(inner, dict):
+            return [inner]
+        if isinstance(inner, list):
+            return [_as_row(item) if isinstance(item, list) else item for item in inner]
+    return None
 
 
-def _likely_cause(value: dict[str, Any]) -> str:
-    if value.keys() & {"scopeMetrics", "resource_metrics"}:
+def _as_row(cells: list[Any]) -> JsonObject:
+    """CloudWatch Logs Insights gives each row as a list of fields."""
+    return {str(cell.get("field")): cell.get("value") for cell in cells if isinstance(cell, dict)}
+
+
+def _likely_cause(value: JsonObject) -> str | None:
+    keys = value.keys()
+    if keys & {"scopeMetrics", "resource_metrics"}:
         return METRICS
-    if "localEndpoint" in value or {"traceId", "id"} <= value.keys():
-        return "it looks like Zipkin JSON; export the trace as OTLP or Jaeger JSON"
-    if value.keys() & {"rootServiceName", "rootTraceName"}:
+    if keys & {"rootServiceName", "rootTraceName"}:
         return "it is a Tempo search result; fetch the trace itself from /api/traces/ID"
-    if value.get("errors") or value.get("error"):
+    if {"id", "timestamp"} <= keys and keys & {"htmlPath", "sessionId", "session_id", "bookmarked"}:
+        return "it is a Langfuse trace without its observations; download the trace itself, or export observations"
+    if keys & {"info", "trace_info"} or {"project_id", "trace_id", "spans"} <= keys:
+        return "it only lists the trace; fetch it with `mlflow traces get`, or from Phoenix's /spans"
+    if keys & {"Traces", "TraceSummaries", "Segments"}:
+        return "it holds X-Ray segments; fetch the spans from the log group aws/spans"
+    if "localEndpoint" in value or {"traceId", "id"} <= keys:
+        return "it looks like Zipkin JSON; export the trace as OTLP or Jaeger JSON"
+    if value.get("errors") or value.get("error") or keys == {"detail"} or "error_code" in keys:
         return "it is a server's error reply; fetch the trace again"
-    keys = ", ".join(key[:30] for key in list(value)[:5])
-    return f"an object with the keys {keys} is not OTLP, Jaeger, Tempo or SDK console output"
+    return None
 
 
 class _Text:
@@ -102,11 +137,17 @@ class _Text:
 
     def __init__(self, stream: io.BufferedReader[Any]) -> None:
         encoding = json.detect_encoding(stream.peek(4))
+        self.head = stream.peek().decode(encoding, "replace")
         self._stream = io.TextIOWrapper(stream, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
         self.other_encoding = ""
 
     def read(self, size: int) -> str:
-        text = self._stream.read(size)
+        return self._mended(self._stream.read(size))
+
+    def read_line(self) -> str:
+        return self._mended(self._stream.readline())
+
+    def _mended(self, text: str) -> str:
         if text.isascii() or not _NOT_UTF8.search(text):
             return text
         self.other_encoding = self.other_encoding or detect_encoding(text.encode(errors="surrogateescape"))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct, convert
 
 from spanreplay.otlp.json_decoder import from_document
 from spanreplay.otlp.signals import LOGS, TRACES, Batch
-from spanreplay.receiver.files.plain import any_value, key_values
+from spanreplay.receiver.files.formats.plain import any_value, key_values, nanoseconds
 
 _Attributes = dict[str, Any] | None
 
@@ -77,26 +78,30 @@ class _PrintedLog(Struct):
     event_name: str | None = None
 
 
-def is_span(value: object) -> bool:
-    return isinstance(value, dict) and {"name", "context", "start_time"} <= value.keys()
+def matches(value: dict[str, Any]) -> bool:
+    return _is_span(value) or {"body", "severity_number", "trace_id"} <= value.keys()
 
 
-def is_log(value: object) -> bool:
-    return isinstance(value, dict) and {"body", "severity_number", "trace_id"} <= value.keys()
+def decode(value: dict[str, Any]) -> Iterator[Batch]:
+    yield _decode_span(value) if _is_span(value) else _decode_log(value)
 
 
-def decode_span(value: object) -> Batch:
+def _is_span(value: dict[str, Any]) -> bool:
+    return {"name", "context", "start_time"} <= value.keys()
+
+
+def _decode_span(value: object) -> Batch:
     span = convert(value, _PrintedSpan)
     record = _ids(span.context) | {
         "parentSpanId": span.parent_id,
         "name": span.name,
         "kind": span.kind.removeprefix("SpanKind."),
-        "startTimeUnixNano": _nanoseconds(span.start_time),
-        "endTimeUnixNano": _nanoseconds(span.end_time),
+        "startTimeUnixNano": nanoseconds(span.start_time),
+        "endTimeUnixNano": nanoseconds(span.end_time),
         "status": {"code": span.status.status_code, "message": span.status.description},
         "attributes": key_values(span.attributes),
         "events": [
-            {"name": e.name, "timeUnixNano": _nanoseconds(e.timestamp), "attributes": key_values(e.attributes)}
+            {"name": e.name, "timeUnixNano": nanoseconds(e.timestamp), "attributes": key_values(e.attributes)}
             for e in span.events or ()
         ],
         "links": [_ids(link.context) | {"attributes": key_values(link.attributes)} for link in span.links or ()],
@@ -105,15 +110,15 @@ def decode_span(value: object) -> Batch:
     return from_document(TRACES, {"resourceSpans": [group]})
 
 
-def decode_log(value: object) -> Batch:
+def _decode_log(value: object) -> Batch:
     log = convert(value, _PrintedLog)
     record = {
         "traceId": log.trace_id,
         "spanId": log.span_id,
         "flags": log.trace_flags,
         "eventName": log.event_name,
-        "timeUnixNano": _nanoseconds(log.timestamp),
-        "observedTimeUnixNano": _nanoseconds(log.observed_timestamp),
+        "timeUnixNano": nanoseconds(log.timestamp),
+        "observedTimeUnixNano": nanoseconds(log.observed_timestamp),
         "severityNumber": str(log.severity_number or 0).rpartition(" ")[2].rstrip(">"),
         "severityText": log.severity_text,
         "body": any_value(log.body),
@@ -139,10 +144,3 @@ def _group(resource: _PrintedResource) -> dict[str, Any]:
 def _ids(context: _PrintedContext) -> dict[str, Any]:
     state = ",".join(map("=".join, re.findall(r"\{key=([^,]{1,256}), value=([^,=]{1,256})\}", context.trace_state)))
     return {"traceId": context.trace_id, "spanId": context.span_id, "traceState": state}
-
-
-def _nanoseconds(time: datetime | None) -> int:
-    if time is None:
-        return 0
-    elapsed = time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return elapsed // timedelta(microseconds=1) * 1000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from decimal import Context, Decimal, localcontext
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec import Struct, ValidationError, convert, field
 
 from spanreplay.otlp.json_decoder import from_document
 from spanreplay.otlp.signals import TRACES, Batch
-from spanreplay.receiver.files.plain import any_value
+from spanreplay.receiver.files.formats.plain import any_value
 
 _TYPED = {"int64": "intValue", "float64": "doubleValue", "bool": "boolValue", "binary": "bytesValue"}
 _FIELD_TAGS = frozenset(
@@ -60,11 +61,11 @@ class _JaegerTrace(Struct):
     processes: dict[str, _Process] | None = None
 
 
-def is_trace(value: dict[str, Any]) -> bool:
+def matches(value: dict[str, Any]) -> bool:
     return "spans" in value and ("processes" in value or "traceID" in value)
 
 
-def decode_trace(value: dict[str, Any]) -> Batch:
+def decode(value: dict[str, Any]) -> Iterator[Batch]:
     trace = convert(value, _JaegerTrace)
     groups: dict[str, dict[str, Any]] = {}
     faults = []
@@ -83,7 +84,7 @@ def decode_trace(value: dict[str, Any]) -> Batch:
     batch = from_document(TRACES, {"resourceSpans": list(groups.values())})
     for fault in faults:
         batch.reject(fault)
-    return batch
+    yield batch
 
 
 def _scoped(span: _JaegerSpan) -> dict[str, Any]:

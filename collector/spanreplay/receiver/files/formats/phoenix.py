@@ -1,0 +1,115 @@
+"""Arize Phoenix: spans from its REST API and its download, and the rows of its client's data frame.
+
+Phoenix takes the kind and the status out of a span's attributes, and nests the rest or parses the JSON among them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from spanreplay.guard.literals import repr_as_json
+from spanreplay.otlp.signals import TRACES, Batch
+from spanreplay.otlp.values import decode_attributes, encode_attributes
+from spanreplay.receiver.files.formats import plain
+from spanreplay.receiver.files.formats.plain import JsonObject
+
+# OpenInference writes each of these as one JSON text.
+_JSON_KEYS = (".metadata", ".tool.parameters", ".json_schema", ".prompt_template.variables", ".invocation_parameters")
+_KIND = "openinference.span.kind"
+_GENAI_CONTENT = {"gen_ai.input.messages", "gen_ai.tool.call.arguments"}
+_COPIED = (_KIND, "llm.", "tool.", "output.")
+_TEXT_COLUMNS = (".value", ".content", ".id", ".name")
+
+
+def matches(value: JsonObject) -> bool:
+    if "start_time_unix_nano" in value:  # from /spans/otlpv1
+        return any(pair.get("key") == _KIND for pair in plain.objects_in(value.get("attributes")))
+    return "span_kind" in value and bool(value.keys() & {"context", "context.trace_id"})
+
+
+def decode(value: JsonObject) -> Iterator[Batch]:
+    if "start_time_unix_nano" in value:
+        yield _from_otlp(value)
+        return
+    rows = [value]
+    if isinstance(kinds := value["span_kind"], dict):  # a data frame written by column
+        rows = [{name: plain.object_in(column).get(row) for name, column in value.items()} for row in kinds]
+    yield plain.batch_of(TRACES, map(_span, rows))
+
+
+def _from_otlp(value: JsonObject) -> Batch:
+    batch = plain.batch_of(TRACES, [value])
+    for spans in TRACES.record_lists(batch.request):
+        for span in spans:
+            attributes = _as_sent(decode_attributes(span.attributes))
+            del span.attributes[:]
+            span.attributes.extend(encode_attributes(plain.as_sdk_values(attributes)))
+    return batch
+
+
+def _as_sent(attributes: JsonObject) -> JsonObject:
+    """Phoenix adds an OpenInference copy of a span in the GenAI conventions, which says less than the original."""
+    flat = _flat(attributes)
+    if "input.value" not in flat and flat.keys() & _GENAI_CONTENT:
+        return {key: value for key, value in flat.items() if not key.startswith(_COPIED)}
+    return flat
+
+
+def _span(row: JsonObject) -> JsonObject:
+    context = plain.object_in(row.get("context")) | plain.under("context.", row)
+    columns = {key: _from_cell(key, cell) for key, cell in plain.under("attributes.", row).items()}
+    attributes = plain.object_in(row.get("attributes")) | columns
+    if row["span_kind"] not in (None, "UNKNOWN"):
+        attributes.setdefault(_KIND, row["span_kind"])
+    events = [
+        {
+            "name": event.get("name"),
+            "timeUnixNano": plain.nanoseconds(event.get("timestamp")),
+            "attributes": plain.span_attributes(_flat(plain.object_in(event.get("attributes")))),
+        }
+        for event in plain.objects_in(_from_cell("events", row.get("events")))
+    ]
+    return {
+        "traceId": plain.hex_id(context.get("trace_id"), 16),
+        "spanId": plain.hex_id(context.get("span_id"), 8),
+        "parentSpanId": plain.hex_id(row.get("parent_id"), 8),
+        "name": row.get("name"),
+        "startTimeUnixNano": plain.nanoseconds(row.get("start_time")),
+        "endTimeUnixNano": plain.nanoseconds(row.get("end_time")),
+        "status": {"code": row.get("status_code"), "message": row.get("status_message")},
+        "attributes": plain.span_attributes(_as_sent(attributes)),
+        "events": events,
+    }
+
+
+def _from_cell(column: str, cell: object) -> object:
+    """A data frame makes counts fractions, and prints a structure into CSV as Python does."""
+    if "token_count" in column and isinstance(cell, Decimal | str):
+        whole, _, fraction = str(cell).partition(".")
+        return int(whole) if whole.isdecimal() and fraction in ("", "0") else cell
+    if isinstance(cell, str) and cell.startswith(("{'", "[{'", "['")) and not column.endswith(_TEXT_COLUMNS):
+        return plain.decoded(repr_as_json(cell)) or cell
+    return cell
+
+
+def _flat(attributes: JsonObject) -> JsonObject:
+    flat: JsonObject = {}
+    for name, value in attributes.items():
+        for key, leaf in plain.flattened(name, value, _JSON_KEYS).items():
+            holder = next(
+                (key[: at + len(end) - 1] for end in _JSON_KEYS if (at := f".{key}".find(f"{end}.")) >= 0), ""
+            )
+            if holder and isinstance(flat.setdefault(holder, {}), dict):  # the REST API flattens these too
+                _put(flat[holder], key[len(holder) + 1 :].split("."), leaf)
+            elif leaf is not None:
+                flat[key] = leaf
+    return flat
+
+
+def _put(tree: JsonObject, path: list[str], leaf: object) -> None:
+    first, *rest = path
+    if rest and isinstance(tree.setdefault(first, {}), dict):
+        _put(tree[first], rest, leaf)
+    else:
+        tree[".".join(path)] = leaf

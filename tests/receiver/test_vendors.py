@@ -1,0 +1,276 @@
+"""Importing what other back ends export.
+
+The files in `exports/` hold runs of the corpus's agent. Phoenix 20.26 and MLflow 3.18 wrote theirs. LangSmith's are the
+runs that its SDK 0.18 would have sent, and CloudWatch's went through the handler of AWS's distribution 0.22.
+"""
+
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spanreplay.receiver.files.findings import Flaw
+from spanreplay.receiver.files.importer import read_stream
+from spanreplay.recording import ModelStep
+from spanreplay.recording.read import read_trace
+from spanreplay.store import open_store
+from tests.receiver.test_other_formats import places
+from tests.support.corpus import corpus_recording, corpus_trace
+
+EXPORTS = Path(__file__).with_name("exports")
+TRACE = "ab" * 16
+
+
+def text_of(name):
+    return gzip.decompress((EXPORTS / f"{name}.gz").read_bytes()).decode()
+
+
+def as_csv(rows):
+    writer = csv.DictWriter(table := io.StringIO(), list({name: None for row in rows for name in row}))
+    writer.writeheader()
+    writer.writerows({k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in row.items()} for row in rows)
+    return table.getvalue()
+
+
+@pytest.fixture
+def imported(cli, tmp_path):
+    """Gives the recordings by trace id, and the report."""
+
+    def run(content):
+        (path := tmp_path / "export").write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
+        report = cli("import", path, "--json").json
+        assert report["problems"] == []
+        with open_store() as store:
+            return {trace_id: read_trace(store.load(trace_id)) for trace_id in report["trace_ids"]}, report
+
+    return run
+
+
+def exchanges(recording):
+    return [(step.request, step.response) for step in recording.steps if isinstance(step, ModelStep)]
+
+
+def outline(recording):
+    steps = [(type(step), step.parent, getattr(step, "name", None), step.error) for step in recording.steps]
+    return steps, recording.output, [(request.system, request.tools) for request, _ in exchanges(recording)]
+
+
+@pytest.mark.parametrize(
+    ("export", "run"),
+    [
+        *((f"phoenix-{form}", "langgraph-openinference/subagent") for form in ("spans.json", "otlpv1.json")),
+        *((f"phoenix-{form}", "langgraph-openinference/subagent") for form in ("frame.jsonl", "frame.csv")),
+        *((f"phoenix-{form}", "pydantic-ai/refund") for form in ("spans.json", "otlpv1.json", "frame.jsonl")),
+        ("cloudwatch-langgraph-openinference-subagent.jsonl", "langgraph-openinference/subagent"),
+        ("cloudwatch-strands-latest-refund.jsonl", "strands-latest/refund"),
+    ],
+)
+def test_a_run_reads_as_it_did_before_the_vendor_had_it(imported, export, run):
+    ours, theirs = corpus_recording(run), imported(text_of(export))[0][corpus_trace(run).trace_id]
+    assert (outline(theirs), exchanges(theirs)) == (outline(ours), exchanges(ours))
+    assert theirs.conversation_id == ours.conversation_id
+
+
+def test_turns_that_aws_s_distribution_drops_are_a_gap(imported):
+    [recording] = imported(text_of("cloudwatch-strands-refund.jsonl"))[0].values()
+    ours = corpus_recording("strands/refund")
+    assert recording.output == ours.output
+    assert exchanges(recording) == exchanges(ours) or "input_messages" in [gap.code for gap in recording.gaps]
+
+
+EVENTS = text_of("cloudwatch-strands-latest-refund.jsonl").splitlines()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"events": [{"timestamp": 1, "message": line} for line in ["Starting up", *EVENTS]], "searchedLogStreams": []},
+        {"results": [[{"field": "@ptr", "value": "x"}, {"field": "@message", "value": line}] for line in EVENTS]},
+        [{"@timestamp": "2026-01-01 12:00:00.000", "@message": json.loads(line)} for line in EVENTS],
+        as_csv([{"@timestamp": "2026-01-01 12:00:00.000", "@message": line} for line in EVENTS]),
+        "".join(f"2026-01-01T12:00:00.000000+00:00 default {line}\n" for line in EVENTS),
+    ],
+    ids=["filter-log-events", "get-query-results", "the console's JSON", "the console's CSV", "tail"],
+)
+def test_every_way_out_of_cloudwatch(imported, content):
+    [recording] = imported(content)[0].values()
+    assert exchanges(recording) == exchanges(corpus_recording("strands-latest/refund"))
+
+
+@pytest.mark.parametrize("export", ["mlflow-get.json", "mlflow-api.json", "mlflow-frame.csv"])
+def test_mlflow_keeps_its_id_session_user_usage_and_feedback(imported, export):
+    recording = imported(text_of(export))[0]["b0223647f9e638ba44bed4c70aa10b1c"]
+    assert outline(recording) == outline(corpus_recording("openai-loop-mlflow/tool_error"))
+    assert (recording.conversation_id, recording.user_id) == ("chat-7", "ann")
+    assert sum(response.usage.input_tokens for _, response in exchanges(recording)) == 1220
+    assert [(each.name, each.score, each.explanation) for each in recording.evaluations] == [("helpful", 1, "ok")]
+
+
+def test_mlflow_2_is_not_taken_for_console_output(imported):
+    trace = json.loads(text_of("mlflow-get.json"))
+    numbers = {span["span_id"]: f"0x{n:016x}" for n, span in enumerate(trace["data"]["spans"], 1)}
+    spans = [
+        {key: span[key] for key in ("name", "attributes")}
+        | {"context": {"trace_id": f"0x{TRACE}", "span_id": numbers[span["span_id"]]}}
+        | {"parent_id": numbers.get(span["parent_span_id"]), "status_code": span["status"]["code"][12:]}
+        | {"start_time": span["start_time_unix_nano"], "end_time": span["end_time_unix_nano"]}
+        | {"status_message": span["status"]["message"], "events": []}
+        for span in trace["data"]["spans"]
+    ]
+    recording = imported({"info": {"request_id": "1"}, "data": {"spans": spans}})[0][TRACE]
+    assert [bool(step.error) for step in recording.steps] == [False, False, True, False, False, False]
+
+
+RUNS = json.loads(text_of("langsmith-runs.json"))["runs"]
+
+
+def nested(parent=None):
+    runs = (run for run in RUNS if run.get("parent_run_id") == parent)
+    unplaced = ("trace_id", "parent_run_id", "dotted_order")
+    return [{k: v for k, v in run.items() if k not in unplaced} | {"child_runs": nested(run["id"])} for run in runs]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"runs": RUNS, "cursors": {"next": None}},
+        nested(),
+        as_csv([run | {"parent_run_id": None} for run in RUNS]),
+        {"items": [run | {"run_type": run["run_type"].upper()} for run in RUNS]},
+    ],
+    ids=["query", "nested", "table", "query v2"],
+)
+def test_langsmith_runs(imported, content):
+    recordings, _ = imported(content)
+    recording, ours = recordings[RUNS[0]["id"].replace("-", "")], corpus_recording("langgraph-langsmith/tool_error")
+    assert outline(recording) == outline(ours)
+    assert [(a.parameters, b.usage) for a, b in exchanges(recording)] == [
+        (a.parameters, b.usage) for a, b in exchanges(ours)
+    ]
+
+
+def test_langsmith_s_command_line_keeps_thread_and_error_and_warns_without_content(imported):
+    run = {"run_id": RUNS[0]["id"], "trace_id": RUNS[0]["id"], "run_type": "llm", "start_time": "2026-01-01T00:00:00Z"}
+    run |= {
+        "custom_metadata": {"thread_id": "chat-7", "user_id": "ann"},
+        "error": "Boom()Traceback (most recent call last)",
+    }
+    recordings, report = imported(run)
+    [recording] = recordings.values()
+    assert (recording.conversation_id, recording.user_id, recording.error) == ("chat-7", "ann", "Boom()")
+    assert "--full" in report["warnings"][0]
+
+
+def observation(number, kind, **fields):
+    times = {"startTime": f"2026-01-01T00:00:0{number}.000Z", "endTime": f"2026-01-01T00:00:0{number}.500Z"}
+    return {"id": f"step-{number}", "traceId": "my trace", "parentObservationId": None, "type": kind} | times | fields
+
+
+ASKED = [{"role": "user", "content": "Is it in?"}]
+CALL = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "find", "arguments": "{}"}}]}
+TOLD = [*ASKED, CALL, {"role": "tool", "tool_call_id": "c", "content": "closed"}]
+OBSERVATIONS = [
+    observation(1, "GENERATION", model="m", input=ASKED, output=CALL, usageDetails={"input": 5, "output": 2}),
+    observation(2, "TOOL", name="find", input={}, level="ERROR", statusMessage="closed"),
+    observation(3, "GENERATION", model="m", input=json.dumps(TOLD), output='"No."', usage={"input": 9, "output": 1}),
+]
+WHO = {"sessionId": "chat-7", "userId": "ann"}
+LANGFUSE = {"id": "my trace", "name": "desk", "scores": [{"name": "helpful", "value": 0.5}], **WHO}
+ROWS = [each | WHO for each in OBSERVATIONS]
+
+
+def snake_case(row):
+    return {"".join(f"_{c.lower()}" if c.isupper() else c for c in key): value for key, value in row.items()}
+
+
+@pytest.mark.parametrize(
+    ("content", "scores"),
+    [
+        ({"trace": LANGFUSE, "observations": OBSERVATIONS}, [0.5]),
+        ({"trace": LANGFUSE | {"observations": OBSERVATIONS}}, [0.5]),
+        (LANGFUSE | {"observations": OBSERVATIONS}, [0.5]),
+        ({"data": ROWS, "meta": {}}, []),
+        ({"observations": ROWS, "scores": []}, []),
+        ("\n".join(json.dumps(snake_case(row)) for row in ROWS), []),
+        (as_csv(ROWS), []),
+    ],
+    ids=["download", "older download", "trace", "observations", "newer download", "blob storage", "table"],
+)
+def test_langfuse(imported, content, scores):
+    [recording] = imported(content)[0].values()
+    assert [step.error for step in recording.steps] == [None, None, "closed", None]
+    assert (recording.output, recording.conversation_id, recording.user_id) == ("No.", "chat-7", "ann")
+    assert [response.usage.input_tokens for _, response in exchanges(recording)] == [5, 9]
+    assert [each.score for each in recording.evaluations] == scores
+
+
+@pytest.mark.parametrize(
+    ("run", "inputs", "outputs"),
+    [
+        (
+            "pydantic-ai/refund",
+            ["gen_ai.input.messages", "gen_ai.tool.call.arguments"],
+            ["gen_ai.output.messages", "gen_ai.tool.call.result"],
+        ),
+        ("langgraph-langsmith/refund", ["gen_ai.prompt"], ["gen_ai.completion"]),
+        ("openai-loop-mlflow/refund", ["mlflow.spanInputs"], ["mlflow.spanOutputs"]),
+        ("langgraph-openinference/refund", ["input.value"], ["output.value"]),
+    ],
+)
+def test_langfuse_gives_back_the_spans_that_it_took_over_otlp(imported, run, inputs, outputs):
+    trace, rows = corpus_trace(run), []
+    for span in trace.spans:
+        rest = {key: value if isinstance(value, str) else json.dumps(value) for key, value in span.attributes.items()}
+        given_, returned = (next((rest.pop(key) for key in keys if key in rest), None) for keys in (inputs, outputs))
+        kept = {key: value for key, value in rest.items() if "put_messages." not in key}
+        rows.append(
+            {"id": span.span_id, "traceId": trace.trace_id, "parentObservationId": span.parent_id, "type": "SPAN"}
+            | {"name": span.name, "startTime": span.start_ns, "endTime": span.end_ns, "input": given_}
+            | {"output": returned, "metadata": {"attributes": kept, "scope": {"name": span.scope}}}
+        )
+    assert exchanges(imported(rows)[0][trace.trace_id]) == exchanges(corpus_recording(run))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"data": [LANGFUSE | {"timestamp": "2026-01-01", "observations": ["step-1"]}]}, "without its observations"),
+        ({"trace": {"trace_info": {"trace_id": "tr-1"}}}, "mlflow traces get"),
+        ({"Traces": [{"Segments": []}]}, "aws/spans"),
+        (OBSERVATIONS[0] | {"startTime": "noon"}, "expected a time"),
+    ],
+)
+def test_a_reply_without_spans_says_what_to_fetch(cli, tmp_path, content, cause):
+    (path := tmp_path / "reply.json").write_text(json.dumps(content))
+    outcome = cli("import", path)
+    assert (outcome.status, cause in outcome.err) == (2, True)
+
+
+MLFLOW = json.loads(text_of("mlflow-get.json"))
+SAMPLES = [
+    {"trace": LANGFUSE, "observations": OBSERVATIONS},
+    RUNS[0],
+    MLFLOW | {"data": {"spans": MLFLOW["data"]["spans"][:1]}},
+    min(json.loads(text_of("phoenix-spans.json"))["data"], key=lambda span: len(str(span))),
+    *map(json.loads, EVENTS[:2]),
+]
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(SAMPLES),
+    st.integers(0, 10_000),
+    st.sampled_from([None, -1, 10**30, 0.5, "", "\ud800", [], [[]], [{}], {}, {"a": None}, True]),
+)
+def test_any_value_in_any_field_gives_a_batch_or_a_named_flaw(sample, index, replacement):
+    record = json.loads(json.dumps(sample))
+    everywhere = list(places(record))
+    holder, key = everywhere[index % len(everywhere)]
+    holder[key] = replacement
+    findings = list(read_stream(io.BytesIO(json.dumps(record).encode())))
+    assert all(found.cause for found in findings if isinstance(found, Flaw))
