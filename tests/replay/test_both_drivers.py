@@ -102,6 +102,11 @@ SAME = {
         whole("modify_prompt", HALF),
         {"on_miss": "live", "allow_tools": ["refund_order"]},
     ),
+    "miss, simulated": Row(
+        "diverged: live recorded live simulated live",
+        whole("modify_prompt", HALF),
+        {"on_miss": "similar,borrow,simulate", "simulator_model": "gpt-4o"},
+    ),
     "ignored argument": Row(f"identical: {ALL_LIVE}", whole("modify_prompt", HALF), {"ignore": ["amount"]}),
     "by effects": Row(f"identical: {AS_RECORDED}", options={"by": "effects", "read_only": ["lookup_*"]}),
     "step cap counts live calls": Row("identical: recorded recorded recorded recorded live", at(5), {"max_steps": 1}),
@@ -170,7 +175,7 @@ def outcome(driver, own, model, request):
         except UsageError as error:
             return str(error)
         sources = [step.source for step in result.steps[1:]]
-        assert len(live.seen if live else model.requests) == result.coverage.live_calls
+        assert len(live.seen if live else model.requests) == len(result.comparison.paid_calls)
         assert all(row.sent in str(sent) for sent in model.requests)
         return f"{result.verdict}: {' '.join(sources)}" + (f": {' '.join(own.ran)}" if own.ran else "")
 

@@ -55,6 +55,16 @@ def test_a_changed_prompt_is_rerun_and_compared(live_site, model, refund):
         (2, {"result": "{'it': \"is gone\"}", "mode": "deterministic", "no_pin": "on", "stub-1": "no=way"}),
         (2, {"result": "\x1b[31m1 isn't\t\\n2\n\u200fשלום!", "prompt": "", "stop": "1", "seed": "None"}),
         (3, {"result": '{"tool_calls": [{"name": "refund_order", "arguments": {"amount": 1}}]}', "on_miss": "error"}),
+        (
+            1,
+            {
+                "result": '{"tool_calls": [{"name": "lookup_order", "arguments": {"order_id": "B-7"}}]}',
+                **dict.fromkeys(("similar", "borrow", "simulate"), "on"),
+                "read_only": "lookup_*, get_*",
+                "simulator_model": "gpt-4o",
+                "on_miss": "error",
+            },
+        ),
     ],
 )
 def test_the_command_line_does_the_same(live_site, model, cli, refund, step, edits):

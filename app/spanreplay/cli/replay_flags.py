@@ -63,8 +63,16 @@ class ReplayFlags:
     ] = None
     on_miss: Annotated[
         str,
-        _option("--on-miss", "WAY,...", "For a call with no recorded result, in order: live, error or stop (default)."),
+        _option(
+            "--on-miss",
+            "WAY,...",
+            "What answers a call that was not recorded, tried in order: similar, borrow, simulate, live, and then "
+            "error or stop (default).",
+        ),
     ] = "stop"
+    simulator_model: Annotated[
+        str | None, _option("--simulator-model", "NAME", "The model for --on-miss simulate, if not the rerun's own.")
+    ] = None
     read_only: ReadOnlyOption = None
     by: ByOption = None
     ignore: IgnoreOption = None
@@ -127,6 +135,7 @@ class ReplayFlags:
             "allow_tools": self.allowed or (),
             "read_only": self.read_only or (),
             "on_miss": self.on_miss,
+            "simulator_model": self.simulator_model,
             "pin": not self.no_pin,
             "ignore": self.ignore or (),
             "max_cost": self.max_cost,

@@ -36,7 +36,7 @@ def totals(comparison: Comparison, *, always_cost: bool = False) -> list[Total]:
 
 
 def spending(comparison: Comparison) -> Said:
-    if not (calls := comparison.live_calls):
+    if not (calls := comparison.paid_calls):
         return Said("The rerun called no model and spent nothing.", "quiet")
     amount = "an unknown amount" if comparison.spent is None else dollars(comparison.spent)
     used = tokens(usage_of(calls))

@@ -35,6 +35,18 @@ WORDS = {
         "To go on past a call with no result, give one with --stub TOOL=TEXT, tell the model with --on-miss error, "
         "or run your code with --tools MODULE --on-miss live."
     ),
+    "ignored_values_differ": "{tool} got the result of step {step}, the closest call; its ignored {fields} differed.",
+    "read_after_new_effect": "A result of {tool} is stale: it was read after an effect that the recording lacks.",
+    # Misses
+    "similar_call": "A call of {tool} that was not recorded got the result of step {step}, the most similar one.",
+    "borrowed_call": "A result of {tool} was borrowed from trace {trace_id}.",
+    "nothing_to_borrow_from": "Nothing could be borrowed, since this rerun has no store.",
+    "borrowing_failed": "Nothing could be borrowed for {tool}: {error}",
+    "simulation_unusable": "The simulator's reply for {tool} is no usable result: {why}.",
+    "way_past_miss": "{options} would have gone on past this call of {tool}.",
+    "way_past_miss_if_read_only": (
+        "If {tool} only reads, --read-only {tool} --on-miss similar would have gone on past this call."
+    ),
     # Changes that never took effect
     "change_unseen": "No model saw the change ({changes}): agent {agent} made no live call.",
     "prompt_text_absent": "No prompt held {text!r:.80}, so it was not replaced.",

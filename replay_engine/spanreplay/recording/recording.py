@@ -29,6 +29,7 @@ class Lineage(Frozen, frozen=True, kw_only=True):
     stopped: str | None = None  # why it ended early as diverged: a request or tool call that was not recorded
     failure: str | None = None  # a live call or the replay itself failed, so nothing was tested
     notices: tuple[Notice, ...] = ()
+    simulator_calls: tuple[ModelStep, ...] = ()  # paid for, though no steps of the agent; kept without their text
 
 
 class Recording(Frozen, frozen=True, kw_only=True):

@@ -100,6 +100,8 @@ def step_json(step: Step) -> JsonObject:
     }
     if step.source is not None:
         fields["source"] = step.source
+    if isinstance(step, ToolStep) and step.borrowed_from is not None:
+        fields["borrowed_from"] = step.borrowed_from
     return fields | _own_fields(step)
 
 

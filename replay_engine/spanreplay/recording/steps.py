@@ -14,7 +14,7 @@ from spanreplay.messages.parts import Frozen
 from spanreplay.recording.blueprint import Blueprint, Route, Stage
 from spanreplay.recording.price_list import Price
 
-Source: TypeAlias = Literal["recorded", "stale", "live", "override", "miss"]
+Source: TypeAlias = Literal["recorded", "stale", "live", "override", "miss", "similar", "borrowed", "simulated"]
 RunOutcome: TypeAlias = Literal["answered", "failed", "handed_off", "unfinished", "paused"]
 Fact: TypeAlias = Literal["model", "system", "messages", "tools", "output_format", "parameters"]
 
@@ -96,6 +96,7 @@ class ToolStep(_Step, frozen=True, kw_only=True, tag="tool"):
     replay_class: str | None = None  # as the trace claims it
     waiting: bool = False  # the run paused before this call ran, so it has no result and had no effect
     resumes: str | None = None  # the id of the call, asked for in an earlier trace, that this step carries out
+    borrowed_from: str | None = None  # the id of the trace whose result a rerun took for this call
 
     @property
     def call(self) -> ToolCall:

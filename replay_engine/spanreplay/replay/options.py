@@ -15,7 +15,7 @@ from spanreplay.replay.comparison.comparison import By, require_by
 from spanreplay.text.inert import one_line, tell
 from spanreplay.text.suggestions import did_you_mean
 
-MissWay: TypeAlias = Literal["live", "error", "stop"]
+MissWay: TypeAlias = Literal["similar", "borrow", "simulate", "live", "error", "stop"]
 _LAST_WAYS = ("error", "stop")  # these answer every call, so nothing can follow them
 
 
@@ -32,6 +32,7 @@ class Options:
     allow_tools: Sequence[str] = ()  # side-effecting and hosted tools that may run
     read_only: Sequence[str] = ()  # globs over tool names
     on_miss: str | Sequence[str] = "stop"  # ways to try in order, as a list or with commas
+    simulator_model: str | None = None  # for the way `simulate`; by default the rerun's own model
     pin: bool = True  # ask for the revision that served the original, not its alias
     ignore: Sequence[str] = ()  # volatile fields
     by: By = "steps"  # what the result is judged by
@@ -61,7 +62,10 @@ class Options:
         if self.max_steps is not None and self.max_steps < 1:
             raise UsageError("The step limit must be at least 1.")
         require_by(self.by)
-        _miss_ways(self.on_miss)
+        if "simulate" not in self.miss_ways and self.simulator_model is not None:
+            raise UsageError("A simulator's model is used only by --on-miss simulate. Give that too.")
+        if self.simulator_model is not None and not str(self.simulator_model).strip():
+            raise UsageError("The simulator's model has an empty name. Leave it out to use the rerun's model.")
         parse_prices(self.prices)
 
     @cached_property
@@ -80,6 +84,7 @@ class OptionKeywords(TypedDict, total=False):
     allow_tools: Sequence[str]
     read_only: Sequence[str]
     on_miss: str | Sequence[str]
+    simulator_model: str | None
     pin: bool
     ignore: Sequence[str]
     by: By

@@ -8,11 +8,13 @@ from functools import cached_property
 
 from spanreplay.agent import Tool
 from spanreplay.errors import NotReplayableError, UsageError
+from spanreplay.messages import ToolCall, ToolDefinition
 from spanreplay.recording import AgentStep, Gap, Lineage, Mode, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.changes import Changes
 from spanreplay.recording.gaps import describe_gaps
 from spanreplay.replay import fork_point
 from spanreplay.replay.comparison import Ignore, ToolDeclarations
+from spanreplay.replay.comparison.arguments import without_defaults
 from spanreplay.replay.definitions import redefined
 from spanreplay.replay.fork_point import ForkPoint
 from spanreplay.replay.ignored_parts import require_known_parts
@@ -58,6 +60,26 @@ class Plan:
     @cached_property
     def ignore(self) -> Ignore:
         return Ignore(self.declarations.ignore)
+
+    @cached_property
+    def definitions(self) -> tuple[ToolDefinition, ...]:
+        """One for each tool: the first that the recording has, or else that of the supplied code."""
+        offered = (tool for step in self.recording.model_steps for tool in step.request.tools)
+        found: dict[str, ToolDefinition] = {}
+        for tool in (*offered, *(code.definition for code in self.code.values())):
+            found.setdefault(tool.name, tool)
+        return tuple(found.values())
+
+    def without_defaults(self, call: ToolCall) -> ToolCall:
+        return without_defaults(call, self.definitions)
+
+    def call_key(self, call: ToolCall) -> tuple[str, str]:
+        """Equal for calls that differ only in spelling, in ignored fields, or in defaults that one spells out."""
+        return self.ignore.call_key(self.without_defaults(call))
+
+    def counted(self, call: ToolCall) -> ToolCall:
+        """Return the call with only the arguments that count."""
+        return ToolCall(*self.call_key(call))
 
     @property
     def redefined(self) -> tuple[str, ...]:
@@ -185,6 +207,8 @@ def _check_model_changes(plan: Plan) -> None:
     if not plan.live and (seen or plan.resume):
         what = "continue a run" if plan.resume else f"test a change that the model would see ({', '.join(seen)})"
         raise UsageError(f"Recorded answers cannot {what}. Use the mode live or deterministic.")
+    if not plan.live and "simulate" in plan.options.miss_ways:
+        raise UsageError("--on-miss simulate calls a model, and a recorded replay calls none. Use the mode live.")
     if not plan.live and not plan.options.pin:
         raise UsageError("Recorded answers cannot test the model's alias. Use --no-pin with the mode live.")
     asks = [step.index for step in plan.recording.model_steps if step.parent == fork.holder.index]

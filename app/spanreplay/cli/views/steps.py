@@ -14,6 +14,7 @@ from spanreplay.wording import steps as words
 
 KIND_STYLES = {"agent": "magenta", "llm": "blue", "tool": "cyan", "guardrail": "yellow"}
 _SOURCE_STYLES = {"recorded": "dim", "stale": "yellow", "live": "green", "override": "magenta", "miss": "bold red"}
+_SUBSTITUTE_STYLE = "yellow"
 
 
 def readable(text: str) -> str:
@@ -27,7 +28,7 @@ def kind(step: Step) -> Text:
 
 
 def source(step: Step | None) -> Text:
-    return line(step.source, _SOURCE_STYLES.get(step.source, "")) if step and step.source else Text()
+    return line(step.source, _SOURCE_STYLES.get(step.source, _SUBSTITUTE_STYLE)) if step and step.source else Text()
 
 
 def gist(step: Step) -> Text:

@@ -21,6 +21,10 @@ from spanreplay.web.views.shell import command_line
 
 _USUAL_PARAMETERS = ("temperature", "max_tokens", "top_p")
 _MOST_STUBS = 100
+_SUBSTITUTE_WAYS = ("similar", "borrow", "simulate")  # each is a tick; `on_miss` is what follows them
+_OPTION_FIELDS = {"on_miss": "stop", "no_pin": "", "read_only": "", "simulator_model": ""} | dict.fromkeys(
+    _SUBSTITUTE_WAYS, ""
+)
 
 
 def as_edited(text: str) -> str:
@@ -48,16 +52,16 @@ class ForkForm:
             **{name: _as_typed(value) for name, value in asdict(request.parameters).items()},
             **{f"stub-{place}": "" for place in range(len(self.tools))},
         }
-        self.values = {"mode": mode, "on_miss": "stop", "no_pin": "", **self.recorded, **sent}
+        self.values = {"mode": mode, **_OPTION_FIELDS, **self.recorded, **sent}
         self.changed = {name: self.values[name] for name, was in self.recorded.items() if self.values[name] != was}
 
     @property
     def edits(self) -> dict[str, str]:
-        """Enough to fill the form again."""
-        return self.changed | {name: self.values[name] for name in ("mode", "on_miss", "no_pin")}
+        """The fields that are needed to fill the form again."""
+        return self.changed | {name: self.values[name] for name in ("mode", *_OPTION_FIELDS)}
 
     def parameters(self, *, usual: bool) -> list[str]:
-        """Those to show at once, or the rest."""
+        """Name the parameters to show at once, or the rest."""
         names = Parameters.__struct_fields__
         return [name for name in names if usual == bool(name in _USUAL_PARAMETERS or self.recorded[name])]
 
@@ -76,12 +80,31 @@ class ForkForm:
         return fork
 
     def options(self) -> OptionKeywords:
-        """Planning the rerun checks them."""
+        """Return the options as typed. Planning the rerun checks them."""
         mode = cast(Mode, self.values["mode"])
-        return {"mode": mode, "on_miss": self.values["on_miss"], "pin": not self.values["no_pin"]}
+        return {
+            "mode": mode,
+            "on_miss": self.on_miss,
+            "read_only": self.read_only,
+            "simulator_model": self._simulator_model,
+            "pin": not self.values["no_pin"],
+        }
+
+    @property
+    def on_miss(self) -> str:
+        ways = [*(way for way in _SUBSTITUTE_WAYS if self.values[way]), self.values["on_miss"]]
+        return ",".join(ways).removesuffix(",stop")
+
+    @property
+    def read_only(self) -> list[str]:
+        return self.values["read_only"].replace(",", " ").split()
+
+    @property
+    def _simulator_model(self) -> str | None:
+        return (self.values["simulator_model"].strip() or None) if "simulate" in self.on_miss else None
 
     def command(self, *more: tuple[str, str]) -> str:
-        """With an option a line."""
+        """Return the equal command, with each option on a line of its own."""
         changed, values = self.changed, self.values
         options = [
             ("--fork-at", str(self.step.index), "--mode", values["mode"]),
@@ -90,7 +113,9 @@ class ForkForm:
             *(("--set", f"{name}={text}") for name, text in self._settings().items()),
             *([("--result", f"{self.step.index}={changed['result']}")] if "result" in changed else []),
             *(("--stub", f"{tool}={text}") for tool, text in self.stubs.items()),
-            *([("--on-miss", values["on_miss"])] if values["on_miss"] != "stop" else []),
+            *([("--on-miss", self.on_miss)] if self.on_miss != "stop" else []),
+            *(("--read-only", pattern) for pattern in self.read_only),
+            *([("--simulator-model", self._simulator_model)] if self._simulator_model else []),
             *([("--no-pin",)] if values["no_pin"] else []),
             *more,
         ]
@@ -110,7 +135,7 @@ class ForkForm:
 
 
 def _as_typed(value: object) -> str:
-    """For a field of one line."""
+    """Spell a value for a field of one line."""
     if value is None:
         return ""
     return " ".join(value.split()) if isinstance(value, str) and value.isprintable() else json.dumps(value)

@@ -27,9 +27,10 @@ STEP_KEY = "spanreplay.step"
 POSITION_KEY = "spanreplay.position"  # among the steps beneath one parent
 CHILDREN_KEY = "spanreplay.children"  # how many steps are directly beneath, so that a lost span is noticed
 HANDOFF_KEY = "spanreplay.handoff_from"  # a span id
+BORROWED_KEY = "spanreplay.borrowed_from"  # a trace id
 GAPS_KEY = "spanreplay.gaps"
 LINEAGE_PREFIX = "spanreplay.rerun."
-LINEAGE_JSON = ("change", "notices")  # fields of the lineage that are stored as JSON text
+LINEAGE_JSON = ("change", "notices", "simulator_calls")  # fields of the lineage that are stored as JSON text
 
 _SYSTEM, _TOOLS = "gen_ai.system_instructions", "gen_ai.tool.definitions"
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
@@ -73,6 +74,7 @@ def _split(step: Step, history: History) -> tuple[Step, dict[str, Any]]:
         case ToolStep():
             own = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": step.name}
             own |= {"gen_ai.tool.call.id": step.call_id} | {key: getattr(step, f) for f, key in _TOOL_TEXTS.items()}
+            own[BORROWED_KEY] = step.borrowed_from
             # Text that OTLP cannot carry exactly stays in the JSON as well, where it is escaped.
             arguments = "" if encodable(step.arguments) == step.arguments else step.arguments
             result = None if step.result is None or encodable(step.result) == step.result else step.result

@@ -48,4 +48,8 @@ def only_reworded(before: object, after: object) -> bool:
         return False
     if min(len(before.split()), len(after.split())) < _FEWEST_WORDS:
         return False
-    return set(_NUMBER_OR_ID.findall(before)) == set(_NUMBER_OR_ID.findall(after))
+    return set(numbers_and_ids(before)) == set(numbers_and_ids(after))
+
+
+def numbers_and_ids(text: str) -> list[str]:
+    return _NUMBER_OR_ID.findall(text)

@@ -155,8 +155,13 @@ class Comparison:
         return tuple(step for step in self.rerun.model_steps if step.source == "live")
 
     @property
+    def paid_calls(self) -> tuple[ModelStep, ...]:
+        """The live calls, and those of a simulator."""
+        return (*self.live_calls, *(self.rerun.lineage.simulator_calls if self.rerun.lineage else ()))
+
+    @property
     def spent(self) -> float | None:
-        return cost_of(self.live_calls)
+        return cost_of(self.paid_calls)
 
     @cached_property
     def same_bill(self) -> bool:
@@ -294,8 +299,8 @@ def comparison_json(comparison: Comparison) -> JsonObject:
             else milliseconds(took_after - took_before),
         },
         "spent": {
-            "model_calls": len(comparison.live_calls),
-            "usage": usage_json(usage_of(comparison.live_calls)),
+            "model_calls": len(comparison.paid_calls),
+            "usage": usage_json(usage_of(comparison.paid_calls)),
             "cost": comparison.spent,
         },
         "ignored": list(comparison.ignore.patterns),

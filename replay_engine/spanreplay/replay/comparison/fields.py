@@ -16,6 +16,7 @@ from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import Json, dump_json
 from spanreplay.recording.report import parse_for_report
 from spanreplay.replay.comparison.sequences import in_order
+from spanreplay.replay.comparison.similarity import value_closeness
 
 MOST_CHANGES = 100
 _ANYTHING = "*"
@@ -114,14 +115,24 @@ def json_changes(left_text: str, right_text: str) -> tuple[FieldChange, ...]:
 def nearest(
     call: ToolCall, recorded: Iterable[ToolCall], ignore: Ignore | None = None
 ) -> tuple[ToolCall, tuple[FieldChange, ...]] | None:
-    """The recorded call of that tool with the fewest other arguments, and the changes from it to `call`."""
+    """The recorded call of that tool that is nearest, or the first of equals, and the changes from it to `call`."""
     changes = (ignore or Ignore()).changes
     candidates = (
         (other, changes(call.name, arguments_of(other), arguments_of(call)))
         for other in recorded
         if other.name == call.name
     )
-    return min(candidates, key=lambda candidate: len(candidate[1]), default=None)
+    return min(candidates, key=lambda candidate: _distance(candidate[1]), default=None)
+
+
+def call_distance(before: ToolCall, after: ToolCall) -> tuple[int, float]:
+    """A key that sorts calls as `nearest` does, with no field ignored."""
+    return _distance(json_changes(arguments_of(before), arguments_of(after)))
+
+
+def _distance(changes: tuple[FieldChange, ...]) -> tuple[int, float]:
+    """Fewer other arguments are nearer, and then more words in common."""
+    return len(changes), -sum(value_closeness(change.before, change.after) for change in changes)
 
 
 def _without(value: Json, keys: set[str], paths: set[Path]) -> Json:

@@ -117,7 +117,11 @@ class RecordingBuilder:
         steps = with_transitions(with_new_span_ids(numbered(self.roots)))
         gaps = (*original.gaps, *findings.gaps)
         lineage = replace(
-            self._plan.lineage, stopped=findings.stopped, failure=findings.failure, notices=tuple(findings.notices)
+            self._plan.lineage,
+            stopped=findings.stopped,
+            failure=findings.failure,
+            notices=tuple(findings.notices),
+            simulator_calls=tuple(findings.simulator_calls),
         )
         return Recording(
             trace_id=self.trace_id,

@@ -195,4 +195,4 @@ class Cursor:
     def _calls_in(self, reply: Message | None) -> Counter[object]:
         calls = reply.tool_calls if reply else ()
         output_tools = self.agent.step.blueprint.output_tools
-        return Counter(self._plan.ignore.call_key(call) for call in calls if call.name not in output_tools)
+        return Counter(self._plan.call_key(call) for call in calls if call.name not in output_tools)

@@ -8,7 +8,7 @@ from typing import NoReturn
 from msgspec import Struct
 
 from spanreplay.messages import Parameters
-from spanreplay.recording import Gap
+from spanreplay.recording import Gap, ModelStep
 from spanreplay.recording.notices import Notice, NoticeField
 
 
@@ -31,6 +31,7 @@ class Findings:
     stopped: str | None = None
     failure: str | None = None
     went_live: bool = False  # some request has been sent to a live model
+    simulator_calls: list[ModelStep] = field(default_factory=list)
 
     # What `Coverage` is measured from.
     edits_used: set[int] = field(default_factory=set)  # by the original's step number

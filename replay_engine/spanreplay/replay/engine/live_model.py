@@ -74,12 +74,15 @@ class LiveModel:
         calls = [(plan.recording.agent_of(step), step) for step in ahead if step.response]
         destinations = {self.destination(agent, step): step.request.tools for agent, step in calls}
         holder = self.first_destination()
-        if self.budget.caps_cost:
-            for destination, tools in ({holder: plan.fork.holder.blueprint.tools} | destinations).items():
-                request = self._prepared(Request(tools=tools), destination, Findings())
-                highest_price(self._as_step(request, destination))
+        for destination, tools in ({holder: plan.fork.holder.blueprint.tools} | destinations).items():
+            self.check_price(Request(tools=tools), destination)
         if plan.changes.parameters:
             self._check_parameters(holder)
+
+    def check_price(self, request: Request, destination: Destination) -> None:
+        """Raise if there is a cap on cost, and this call would have no highest price."""
+        if self.budget.caps_cost:
+            highest_price(self._as_step(self._prepared(request, destination, Findings()), destination))
 
     def first_destination(self) -> Destination:
         return self.destination(self._plan.fork.holder, self._first)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from spanreplay.agent import Tool
 from spanreplay.errors import SpanreplayError
+from spanreplay.messages import Request, ToolCall
 from spanreplay.recording import ModelStep, Recording
 from spanreplay.recording.tree import Node
 from spanreplay.replay.comparison import Comparison, compare
@@ -20,8 +21,17 @@ from spanreplay.replay.engine.coverage import measure_coverage
 from spanreplay.replay.engine.cursor import Cursor
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.engine.live_model import LiveCall, LiveModel
+from spanreplay.replay.engine.misses import MissHandler, Simulator
 from spanreplay.replay.engine.recorded_turns import RecordedAgent, RecordedCall
-from spanreplay.replay.engine.tool_rules import ToolRules
+from spanreplay.replay.engine.tool_history import ToolHistory
+from spanreplay.replay.engine.tool_rules import (
+    MissedCall,
+    ReplaceResult,
+    ServeResult,
+    SubstituteResult,
+    ToolDecision,
+    ToolRules,
+)
 from spanreplay.replay.engine.write_back import NotStoredError, write_back
 from spanreplay.replay.plan import Plan, with_classes
 from spanreplay.replay.result import RerunResult
@@ -54,9 +64,10 @@ class Runner:
             self.model.check()
             if store:
                 store.require_writable()
+        self.simulator = Simulator(plan, self.model) if "simulate" in plan.options.miss_ways else None
 
     def new_rerun(self) -> Rerun:
-        return Rerun(self.plan, self.model, self._store)
+        return Rerun(self.plan, self.model, self._store, self.simulator)
 
     async def run(self, rerun: Rerun | None = None) -> RerunResult:
         """Run once. A caller that wants to watch the steps passes a `new_rerun()`."""
@@ -66,22 +77,37 @@ class Runner:
 class Rerun:
     """The state of one rerun, which all its agents share."""
 
-    def __init__(self, plan: Plan, model: LiveModel, store: Store | None) -> None:
+    def __init__(self, plan: Plan, model: LiveModel, store: Store | None, simulator: Simulator | None) -> None:
         self.plan = plan
         self.model = model
         self.findings = Findings()
         self.builder = RecordingBuilder(plan, self.findings)
         self.code = dict(plan.code)  # the user's program adds its guards as it declares them
+        self.history = ToolHistory(plan, self.code)
+        self._misses = MissHandler(plan, self.history, self.findings, store, simulator)
         self._store = store
 
     def rules_for(self, recorded: Sequence[RecordedCall], code: Mapping[str, Tool] | None = None) -> ToolRules:
-        return ToolRules(self.plan, recorded, self.code if code is None else code, self.findings)
+        return ToolRules(self.plan, recorded, self.code if code is None else code, self.history, self.findings)
 
     def cursor_for(self, agent: RecordedAgent, supplied_code: Mapping[str, Tool] | None = None) -> Cursor:
         """`supplied_code` is the tools of an agent that a tool's own code started."""
         code = None if supplied_code is None else {**self.code, **supplied_code}
         rules = self.rules_for(agent.calls, code)
         return Cursor(self.plan, agent, rules, self.findings, supplied=supplied_code is not None)
+
+    async def settle(
+        self, call: ToolCall, decision: ToolDecision, rules: ToolRules, asked_in: Request | None
+    ) -> ToolDecision:
+        """Try the ways past a miss, and add the call to the history. `asked_in` is the request that led to it.
+
+        Settle each call of a reply before deciding the next, since an effect makes later reads stale.
+        """
+        if isinstance(decision, MissedCall):
+            decision = await self._misses.go_past(decision, rules, asked_in)
+        step = decision.step_for(call) if isinstance(decision, ServeResult | ReplaceResult | SubstituteResult) else None
+        self.history.add(call, step, decision.recorded.step if decision.recorded else None)
+        return decision
 
     async def ask_live(
         self, make_call: Callable[[], LiveCall], cursor: Cursor, agent: Node, recorded: ModelStep | None = None

@@ -1,6 +1,7 @@
 """The rules that decide what answers a tool call. They only decide: a driver carries the decision out.
 
-Each rule is a resolver that returns a decision, or None to pass the call to the next one.
+Each rule is a resolver that returns a decision, or None to pass the call to the next one. A call that none
+answers is a miss, which `misses.MissHandler` may still go past.
 """
 
 from __future__ import annotations
@@ -13,13 +14,16 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from spanreplay.agent import Tool
+from spanreplay.agent.tools import answered_call, failed_call
 from spanreplay.messages import ToolCall
 from spanreplay.recording import ToolStep
 from spanreplay.recording.changes import ResultEdit
 from spanreplay.replay.comparison import nearest
+from spanreplay.replay.comparison.fields import arguments_of, call_distance, json_changes
+from spanreplay.replay.comparison.similarity import FLOOR, closeness
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.engine.recorded_turns import RecordedCall
-from spanreplay.replay.options import MissWay
+from spanreplay.replay.engine.tool_history import ToolHistory
 from spanreplay.replay.plan import Plan
 
 
@@ -45,6 +49,21 @@ class ReplaceResult:
     edit: ResultEdit
     recorded: RecordedCall | None
 
+    def step_for(self, call: ToolCall) -> ToolStep:
+        step = failed_call(call, self.edit.result) if self.edit.failed else answered_call(call, self.edit.result)
+        return replace(step, source="override", handoff=bool(self.recorded and self.recorded.step.handoff))
+
+
+@dataclass(frozen=True)
+class SubstituteResult:
+    """A similar, borrowed or simulated result, in place of one that was not recorded."""
+
+    step: ToolStep
+    recorded: None = None
+
+    def step_for(self, call: ToolCall) -> ToolStep:
+        return replace(self.step, call_id=call.id, arguments=call.arguments)
+
 
 @dataclass(frozen=True)
 class RunCode:
@@ -58,10 +77,11 @@ class MissedCall:
     reason: str
     ends_the_run: bool  # otherwise the model is told that the tool is not available
     dropped: bool = False
+    asked: OpenCall | None = None  # set where the ways of `--on-miss` are still to be tried
     recorded: None = None
 
 
-ToolDecision: TypeAlias = ServeResult | EnterAgent | ReplaceResult | RunCode | MissedCall
+ToolDecision: TypeAlias = ServeResult | EnterAgent | ReplaceResult | SubstituteResult | RunCode | MissedCall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,24 +107,51 @@ class ToolRules:
     """The rules for the calls of one agent. Each recorded call answers once, in order."""
 
     def __init__(
-        self, plan: Plan, recorded: Sequence[RecordedCall], code: Mapping[str, Tool], findings: Findings
+        self,
+        plan: Plan,
+        recorded: Sequence[RecordedCall],
+        code: Mapping[str, Tool],
+        history: ToolHistory,
+        findings: Findings,
     ) -> None:
         self.plan = plan
         self.recorded = recorded
         self.code = code
+        self.history = history
         self.findings = findings
         self._unused: defaultdict[Hashable, list[RecordedCall]] = defaultdict(list)
+        self._used: defaultdict[Hashable, list[RecordedCall]] = defaultdict(list)
         for call in recorded:
-            self._unused[plan.ignore.call_key(call.step.call)].append(call)
+            self._unused[plan.call_key(call.step.call)].append(call)
 
     def has_result_for(self, call: ToolCall) -> bool:
-        return any(other.step.result is not None for other in self._unused[self.plan.ignore.call_key(call)])
+        return any(other.step.result is not None for other in self._unused[self.plan.call_key(call)])
 
     def decide(self, call: ToolCall, position: CallPosition) -> ToolDecision:
-        waiting = self._unused[self.plan.ignore.call_key(call)]
-        asked = OpenCall(call, waiting.pop(0) if waiting else None, position)
-        resolvers = (*RESOLVERS, *(MISS_RESOLVERS[way] for way in self.plan.options.miss_ways))
-        return next(decision for resolver in resolvers if (decision := resolver(self, asked)))
+        asked = OpenCall(call, self._take(call), position)
+        for resolver in RESOLVERS:
+            if decision := resolver(self, asked):
+                return decision
+        return MissedCall(_why_missed(self, asked), ends_the_run="stop" in self.plan.options.miss_ways, asked=asked)
+
+    def _take(self, call: ToolCall) -> RecordedCall | None:
+        """Use up the next recorded call with the same key. Where ignored values tell several apart, the closest."""
+        key = self.plan.call_key(call)
+        waiting, used = self._unused[key], self._used[key]
+        if not waiting:
+            return None
+        chosen = waiting[0]
+        if self.plan.ignore.patterns and chosen.step.arguments != call.arguments:
+            chosen = min(waiting, key=lambda other: call_distance(other.step.call, call))
+            if (
+                closeness(chosen.step.call, call)
+                < FLOOR
+                <= max((closeness(o.step.call, call) for o in used), default=0)
+            ):
+                return None  # it repeats a call that has been answered, and must not get another one's result
+        waiting.remove(chosen)
+        used.append(chosen)
+        return chosen
 
 
 Resolver: TypeAlias = Callable[[ToolRules, OpenCall], ToolDecision | None]
@@ -149,13 +196,22 @@ def _replaced(rules: ToolRules, asked: OpenCall) -> ReplaceResult | RunCode | No
 
 
 def _live_tools(rules: ToolRules, asked: OpenCall) -> RunCode | None:
-    return _run_if_permitted(rules, asked) if rules.plan.options.live_tools else None
+    return run_if_permitted(rules, asked) if rules.plan.options.live_tools else None
 
 
-def _recorded(_: ToolRules, asked: OpenCall) -> ServeResult | None:
-    if asked.recorded and (asked.recorded.has_outcome or asked.position.may_end):
-        return ServeResult(asked.recorded, asked.position.stale)
-    return None
+def _recorded(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
+    call, recorded, history = asked.call, asked.recorded, rules.history
+    if recorded is None or not (recorded.has_outcome or asked.position.may_end):
+        return None
+    if rules.plan.ignore.patterns:
+        before, after = (arguments_of(rules.plan.without_defaults(each)) for each in (recorded.step.call, call))
+        if changes := json_changes(before, after):
+            fields = tuple(change.path or "arguments" for change in changes)
+            rules.findings.note("ignored_values_differ", tool=call.name, step=recorded.step.index, fields=fields)
+    after_new_effect = history.has_new_effect and history.is_read_only(call.name)
+    if after_new_effect:
+        rules.findings.note("read_after_new_effect", tool=call.name)
+    return ServeResult(recorded, asked.position.stale or after_new_effect)
 
 
 def _handoff(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
@@ -166,7 +222,7 @@ def _handoff(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
     return None
 
 
-def _run_if_permitted(rules: ToolRules, asked: OpenCall) -> RunCode | None:
+def run_if_permitted(rules: ToolRules, asked: OpenCall) -> RunCode | None:
     """Run supplied code if it may run. Only the class declared in the code counts, never one in a trace."""
     name = asked.call.name
     if (tool := rules.code.get(name)) is None:
@@ -177,21 +233,16 @@ def _run_if_permitted(rules: ToolRules, asked: OpenCall) -> RunCode | None:
     return RunCode(tool, asked.recorded)
 
 
-def _tell_the_model(rules: ToolRules, asked: OpenCall) -> MissedCall:
-    return MissedCall(_why_missed(rules, asked), ends_the_run=False)
-
-
-def _stop(rules: ToolRules, asked: OpenCall) -> MissedCall:
-    return MissedCall(_why_missed(rules, asked), ends_the_run=True)
-
-
 def _why_missed(rules: ToolRules, asked: OpenCall) -> str:
     call, recorded = asked.call, asked.recorded
     if recorded and recorded.step.error:
         return recorded.step.error  # the rerun that is being replayed stopped here too
     if recorded:
         return f"The trace holds no result for this call of {call.name}, which may or may not have run."
-    found = nearest(call, (other.step.call for other in rules.recorded), rules.plan.ignore)
+    plan = rules.plan
+    unused_first = sorted(rules.recorded, key=lambda other: other.step.index in rules.history.served)
+    candidates = (plan.without_defaults(other.step.call) for other in unused_first if other.step.name == call.name)
+    found = nearest(plan.without_defaults(call), candidates, plan.ignore)
     if found is None:
         return f"The recorded run never called {call.name}."
     if not found[1]:
@@ -210,4 +261,3 @@ RESOLVERS: tuple[Resolver, ...] = (
     _recorded,
     _handoff,
 )
-MISS_RESOLVERS: dict[MissWay, Resolver] = {"live": _run_if_permitted, "error": _tell_the_model, "stop": _stop}

@@ -15,7 +15,7 @@ from spanreplay.recording import Source, ToolStep
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.protocol import GuardCall
 from spanreplay.replay.engine.cursor import Cursor
-from spanreplay.replay.engine.tool_rules import MissedCall, ServeResult, ToolDecision
+from spanreplay.replay.engine.tool_rules import MissedCall, ServeResult, SubstituteResult, ToolDecision
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class ToolInvocation:
 
     @property
     def was_served_an_error(self) -> bool:
-        return isinstance(self.decision, ServeResult) and self.step.error is not None
+        return isinstance(self.decision, ServeResult | SubstituteResult) and self.step.error is not None
 
     @property
     def result_changed(self) -> bool:

@@ -12,7 +12,7 @@ from spanreplay.messages.jsontext import parse_or_text, same_text
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.invocations import ToolInvocation, is_invalid, wrapped_again
 from spanreplay.replay.engine.runner import Rerun
-from spanreplay.replay.engine.tool_rules import ServeResult
+from spanreplay.replay.engine.tool_rules import ServeResult, SubstituteResult
 
 # These show the model {"error": TEXT} for a failed tool, and trace only TEXT.
 _WRAP_ERRORS = ("pydantic-ai/", "ai-sdk/")
@@ -62,6 +62,14 @@ class ShownResults:
                 self._outdating.add(key)
             if invocation.cursor:
                 invocation.cursor.add_result(step, invocation.decision.recorded)
+        elif isinstance(invocation.decision, SubstituteResult):
+            # A substitute is text as a model saw it, so it may hold already what the program puts around a result.
+            seen_before = invocation.decision.step.result or ""
+            if wrapped_again(invocation.served or "", result.content, seen_before):
+                self._respelled[result.call_id, result.content] = seen_before
+                step = replace(step, result=seen_before)
+            if invocation.cursor:
+                invocation.cursor.add_result(step, None)
         elif result.is_error and step.error is None:
             step = replace(step, error=result.content)
         self._builder.update(invocation.node, step)

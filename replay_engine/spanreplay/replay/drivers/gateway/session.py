@@ -155,8 +155,8 @@ class Session:
         agent.cursor.add_reply(step)
         if step.response is not None:
             with agent.waiting_for_a_model():
-                offered = (agent.request or step.request).tools
-                agent.invocations = await self.tools.hand_out(step.response.message, agent.cursor, offered, node)
+                request = agent.request or step.request
+                agent.invocations = await self.tools.hand_out(step.response.message, agent.cursor, request, node)
         return step
 
     def _with_fresh_ids(self, reply: Message) -> Iterator[Part]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from spanreplay.agent import Tool
 from spanreplay.agent.tools import answered_call
-from spanreplay.messages import Message, ToolCall, ToolDefinition
+from spanreplay.messages import Message, Request, ToolCall
 from spanreplay.messages.jsontext import as_text, dump_json, parse_or_text
 from spanreplay.recording import ToolStep
 from spanreplay.recording.tree import Node
@@ -27,6 +26,7 @@ from spanreplay.replay.engine.tool_rules import (
     ReplaceResult,
     RunCode,
     ServeResult,
+    SubstituteResult,
 )
 
 
@@ -58,11 +58,11 @@ class ProgramTools:
             self.guarded[guard.name] = tool
 
     async def hand_out(
-        self, reply: Message, cursor: Cursor, offered: Sequence[ToolDefinition], model_step: Node
+        self, reply: Message, cursor: Cursor, request: Request, model_step: Node
     ) -> list[ToolInvocation]:
         """Decide on every call of a reply. If one must not be made, the run ends and the program gets none."""
         self.permissions.require_for_other_calls(reply)
-        invocations = [await self._invocation(call, cursor, offered) for call in reply.tool_calls]
+        invocations = [await self._invocation(call, cursor, request) for call in reply.tool_calls]
         agent = self._builder.parent_of(model_step)
         for invocation in invocations:
             if invocation.kind != "output" or invocation.recorded:
@@ -78,8 +78,8 @@ class ProgramTools:
             invocation.running = invocation.ran = invocation.kind == "allowed"
         return invocations
 
-    async def _invocation(self, call: ToolCall, cursor: Cursor, offered: Sequence[ToolDefinition]) -> ToolInvocation:
-        definition = next((tool for tool in offered if tool.name == call.name), None)
+    async def _invocation(self, call: ToolCall, cursor: Cursor, request: Request) -> ToolInvocation:
+        definition = next((tool for tool in request.tools if tool.name == call.name), None)
         decision = cursor.decide_call(call)
         recorded = decision.recorded.step if decision.recorded else None
         invocation = ToolInvocation(call, "guarded", decision, recorded, cursor, definition)
@@ -102,6 +102,11 @@ class ProgramTools:
             invocation.kind = "allowed"
         if isinstance(decision, ReplaceResult) and invocation.kind != "guarded":
             self._findings.fail(f"{call.name} has no guard, so its result cannot be replaced. Mark it @replayable.")
+        if invocation.kind == "guarded":
+            invocation.decision = await self._rerun.settle(call, invocation.decision, cursor.rules, request)
+            invocation.recorded = invocation.decision.recorded.step if invocation.decision.recorded else None
+        elif invocation.kind == "allowed":
+            self._rerun.history.add(call, None, recorded)
         return invocation
 
     async def instruct(self, asked: GuardCall) -> GuardInstruction:
@@ -128,6 +133,9 @@ class ProgramTools:
                 if instruction := self._serve(invocation, serve.step_for(invocation.call), number):
                     return instruction
                 self._miss(invocation, MissedCall(f"The trace holds no result for {asked.name}.", ends_the_run=True))
+            case SubstituteResult() as substitute:
+                if instruction := self._serve(invocation, substitute.step_for(invocation.call), number):
+                    return instruction
             case MissedCall() as miss:
                 self._miss(invocation, miss)
         return GuardInstruction("raise", number, f"{asked.name} is not available for this call.")
@@ -139,6 +147,8 @@ class ProgramTools:
         self._update(invocation, step)
         if step.error is not None:
             return GuardInstruction("raise", number, step.error, error_type=step.error_type)
+        if step.source in ("simulated", "override"):  # nobody vouches that it fits the function's return type
+            return GuardInstruction("substitute", number, served)
         return GuardInstruction("return", number, served, step.raw_result, may_be_error=step.raw_result is None)
 
     def _miss(self, invocation: ToolInvocation, miss: MissedCall) -> None:
@@ -181,7 +191,9 @@ class ProgramTools:
         invocation.call = replace(invocation.call, arguments=given)
         self._update(invocation, replace(invocation.step, arguments=given))
         if isinstance(invocation.decision, ServeResult) and invocation.cursor:
-            decision = invocation.cursor.rules.decide(invocation.call, CallPosition())
+            rules, reply = invocation.cursor.rules, invocation.cursor.reply
+            decision = rules.decide(invocation.call, CallPosition())
+            decision = await self._rerun.settle(invocation.call, decision, rules, reply.request if reply else None)
             if isinstance(decision, MissedCall):
                 reason = f"{asked.name} was not given the model's arguments: {', '.join(map(str, changes))}."
                 decision = dataclasses.replace(decision, reason=reason)
@@ -203,7 +215,7 @@ class ProgramTools:
             # A program that tries a refused call again must not get to run it that way.
             dropped_tools=frozenset(other.call.name for other in self.invocations if other.dropped and not recorded),
         )
-        decision = self._unasked_rules.decide(call, position)
+        decision = await self._rerun.settle(call, self._unasked_rules.decide(call, position), self._unasked_rules, None)
         if isinstance(decision, MissedCall) and not (recorded or decision.dropped):
             how = "--live-tools" if self.permissions.may_run(call.name) else f"--live-tools --allow-tool {call.name}"
             reason = f"Your code called {call.name} unasked, and the trace holds no such call. {how} lets it run."

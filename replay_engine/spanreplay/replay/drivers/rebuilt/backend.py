@@ -97,7 +97,10 @@ class ReplayBackend:
 
     async def use_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolStep]:
         cursor = self.cursor
-        decided = [(call, cursor.decide_call(call)) for call in calls]
+        asked_in = cursor.reply.request if cursor.reply else None
+        decided = [
+            (call, await self._rerun.settle(call, cursor.decide_call(call), cursor.rules, asked_in)) for call in calls
+        ]
         nodes = await answer_calls(self._player, decided, self._node)
         for node, (_, decision) in zip(nodes, decided, strict=True):
             assert isinstance(node.step, ToolStep)

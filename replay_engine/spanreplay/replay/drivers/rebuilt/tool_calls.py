@@ -24,6 +24,7 @@ from spanreplay.replay.engine.tool_rules import (
     ReplaceResult,
     RunCode,
     ServeResult,
+    SubstituteResult,
     ToolDecision,
 )
 
@@ -76,7 +77,10 @@ async def answer_calls(player: StepPlayer, decided: Sequence[tuple[ToolCall, Too
 
 
 async def _answer(
-    player: StepPlayer, call: ToolCall, decision: ServeResult | EnterAgent | ReplaceResult | MissedCall, node: Node
+    player: StepPlayer,
+    call: ToolCall,
+    decision: ServeResult | EnterAgent | ReplaceResult | SubstituteResult | MissedCall,
+    node: Node,
 ) -> ToolStep:
     builder, findings = player.rerun.builder, player.rerun.findings
     match decision:
@@ -89,11 +93,13 @@ async def _answer(
             source: Source = "live" if player.rerun.plan.live else "recorded"
             builder.update(node, replace(answered_call(call, None), source=source))
             return await _enter(player, call, recorded, node)
-        case ReplaceResult(edit, recorded):
+        case ReplaceResult(_, edited):
             findings.tools_served += 1
-            findings.edits_used.update([recorded.step.index] if recorded else [])
-            step = failed_call(call, edit.result) if edit.failed else answered_call(call, edit.result)
-            return replace(step, source="override", handoff=bool(recorded and recorded.step.handoff))
+            findings.edits_used.update([edited.step.index] if edited else [])
+            return decision.step_for(call)
+        case SubstituteResult():
+            findings.tools_served += 1
+            return decision.step_for(call)
         case MissedCall(reason, ends_the_run):
             told = None if ends_the_run else f"Error: {call.name} is not available for this call."
             return replace(answered_call(call, told), error=reason, error_type=MISSED, source="miss")
