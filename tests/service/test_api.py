@@ -16,7 +16,7 @@ from spanreplay.receiver.routes import OtlpRoutes
 from spanreplay.service import Service
 from spanreplay.service.api.routes import Api
 from spanreplay.store import open_store, tables
-from spanreplay.store.sql.tokens import SCOPES
+from spanreplay.store.tokens import SCOPES
 from tests.receiver.transports import bearing, http
 from tests.support.corpus import corpus_trace
 from tests.support.exports import hex_id, log_record, log_request, span, span_request

@@ -13,7 +13,7 @@ from spanreplay.receiver.access import Access
 from spanreplay.receiver.statuses import UnauthenticatedError
 from spanreplay.service import Network, Service
 from spanreplay.store import StoreUnavailableError, UnknownTraceError, open_store
-from spanreplay.store.sql.tokens import create_token, revoke_token
+from spanreplay.store.sql.store import SqlStore
 from spanreplay.store.tables import tokens
 from tests.receiver.samples import TRACE, log_record, logs_request, span, spans_request
 from tests.receiver.test_protocol import run_traced
@@ -84,7 +84,7 @@ def test_a_mistyped_path_is_not_taken_for_a_store_without_tokens(cli, tmp_path, 
 
 def test_every_door_asks_for_the_ingest_scope(store, caplog):
     reader = new_token(store, "read", "write")
-    expired = create_token(store.database, "old", ["ingest"], timedelta(0))[1]
+    expired = store.create_token("old", ["ingest"], timedelta(0))[1]
     with Service(store) as service:
         for request in (REQUEST, logs_request(log_record("hi"))):
             for token in (None, "guess", reader[:-4] + "0000", expired):
@@ -118,7 +118,7 @@ def test_the_first_token_closes_a_running_service_and_revoking_it_does_not_open_
         token = new_token(store, "ingest")
         wait_until(lambda: codes(service, None) == UNKNOWN)
         assert codes(service, token) == LET_IN
-        revoke_token(store.database, token)
+        store.revoke_token(token)
         wait_until(lambda: codes(service, token) == UNKNOWN)
         assert codes(service, None) == UNKNOWN
     with Service(store) as restarted, Service(store, Network(no_auth=True)) as opened:
@@ -131,7 +131,7 @@ def test_a_known_token_costs_no_query_and_a_stale_one_is_not_trusted(store, monk
 
     token = new_token(store, "ingest")
     with Service(store) as service:
-        monkeypatch.setattr(access, "tokens_by_hash", unreachable)
+        monkeypatch.setattr(SqlStore, "tokens_by_hash", unreachable)
         monkeypatch.setattr(access, "FRESH_SECONDS", 3600)
         assert (codes(service, token), codes(service, "guess")) == (LET_IN, UNKNOWN)
         monkeypatch.setattr(access, "FRESH_SECONDS", 0)
@@ -141,7 +141,7 @@ def test_a_known_token_costs_no_query_and_a_stale_one_is_not_trusted(store, monk
 
 def test_where_tokens_are_required_an_emptied_table_lets_nobody_in(store):
     token = new_token(store, "admin")
-    required = Access(store.database, required=True)
+    required = Access(store, required=True)
     alter(store, tokens.delete())
     required.reload()
     for secret in (None, token):
@@ -154,13 +154,12 @@ def test_listening_beyond_loopback_is_refused_without_an_active_token(cli, store
     for host in ("0.0.0.0", "::"):
         outcome = cli("serve", "--host", host)
         assert (outcome.status, "token create" in outcome.err, "--no-auth" in outcome.err) == (2, True, True)
-        revoke_token(store.database, new_token(store, "ingest"))
+        store.revoke_token(new_token(store, "ingest"))
 
 
 BEYOND_LOOPBACK = """
 import fcntl, socket, struct
 from spanreplay.service import Network, Service
-from spanreplay.store.sql.tokens import revoke_token
 from tests.receiver.transports import http, post
 from tests.service.test_tokens import *
 
@@ -179,7 +178,7 @@ with Service(None, Network(host="0.0.0.0", no_auth=True)) as service:
     token = new_token(service.store, "ingest")
 with Service(None, Network(host="0.0.0.0")) as service:
     assert (codes(by_loopback(service), None), codes(service, token)) == (UNKNOWN, LET_IN)
-    revoke_token(service.store.database, token)
+    service.store.revoke_token(token)
     alter(service.store, tokens.delete())
     service.access.reload()
     assert codes(service, None) == codes(service, token) == UNKNOWN

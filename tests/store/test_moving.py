@@ -7,7 +7,7 @@ import pytest
 from spanreplay.store import open_store
 from spanreplay.store.admin import backup as copying
 from spanreplay.store.admin import ranges as walking
-from spanreplay.store.sql.tokens import hash_of, tokens_by_hash
+from spanreplay.store.tokens import hash_of
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import ORIGINAL, PINNED, RERUN, SPANS, as_copied, assert_traces_are_as_sent, contents, fill
 
@@ -36,7 +36,7 @@ def test_a_move_keeps_pins_policies_tokens_lineage_and_ages(cli, laptop, store_l
     with open_store(store_location) as store:
         assert_traces_are_as_sent(store)
         assert store.pin_of(hex_id(PINNED)).reason == "charged twice"
-        assert tokens_by_hash(store.database)[hash_of(secret)].scopes == ("ingest",)
+        assert store.tokens_by_hash()[hash_of(secret)].scopes == ("ingest",)
         assert store.write(SPANS[ORIGINAL][0]).stored == 0
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import delete, insert, text, update
 from spanreplay.store import DamagedTraceError, open_store, tables
 from spanreplay.store.admin import ranges as walking
 from spanreplay.store.admin import verify as verifying
-from spanreplay.store.sql.chunks import Chunk, Signal
+from spanreplay.store.sql.chunks import Chunk, ChunkSignal
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import GRANDCHILD, ORIGINAL, ORPHAN, PINNED, RERUN, contents, fill
 from tests.support.stores import alter, compact_all, noise, rows
@@ -58,7 +58,7 @@ def test_each_way_for_content_to_be_lost_is_found(any_store, store_location):
     chunks = tables.chunks
 
     def replace(trace, raw):
-        values = Chunk.pack(trace.to_bytes(16), Signal.SPANS, 1, raw)._asdict()
+        values = Chunk.pack(trace.to_bytes(16), ChunkSignal.SPANS, 1, raw)._asdict()
         del values["trace_id"]
         alter(any_store, update(chunks).where(of(chunks, trace)).values(values))
 

@@ -10,7 +10,6 @@ from spanreplay.store import open_store, tables
 from spanreplay.store.backends.search import is_search_table
 from spanreplay.store.interface import Digester
 from spanreplay.store.location import database_at
-from spanreplay.store.sql.tokens import create_token
 from spanreplay.store.tools import IndexedCall, ToolSetting
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.stores import NOW, SPELT_OUT, alter
@@ -48,7 +47,7 @@ def fill(location):
         store.set_tool_setting(SETTING)
         store.pin(hex_id(PINNED), "charged twice")
         alter(store, insert(tables.policies).values(POLICY))
-        return create_token(store.database, "collector", ["ingest"])[1]
+        return store.create_token("collector", ["ingest"])[1]
 
 
 def assert_traces_are_as_sent(store):

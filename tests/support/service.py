@@ -11,12 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from spanreplay.store.sql.tokens import create_token
-
 
 def new_token(store, *scopes, name=None):
     """The secret of a new token in an open store."""
-    return create_token(store.database, name or f"test {uuid.uuid4()}", scopes)[1]
+    return store.create_token(name or f"test {uuid.uuid4()}", scopes)[1]
 
 
 def certificate(folder, name="service"):

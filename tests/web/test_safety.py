@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from spanreplay.store import StoreUnavailableError
-from spanreplay.store.sql.tokens import revoke_token
 from spanreplay.web.site import PAGES
 from tests.support.markup import MARKUP, store_markup
 from tests.support.service import new_token
@@ -62,7 +61,7 @@ def test_signing_in_leads_on_and_lasts_until_signing_out_or_revoking(site):
     site.post("/sign-out")
     assert site.get(here).path == "/sign-in"
     site.post("/sign-in", token=secret)
-    revoke_token(site.store.database, secret)
+    site.store.revoke_token(secret)
     site.service.access.reload()
     assert site.get(here).path == "/sign-in"
 

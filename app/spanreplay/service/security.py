@@ -17,7 +17,7 @@ from spanreplay.receiver.access import Access, bearer
 from spanreplay.receiver.routes import refused
 from spanreplay.receiver.statuses import ForbiddenError, refusal_for
 from spanreplay.service.api.problems import is_api, problem
-from spanreplay.store.sql.tokens import Scope, Token
+from spanreplay.store.tokens import Scope, Token
 
 TOKEN_COOKIE = "spanreplay_token"
 PROBES = ("/healthz", "/readyz")

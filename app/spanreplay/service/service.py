@@ -113,10 +113,10 @@ class Service:
     def _access(self) -> Access:
         if self._network.no_auth:
             log.warning("--no-auth: whoever can reach %s may read and change every trace", self._host)
-            return Access(self.store.database, required=False)
+            return Access(self.store, required=False)
         if self._host.is_loopback:
-            return Access(self.store.database)
-        access = Access(self.store.database, required=True)
+            return Access(self.store)
+        access = Access(self.store, required=True)
         if not access.active_tokens:
             raise UsageError(
                 f"other machines can reach --host {self._host}, and the store has no active token. Make one with "

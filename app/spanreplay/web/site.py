@@ -21,7 +21,7 @@ from spanreplay.errors import SpanreplayError
 from spanreplay.receiver.statuses import UnauthenticatedError
 from spanreplay.service import Service
 from spanreplay.service.security import admit
-from spanreplay.store.sql import tokens
+from spanreplay.store import tokens
 from spanreplay.web.library import Library
 from spanreplay.web.pages import (
     compare,
@@ -39,9 +39,9 @@ from spanreplay.web.pages import (
 from spanreplay.web.reruns import Reruns
 from spanreplay.web.visit import Visit, read_form, redirect
 
-_Page = Callable[[Visit], Response]
+_PageHandler = Callable[[Visit], Response]
 
-PAGES: Sequence[tuple[str, str, tokens.Scope | None, _Page]] = (
+PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("GET", "/", "read", runs.page),
     ("GET", "/failures", "read", failures.page),
     ("GET", "/runs/{trace}", "read", run.step_page),
@@ -109,7 +109,7 @@ class Site:
 
         await self._router(scope, receive, send_with_headers)
 
-    def _route(self, path: str, methods: list[str], scope: tokens.Scope | None, page: _Page) -> Route:
+    def _route(self, path: str, methods: list[str], scope: tokens.Scope | None, page: _PageHandler) -> Route:
         async def answer(request: Request) -> Response:
             visit = Visit(request, self._service, self._library, self.reruns)
             try:

@@ -18,7 +18,7 @@ from spanreplay.recording import Step
 from spanreplay.recording.report import step_at
 from spanreplay.service import Service
 from spanreplay.store.sql.store import SqlStore
-from spanreplay.store.sql.tokens import Scope, Token
+from spanreplay.store.tokens import Scope, Token
 from spanreplay.web.library import Library, Run
 from spanreplay.web.reruns import Reruns
 from spanreplay.web.templating import TEMPLATES

@@ -11,8 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from spanreplay.errors import SpanreplayError
 from spanreplay.receiver.statuses import ForbiddenError, UnauthenticatedError
 from spanreplay.store import StoreUnavailableError
-from spanreplay.store.backends.database import Database
-from spanreplay.store.sql.tokens import SECRET, Scope, Token, hash_of, tokens_by_hash
+from spanreplay.store.sql.store import SqlStore
+from spanreplay.store.tokens import SECRET, Scope, Token, hash_of
 
 FRESH_SECONDS = 1.0  # how long a revoked token may still be taken
 
@@ -27,8 +27,8 @@ def bearer(authorization: str | None) -> str | None:
 class Access:
     """Tokens are asked for once the store has one, even a revoked one. `required` settles that, either way."""
 
-    def __init__(self, database: Database, *, required: bool | None = None) -> None:
-        self._database = database
+    def __init__(self, store: SqlStore, *, required: bool | None = None) -> None:
+        self._store = store
         self._required = required
         self._loading = threading.Lock()
         self._tokens: dict[bytes, Token] = {}
@@ -63,12 +63,12 @@ class Access:
     def reload(self, asked_at: float | None = None) -> None:
         """Callers that wait together share one query. If it fails, nobody is let in on old tokens."""
         asked_at = asked_at or time.monotonic()
-        if not self._loading.acquire(timeout=self._database.lock_timeout):
+        if not self._loading.acquire(timeout=self._store.lock_timeout):
             raise StoreUnavailableError("the store is too slow to check a token; try again")
         try:
             if self._loaded_at <= asked_at:
                 started_at = time.monotonic()
-                self._tokens, self._loaded_at = tokens_by_hash(self._database), started_at
+                self._tokens, self._loaded_at = self._store.tokens_by_hash(), started_at
         except SpanreplayError as error:
             # The caller is nobody yet, and the store's own error says where the database is.
             raise StoreUnavailableError("the service cannot reach its store; try again") from error

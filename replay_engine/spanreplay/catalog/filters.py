@@ -9,11 +9,11 @@ from typing import Any, get_args
 
 from spanreplay.errors import UsageError
 from spanreplay.store.columns import MAX_LABEL
-from spanreplay.store.interface import KnownNames, Status, TraceFilter
+from spanreplay.store.interface import KnownNames, TraceFilter, TraceStatus
 from spanreplay.text.suggestions import nearest
 from spanreplay.text.units import parse_since
 
-STATUSES: tuple[Status, ...] = get_args(Status)
+STATUSES: tuple[TraceStatus, ...] = get_args(TraceStatus)
 
 _A_DAY = re.compile(r"today|yesterday|\d{4}-\d\d-\d\d", re.IGNORECASE)
 

@@ -15,7 +15,7 @@ from spanreplay.catalog.filters import checked
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import as_text
 from spanreplay.store import Store, TraceSummary, open_store
-from spanreplay.store.interface import Status, TraceFilter
+from spanreplay.store.interface import TraceFilter, TraceStatus
 from spanreplay.store.remote.contract import MAX_PAGE
 from spanreplay.text.suggestions import did_you_mean
 
@@ -23,7 +23,7 @@ from spanreplay.text.suggestions import did_you_mean
 class FilterKeywords(TypedDict, total=False):
     agent: str | None
     service: str | None
-    status: Status | None
+    status: TraceStatus | None
     tool: str | None
     recorded_model: str | None
     attributes: Mapping[str, object] | None
@@ -40,7 +40,7 @@ def find_traces(
     store: Store | str | Path | None = None,
     agent: str | None = None,
     service: str | None = None,
-    status: Status | None = None,
+    status: TraceStatus | None = None,
     tool: str | None = None,
     recorded_model: str | None = None,
     attributes: Mapping[str, object] | None = None,

@@ -62,7 +62,7 @@ def readiness_of(recording: Recording) -> Readiness:
 
 
 @dataclass
-class _Found:
+class _Readings:
     by_agent: dict[tuple[str, str | None], list[Readiness]] = field(default_factory=dict)
     without_agent: int = 0
     damaged: int = 0
@@ -93,8 +93,8 @@ def survey(store: Store, wanted: TraceFilter) -> Survey:
     )
 
 
-def _read(store: Store, wanted: TraceFilter) -> _Found:
-    found = _Found()
+def _read(store: Store, wanted: TraceFilter) -> _Readings:
+    found = _Readings()
     for summary in store.find(wanted, DIGESTER):
         try:
             run = readiness_of(read_trace(store.load(summary.trace_id)))

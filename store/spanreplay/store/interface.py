@@ -36,7 +36,7 @@ class UnknownTraceError(UsageError):
 
 
 RunEnding: TypeAlias = Literal["finished", "unfinished", "paused", "loop"]
-Status: TypeAlias = Literal["ok", "error", "unfinished", "paused", "loop"]
+TraceStatus: TypeAlias = Literal["ok", "error", "unfinished", "paused", "loop"]
 
 
 class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -71,7 +71,7 @@ class Digest(Struct, frozen=True, kw_only=True):
     live: bool = False  # replayable on a live model
 
     @property
-    def outcome(self) -> Status:
+    def outcome(self) -> TraceStatus:
         if self.ending != "finished":
             return self.ending
         return "error" if self.failed else "ok"
@@ -124,7 +124,7 @@ class TraceFilter(Struct, frozen=True, kw_only=True):
 
     agent: str | None = None  # any agent of the run
     service: str | None = None
-    status: Status | None = None  # error includes unfinished and loop, and ok includes paused
+    status: TraceStatus | None = None  # error includes unfinished and loop, and ok includes paused
     tool: str | None = None  # that the run called
     recorded_model: str | None = None  # as asked for, or as it answered
     attributes: tuple[tuple[str, str], ...] = ()  # of the resource, or of a root or agent span

@@ -13,8 +13,8 @@ from spanreplay.errors import UsageError
 from spanreplay.text.inert import inert, tell
 
 if TYPE_CHECKING:
-    from spanreplay.store.backends.database import Database
-    from spanreplay.store.sql.tokens import Token
+    from spanreplay.store.sql.store import SqlStore
+    from spanreplay.store.tokens import Token
 
 app = typer.Typer()
 group = typer.Typer(help="Make, list and revoke the tokens that `serve` asks for.", no_args_is_help=True)
@@ -35,29 +35,27 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Make a token and print it. From the first one on, the service asks every caller for a token."""
-    from spanreplay.store.sql.tokens import create_token
     from spanreplay.text.units import parse_duration
 
     lifetime = None if expires is None else parse_duration(expires)
     if lifetime is not None and not lifetime:
         raise UsageError(f"--expires {expires} would end the token at once. Leave it out for one that never expires.")
-    with _database(store) as database:
-        token, secret = create_token(database, name, scopes or (), lifetime)
+    with _own_store(store) as opened:
+        token, secret = opened.create_token(name, scopes or (), lifetime)
     if as_json:
         print_json(_json(token) | {"token": secret})
     else:
         print(secret)
-        tell(f"This is {token.name} ({', '.join(token.scopes)}), for the store {database.location}.")
+        tell(f"This is {token.name} ({', '.join(token.scopes)}), for the store {opened.location}.")
         tell("Keep it now: it cannot be shown again.")
 
 
 @group.command("list")
 def list_(store: DatabaseOption = None, as_json: JsonOption = False) -> None:
     """List tokens, oldest first."""
-    from spanreplay.store.sql.tokens import tokens_by_hash
 
-    with _database(store, create=not store) as database:
-        tokens = list(tokens_by_hash(database).values())
+    with _own_store(store, create=not store) as opened:
+        tokens = list(opened.tokens_by_hash().values())
     if as_json:
         print_json(list(map(_json, tokens)))
     elif not tokens:
@@ -77,10 +75,9 @@ def revoke(
     as_json: JsonOption = False,
 ) -> None:
     """Revoke a token. Running services refuse it within a second."""
-    from spanreplay.store.sql.tokens import revoke_token
 
-    with _database(store, create=False) as database:
-        token = revoke_token(database, reference.strip())
+    with _own_store(store, create=False) as opened:
+        token = opened.revoke_token(reference.strip())
     if as_json:
         print_json(_json(token))
     else:
@@ -88,12 +85,12 @@ def revoke(
 
 
 @contextmanager
-def _database(location: str | None, *, create: bool = True) -> Iterator[Database]:
+def _own_store(location: str | None, *, create: bool = True) -> Iterator[SqlStore]:
     from spanreplay.store.location import database_at
     from spanreplay.store.sql.store import SqlStore
 
     with SqlStore(database_at(location, create=create)) as store:
-        yield store.database
+        yield store
 
 
 def _json(token: Token) -> dict[str, object]:

@@ -14,7 +14,7 @@ from spanreplay.receiver.routes import JSON, PROTOBUF
 from spanreplay.service.api.operation import Operation, Upload
 from spanreplay.store.interface import Written
 from spanreplay.store.remote.contract import API, TRACE_ID_HEADER, Problem
-from spanreplay.store.sql.tokens import Scope
+from spanreplay.store.tokens import Scope
 
 Node: TypeAlias = dict[str, Any]
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
 from spanreplay.otlp.signals import Signal
-from spanreplay.store.sql.tokens import Scope
+from spanreplay.store.tokens import Scope
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,8 +17,14 @@ from sqlalchemy import Connection, MetaData, Row, Table, select, true, update
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.migrations import REVISIONS, VERSION_TABLE, upgrade
 from spanreplay.store import tables
-from spanreplay.store.admin.publishing import checked_destination, published
-from spanreplay.store.admin.ranges import Progress, count_traces, existing_revision, next_range, rows_of, unwatched
+from spanreplay.store.admin.ranges import (
+    ProgressCallback,
+    count_traces,
+    existing_revision,
+    ignore_progress,
+    next_range,
+    rows_of,
+)
 from spanreplay.store.backends import citus
 from spanreplay.store.backends.database import Database
 from spanreplay.store.backends.search import is_search_table
@@ -25,6 +32,7 @@ from spanreplay.store.backends.sqlite import SqliteDatabase
 from spanreplay.store.location import database_at
 from spanreplay.store.sql.schema import ensure_current
 
+_SIDE_FILES = ("-wal", "-journal", "-shm")
 BYTES_PER_BATCH = 4 * 2**20
 ROWS_PER_BATCH = 10_000
 
@@ -43,7 +51,7 @@ class Copied(Struct, frozen=True, kw_only=True):
     rows: dict[str, int]  # by table
 
 
-class _Counts:
+class _RowCounts:
     def __init__(self) -> None:
         self._rows: Counter[str] = Counter()
         self._traces = 0
@@ -60,21 +68,23 @@ class _Counts:
         )
 
 
-def back_up(location: str | None, file: str, *, overwrite: bool = False, progress: Progress = unwatched) -> Copied:
+def back_up(
+    location: str | None, file: str, *, overwrite: bool = False, progress: ProgressCallback = ignore_progress
+) -> Copied:
     """Write a SQLite file that opens as a store. The store is not changed, not even upgraded."""
     with closing(database_at(location, create=False)) as source:
         revision = existing_revision(source)
-        destination = checked_destination(file, source.location, overwrite)
-        with published(destination, overwrite) as partial:
+        destination = _checked_destination(file, source.location, overwrite)
+        with _published(destination, overwrite) as partial:
             counts = _write_file(source, revision, partial, str(destination), progress)
     return counts.report(source.location, str(destination), revision)
 
 
-def restore(backup: str, location: str | None, *, progress: Progress = unwatched) -> Copied:
+def restore(backup: str, location: str | None, *, progress: ProgressCallback = ignore_progress) -> Copied:
     """Fill an empty store from a backup or any other store, in one transaction. The source is not changed."""
     if not backup.strip():
         raise UsageError("Name the backup or store to copy from.")
-    counts = _Counts()
+    counts = _RowCounts()
     with (
         closing(database_at(backup, create=False)) as given,
         at_current_schema(given, progress) as source,
@@ -100,7 +110,7 @@ def restore(backup: str, location: str | None, *, progress: Progress = unwatched
 
 
 @contextmanager
-def at_current_schema(database: Database, progress: Progress) -> Iterator[Database]:
+def at_current_schema(database: Database, progress: ProgressCallback) -> Iterator[Database]:
     """The database itself, or an upgraded copy if it is an older file: a backup must stay as it was made."""
     revision = existing_revision(database)
     if revision == REVISIONS[-1]:
@@ -116,8 +126,8 @@ def at_current_schema(database: Database, progress: Progress) -> Iterator[Databa
             yield upgraded
 
 
-def _write_file(source: Database, revision: str, path: Path, name: str, progress: Progress) -> _Counts:
-    counts = _Counts()
+def _write_file(source: Database, revision: str, path: Path, name: str, progress: ProgressCallback) -> _RowCounts:
+    counts = _RowCounts()
     with closing(SqliteDatabase(path)) as target:
         target.location = name
         schema = MetaData()
@@ -146,7 +156,9 @@ def _mark_as_not_searchable(connection: Connection) -> None:
     connection.execute(update(tables.traces).where(indexed).values(digest_version=tables.NOT_SEARCHABLE))
 
 
-def _batches(source: Database, schema: MetaData, progress: Progress) -> Generator[tuple[Table, _Rows], None, None]:
+def _batches(
+    source: Database, schema: MetaData, progress: ProgressCallback
+) -> Generator[tuple[Table, _Rows], None, None]:
     per_trace = citus.per_trace_tables(schema)
     with source.snapshot() as connection:
         done, total = 0, count_traces(connection)
@@ -175,3 +187,62 @@ def _bounded(rows: Iterable[Row[*tuple[Any, ...]]]) -> Iterator[_Rows]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _checked_destination(file: str, store: str, overwrite: bool) -> Path:
+    if "://" in file or file.strip() in ("", "-"):
+        raise UsageError("A backup is a file: give its path. To copy into a database, use `spanreplay db restore`.")
+    path = Path(os.path.realpath(os.path.expanduser(file)))  # noqa: PTH111 - it does not raise for an unknown user
+    if str(path) in (store + suffix for suffix in ("", *_SIDE_FILES)):
+        raise UsageError(f"{path} belongs to the store itself. Name another file.")
+    if os.path.lexists(path):
+        if not path.is_file():
+            raise UsageError(f"A backup must be a file, and {path} is not. Name one, such as {path / 'backup.db'}.")
+        if not overwrite:
+            raise _exists(path)
+    for suffix in _SIDE_FILES[:2]:
+        if os.path.lexists(f"{path}{suffix}"):  # SQLite would apply it to the new file
+            raise UsageError(f"{path}{suffix} shows that a store of that name is or was in use. Name another file.")
+    return path
+
+
+def _exists(path: Path) -> UsageError:
+    return UsageError(f"{path} exists. Name another file, or replace it with --force.")
+
+
+@contextmanager
+def _published(destination: Path, overwrite: bool) -> Iterator[Path]:
+    """A private file beside the destination, which gets that name only once it is whole and on the disk."""
+    try:
+        handle, partial = tempfile.mkstemp(prefix=f"{destination.name}.", suffix=".partial", dir=destination.parent)
+    except OSError as error:
+        raise UsageError(
+            f"{destination} cannot be written: {error.strerror}. Name a folder you can write to."
+        ) from None
+    os.close(handle)
+    try:
+        yield Path(partial)
+        _rename(Path(partial), destination, overwrite)
+    except (OSError, sqlite3.Error) as error:
+        raise SpanreplayError(f"{destination} could not be written: {error}") from None
+    finally:
+        for suffix in ("", *_SIDE_FILES):
+            Path(partial + suffix).unlink(missing_ok=True)
+
+
+def _rename(partial: Path, destination: Path, overwrite: bool) -> None:
+    if overwrite:
+        partial.replace(destination)
+    else:
+        try:
+            destination.hardlink_to(partial)  # unlike a rename, it spares a file that has appeared meanwhile
+        except OSError:
+            if os.path.lexists(destination):
+                raise _exists(destination) from None
+            partial.replace(destination)  # a file system without links
+    with suppress(OSError):  # not every system can sync a folder
+        folder = os.open(destination.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -22,7 +22,7 @@ from spanreplay.store.backends.database import in_slices
 from spanreplay.store.columns import as_bigint, as_label
 from spanreplay.store.interface import DamagedTraceError
 from spanreplay.store.sql import digests, tombstones
-from spanreplay.store.sql.chunks import Chunk, Signal
+from spanreplay.store.sql.chunks import Chunk, ChunkSignal
 from spanreplay.store.sql.writer import TraceRow
 from spanreplay.store.tables import reruns, traces
 from spanreplay.text.counting import counted
@@ -30,7 +30,7 @@ from spanreplay.text.counting import counted
 _SpanFacts = tuple[bytes, str, int, int]  # id, name, start and end
 
 
-class Problem(Struct, frozen=True):
+class StoreProblem(Struct, frozen=True):
     """`content` has lost spans or log records; `rows` disagree with content that is whole; `stray` rows are of no
     trace; `database` is damage to the file itself."""
 
@@ -40,22 +40,22 @@ class Problem(Struct, frozen=True):
     fix: str
 
 
-def lost_content(trace_id: bytes, message: str) -> Problem:
+def lost_content(trace_id: bytes, message: str) -> StoreProblem:
     name = trace_id.hex()
     fix = (
         f"Take it from a backup with `spanreplay export {name} --store BACKUP -o trace.pb`, then run "
         f"`spanreplay delete {name} --force` and `spanreplay import trace.pb`. With no backup, delete it."
     )
-    return Problem("content", name, message, fix)
+    return StoreProblem("content", name, message, fix)
 
 
-def _wrong_rows(trace_id: bytes, message: str) -> Problem:
+def _wrong_rows(trace_id: bytes, message: str) -> StoreProblem:
     name = trace_id.hex()
     fix = (
         f"Its content is whole. Store it afresh with `spanreplay export {name} -o trace.pb`, "
         f"`spanreplay delete {name} --force` and `spanreplay import trace.pb`."
     )
-    return Problem("rows", name, message, fix)
+    return StoreProblem("rows", name, message, fix)
 
 
 class _Content(Struct):
@@ -70,7 +70,7 @@ class _Content(Struct):
     def add(self, chunk: Chunk) -> None:
         try:
             raw = chunk.unpack()
-            found = self._add_spans(raw) if chunk.signal == Signal.SPANS else self._add_logs(raw)
+            found = self._add_spans(raw) if chunk.signal == ChunkSignal.SPANS else self._add_logs(raw)
         except DamagedTraceError as error:
             self.faults.append(error.problem)
         except DecodeError:
@@ -97,7 +97,7 @@ class _Content(Struct):
         return found
 
 
-def check(connection: Connection, ids: Range) -> Iterator[Problem]:
+def check(connection: Connection, ids: Range) -> Iterator[StoreProblem]:
     """`connection` must be a snapshot."""
     stored = {row.trace_id: TraceRow(*row) for row in rows_of(connection, traces, ids.of(traces))}
     contents: dict[bytes, _Content] = defaultdict(_Content)
@@ -166,14 +166,14 @@ def _edges_to(connection: Connection, children: Iterable[TraceRow]) -> set[tuple
 
 def _strays(
     connection: Connection, counts: Mapping[Table, Mapping[bytes, int]], known: set[bytes]
-) -> Iterator[Problem]:
+) -> Iterator[StoreProblem]:
     for table, by_trace in counts.items():
         for trace_id in sorted(by_trace.keys() - known):
             message = f"it is not stored, yet has {counted(by_trace[trace_id], 'row')} in {table.name}"
-            yield Problem("stray", trace_id.hex(), message, _removal(connection, table, trace_id=trace_id))
+            yield StoreProblem("stray", trace_id.hex(), message, _removal(connection, table, trace_id=trace_id))
 
 
-def _stray_edges(connection: Connection, ids: Range) -> Iterator[Problem]:
+def _stray_edges(connection: Connection, ids: Range) -> Iterator[StoreProblem]:
     """An edge may lack its parent, which can arrive later, but not its child."""
     edges = [(row.trace_id, row.child_trace_id) for row in rows_of(connection, reruns, ids.of(reruns))]
     for some in in_slices(edges):
@@ -181,7 +181,7 @@ def _stray_edges(connection: Connection, ids: Range) -> Iterator[Problem]:
         found: set[Any] = set(connection.execute(select(traces.c.parent_trace_id, traces.c.trace_id).where(children)))
         for parent, child in (edge for edge in some if edge not in found):
             fix = _removal(connection, reruns, trace_id=parent, child_trace_id=child)
-            yield Problem("stray", parent.hex(), f"it lists {child.hex()}, which is not a stored rerun of it", fix)
+            yield StoreProblem("stray", parent.hex(), f"it lists {child.hex()}, which is not a stored rerun of it", fix)
 
 
 def _removal(connection: Connection, table: Table, **ids: bytes) -> str:

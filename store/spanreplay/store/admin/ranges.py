@@ -12,14 +12,14 @@ from spanreplay.store.backends.database import Database
 from spanreplay.store.sql.schema import stored_revision
 from spanreplay.store.tables import chunks, traces
 
-Progress = Callable[[int, int], None]  # traces done, and in all
+ProgressCallback = Callable[[int, int], None]  # traces done, and in all
 
 TRACES_PER_RANGE = 500
 ITEMS_PER_RANGE = 20_000  # spans and log records
 BYTES_PER_RANGE = 16 * 2**20
 
 
-def unwatched(done: int, total: int) -> None:
+def ignore_progress(done: int, total: int) -> None:
     pass
 
 

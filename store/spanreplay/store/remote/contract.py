@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from spanreplay.errors import UsageError
 from spanreplay.store.columns import from_microseconds, to_microseconds
-from spanreplay.store.interface import Pin, Status, TraceSummary
+from spanreplay.store.interface import Pin, TraceStatus, TraceSummary
 from spanreplay.store.references import id_prefix
 
 API = "/api/v1"
@@ -28,7 +28,7 @@ class Problem(Struct, frozen=True):
 class FilterQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent: Annotated[str | None, Meta(description="Any agent of the run.")] = None
     service: str | None = None
-    status: Annotated[Status | None, Meta(description="An unfinished run and a loop are errors too.")] = None
+    status: Annotated[TraceStatus | None, Meta(description="An unfinished run and a loop are errors too.")] = None
     tool: Annotated[str | None, Meta(description="A tool that the run called.")] = None
     recorded_model: Annotated[str | None, Meta(description="A model that the run called.")] = None
     attribute: Annotated[tuple[str, ...], Meta(description="KEY=VALUE, of the resource or a root or agent span.")] = ()

@@ -20,7 +20,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 from spanreplay.errors import UsageError
 from spanreplay.otlp.lineage import rerun_parent
 from spanreplay.store.columns import as_bigint, as_label
-from spanreplay.store.sql.chunks import Chunk, Signal
+from spanreplay.store.sql.chunks import Chunk, ChunkSignal
 from spanreplay.store.sql.kinds import kind_of
 
 _MINUTE_NS = 60 * 10**9
@@ -49,16 +49,16 @@ class Item(Struct, frozen=True):
     rerun_of: bytes | None = None
 
 
-class Part(NamedTuple):
+class TracePart(NamedTuple):
     """What a request holds of one trace."""
 
     items: Sequence[Item]
     chunk: Chunk
 
 
-class Batch(Struct, frozen=True):
-    signal: Signal
-    parts: dict[bytes, Part]
+class WriteBatch(Struct, frozen=True):
+    signal: ChunkSignal
+    parts: dict[bytes, TracePart]
     untraced: set[bytes]  # the ids among `parts` that were made up
     sent: int  # items in the request, repeats included
 
@@ -77,12 +77,12 @@ class Batch(Struct, frozen=True):
             yield from replace(self, parts=dict(half)).split(max_locks)
 
 
-def take_apart(request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Batch:
+def take_apart(request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> WriteBatch:
     untraced: set[bytes] = set()
     if isinstance(request, ExportTraceServiceRequest):
-        signal, items = Signal.SPANS, _spans(request)
+        signal, items = ChunkSignal.SPANS, _spans(request)
     else:
-        signal, items = Signal.LOGS, _log_records(request, untraced)
+        signal, items = ChunkSignal.LOGS, _log_records(request, untraced)
     by_trace: dict[bytes, dict[bytes, Item]] = {}
     sent = 0
     try:
@@ -92,10 +92,10 @@ def take_apart(request: ExportTraceServiceRequest | ExportLogsServiceRequest) ->
         parts = {trace_id: make_part(trace_id, signal, list(found.values())) for trace_id, found in by_trace.items()}
     except (DecodeError, EncodeError):
         raise UsageError("A value is nested too deeply to be read back. Flatten it, or send it as JSON text.") from None
-    return Batch(signal, parts, untraced, sent)
+    return WriteBatch(signal, parts, untraced, sent)
 
 
-def make_part(trace_id: bytes, signal: Signal, items: Sequence[Item]) -> Part:
+def make_part(trace_id: bytes, signal: ChunkSignal, items: Sequence[Item]) -> TracePart:
     # Framing the serialized items by hand saves copying each into a new message.
     pieces = []
     for resource, of_resource in groupby(items, attrgetter("resource")):
@@ -108,8 +108,8 @@ def make_part(trace_id: bytes, signal: Signal, items: Sequence[Item]) -> Part:
         pieces += _field(_RESOURCE_GROUP, group)
     raw = b"".join(pieces)
     # Protobuf writes deeper values than it reads, and one of those would make its whole trace unreadable.
-    (ExportTraceServiceRequest if signal is Signal.SPANS else ExportLogsServiceRequest).FromString(raw)
-    return Part(items, Chunk.pack(trace_id, signal, len(items), raw))
+    (ExportTraceServiceRequest if signal is ChunkSignal.SPANS else ExportLogsServiceRequest).FromString(raw)
+    return TracePart(items, Chunk.pack(trace_id, signal, len(items), raw))
 
 
 def _field(tag: bytes, pieces: list[bytes]) -> list[bytes]:

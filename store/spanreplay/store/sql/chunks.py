@@ -16,7 +16,7 @@ INGEST_LEVEL = 1
 COMPACTION_LEVEL = 6
 
 
-class Signal(IntEnum):
+class ChunkSignal(IntEnum):
     SPANS = 0
     LOGS = 1
 
@@ -78,7 +78,7 @@ class Chunk(NamedTuple):
             raise self.damaged("cannot be decompressed") from None
 
     def damaged(self, problem: str) -> DamagedTraceError:
-        items = "spans" if self.signal == Signal.SPANS else "log records"
+        items = "spans" if self.signal == ChunkSignal.SPANS else "log records"
         last = self.first_item + self.item_count
         return damaged(self.trace_id, f"the chunk of its {items} {self.first_item + 1} to {last} {problem}")
 

@@ -20,7 +20,7 @@ MAX_BATCH_BYTES = 32 * 2**20  # before compression, as is the next
 MAX_CHUNK_BYTES = 4 * 2**20
 
 
-class _Piece(NamedTuple):
+class _ChunkHeader(NamedTuple):
     """A chunk without its data."""
 
     signal: int
@@ -31,16 +31,16 @@ class _Piece(NamedTuple):
     stored_bytes: int
 
 
-class _Plan(NamedTuple):
+class _CompactionPlan(NamedTuple):
     """What to do to one trace, if its chunks are still those that were `seen`."""
 
-    seen: list[_Piece]
+    seen: list[_ChunkHeader]
     merged: list[Chunk]
     finished: bool
 
 
 _PIECES = (
-    select(chunks.c.trace_id, *(chunks.c[name] for name in _Piece._fields[:-1]), func.length(chunks.c.data))
+    select(chunks.c.trace_id, *(chunks.c[name] for name in _ChunkHeader._fields[:-1]), func.length(chunks.c.data))
     .where(chunks.c.trace_id.in_(bindparam("ids", expanding=True)))
     .order_by(chunks.c.trace_id, chunks.c.signal, chunks.c.first_item)
 )
@@ -62,7 +62,7 @@ _UPDATE_TRACE = (
 def compact(database: Database, arrived_before_ns: int, limit: int) -> int:
     """The work is done without a lock, and swapped in by one short transaction."""
     due = select(traces.c.trace_id).where(traces.c.fragmented, traces.c.arrived_ns <= arrived_before_ns)
-    plans: dict[bytes, _Plan] = {}
+    plans: dict[bytes, _CompactionPlan] = {}
     budget = MAX_BATCH_BYTES
     with database.reading() as connection:
         trace_ids = list(connection.scalars(due.limit(min(limit, MAX_BATCH))))
@@ -78,16 +78,16 @@ def compact(database: Database, arrived_before_ns: int, limit: int) -> int:
     return len(plans)
 
 
-def _pieces(connection: Connection, trace_ids: Sequence[bytes]) -> dict[bytes, list[_Piece]]:
-    found: dict[bytes, list[_Piece]] = {trace_id: [] for trace_id in trace_ids}
+def _pieces(connection: Connection, trace_ids: Sequence[bytes]) -> dict[bytes, list[_ChunkHeader]]:
+    found: dict[bytes, list[_ChunkHeader]] = {trace_id: [] for trace_id in trace_ids}
     for trace_id, *piece in connection.execute(_PIECES, {"ids": trace_ids}):
-        found[trace_id].append(_Piece(*piece))
+        found[trace_id].append(_ChunkHeader(*piece))
     return found
 
 
-def _runs(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
+def _runs(pieces: Sequence[_ChunkHeader]) -> Iterator[list[_ChunkHeader]]:
     """Neighbours that fit in one chunk."""
-    run: list[_Piece] = []
+    run: list[_ChunkHeader] = []
     size = 0
     for piece in pieces:
         follows = run and (piece.signal, piece.first_item) == (run[-1].signal, run[-1].first_item + run[-1].item_count)
@@ -99,15 +99,15 @@ def _runs(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
     yield run
 
 
-def _plan(connection: Connection, trace_id: bytes, pieces: list[_Piece], budget: int) -> _Plan:
+def _plan(connection: Connection, trace_id: bytes, pieces: list[_ChunkHeader], budget: int) -> _CompactionPlan:
     merged: list[Chunk] = []
     for run in (run for run in _runs(pieces) if len(run) > 1):
         if budget <= 0:
-            return _Plan(pieces, merged, finished=False)
+            return _CompactionPlan(pieces, merged, finished=False)
         signal, start, count = run[0].signal, run[0].first_item, sum(piece.item_count for piece in run)
         rows = connection.execute(_READ_RUN, _run_key(trace_id, signal, start, count)).all()
         if [row.checksum for row in rows] != [piece.checksum for piece in run]:  # someone else got here first
-            return _Plan(pieces, merged, finished=False)
+            return _CompactionPlan(pieces, merged, finished=False)
         try:
             raw = b"".join(Chunk(*row).unpack() for row in rows)
         except DamagedTraceError as error:  # left as it is, for a new checksum would hide the damage
@@ -115,10 +115,10 @@ def _plan(connection: Connection, trace_id: bytes, pieces: list[_Piece], budget:
             continue
         merged.append(Chunk.pack(trace_id, signal, count, raw, first_item=start, level=COMPACTION_LEVEL))
         budget -= len(raw)
-    return _Plan(pieces, merged, finished=True)
+    return _CompactionPlan(pieces, merged, finished=True)
 
 
-def _apply(database: Database, connection: Connection, plans: dict[bytes, _Plan]) -> None:
+def _apply(database: Database, connection: Connection, plans: dict[bytes, _CompactionPlan]) -> None:
     merged = [chunk for plan in plans.values() for chunk in plan.merged]
     if merged:
         connection.execute(_DELETE_RUN, [_run_key(c.trace_id, c.signal, c.first_item, c.item_count) for c in merged])
@@ -128,7 +128,7 @@ def _apply(database: Database, connection: Connection, plans: dict[bytes, _Plan]
         connection.execute(_UPDATE_TRACE, changes)
 
 
-def _growth(plan: _Plan) -> int:
+def _growth(plan: _CompactionPlan) -> int:
     replaced = (
         piece.stored_bytes
         for chunk in plan.merged

@@ -52,7 +52,7 @@ def find(database: Database, wanted: TraceFilter, digester: Digester, seconds: f
         return Found([])
     deadline, last = time.monotonic() + seconds, None
     page: list[TraceSummary] = []
-    with closing(_Walk(database, wanted, digester)) as walk:
+    with closing(_ListWalk(database, wanted, digester)) as walk:
         for stretch in walk.stretches(min(wanted.limit, _MOST_ROWS), _MOST_ROWS):
             for row in walk.rows(stretch.trace_ids, stretch.window):
                 if last and walk.has_read and walk.must_read(row, stretch) and time.monotonic() >= deadline:
@@ -70,7 +70,7 @@ def count_by_time(
 ) -> Counter[int]:
     origin_us, period_us = to_microseconds(origin), period // timedelta(microseconds=1)
     counts: Counter[int] = Counter()
-    with closing(_Walk(database, wanted, digester)) as walk:
+    with closing(_ListWalk(database, wanted, digester)) as walk:
         for stretch in walk.stretches(_MOST_POSITIONS, _MOST_POSITIONS):
             starts = [listed_us for trace_id, listed_us in stretch.certain.items() if trace_id not in stretch.pending]
             doubtful = stretch.pending | (stretch.trace_ids - stretch.certain.keys())
@@ -126,7 +126,7 @@ class _Stretch(NamedTuple):
     pending: set[bytes]  # those that awaited indexing
 
 
-class _Walk:
+class _ListWalk:
     """Goes down the list for one filter. No connection is held between its steps."""
 
     def __init__(self, database: Database, wanted: TraceFilter, digester: Digester) -> None:

@@ -14,13 +14,16 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, selec
 from spanreplay.otlp.trace import RequestType, Trace, TracePart, trace_from_parts
 from spanreplay.store.interface import UnknownTraceError
 from spanreplay.store.references import id_prefix
-from spanreplay.store.sql.chunks import Chunk, Signal, damaged
+from spanreplay.store.sql.chunks import Chunk, ChunkSignal, damaged
 from spanreplay.store.tables import chunks, reruns, traces
 
 _CANDIDATES_SHOWN = 5
 
 _BYTES_AT_ONCE = 4 * 2**20  # of stored chunks
-_REQUESTS: dict[int, RequestType] = {Signal.SPANS: ExportTraceServiceRequest, Signal.LOGS: ExportLogsServiceRequest}
+_REQUESTS: dict[int, RequestType] = {
+    ChunkSignal.SPANS: ExportTraceServiceRequest,
+    ChunkSignal.LOGS: ExportLogsServiceRequest,
+}
 
 
 def _content(data: ColumnElement[Any]) -> Select[Any]:
@@ -79,7 +82,7 @@ def _assemble(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Trace:
 def _parts(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Iterator[TracePart]:
     expected, found = None, Counter[int]()
     for span_count, log_count, *columns in rows:
-        expected = ((Signal.SPANS, span_count, "spans"), (Signal.LOGS, log_count, "log records"))
+        expected = ((ChunkSignal.SPANS, span_count, "spans"), (ChunkSignal.LOGS, log_count, "log records"))
         chunk = Chunk(*columns)
         if chunk.signal in _REQUESTS:
             found[chunk.signal] += chunk.item_count

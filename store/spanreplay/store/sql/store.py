@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -14,11 +14,12 @@ from spanreplay.otlp import Trace
 from spanreplay.otlp.signals import Request, Signal
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, Found, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
-from spanreplay.store.sql import compaction, digests, listing, names, passages, pins, reader, tools, totals
+from spanreplay.store.sql import compaction, digests, listing, names, passages, pins, reader, tokens, tools, totals
 from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, index_batch, measure_backlog
 from spanreplay.store.sql.batch import take_apart
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
+from spanreplay.store.tokens import Token
 from spanreplay.store.tools import CallQuery, SeenTool, StoredCall, ToolSetting
 
 _MOMENT_SECONDS = 0.01
@@ -39,6 +40,11 @@ class SqlStore(Store):
     @property
     def location(self) -> str:
         return self.database.location
+
+    @property
+    def lock_timeout(self) -> float:
+        """How many seconds a call waits for a lock."""
+        return self.database.lock_timeout
 
     def write(self, request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Written:
         return self._writer.write(take_apart(request))
@@ -145,6 +151,18 @@ class SqlStore(Store):
     def reclaim(self) -> None:
         """Give the space of deleted rows back to the file system."""
         self.database.reclaim()
+
+    def create_token(self, name: str, scopes: Iterable[str], lifetime: timedelta | None = None) -> tuple[Token, str]:
+        """Return the new token and its secret, which cannot be had again."""
+        return tokens.create_token(self.database, name, scopes, lifetime)
+
+    def tokens_by_hash(self) -> dict[bytes, Token]:
+        """Every token, oldest first. Revoked ones are kept, so that a store that ever had a token stays closed."""
+        return tokens.tokens_by_hash(self.database)
+
+    def revoke_token(self, reference: str) -> Token:
+        """`reference` is the token's id, its name, or its secret. Revoking it again changes nothing."""
+        return tokens.revoke_token(self.database, reference)
 
     def close(self) -> None:
         self.database.close()

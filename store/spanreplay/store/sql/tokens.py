@@ -1,68 +1,28 @@
-"""Access tokens. The store keeps a hash of each, so neither the database nor a backup of it opens the service."""
+"""The table of access tokens."""
 
 from __future__ import annotations
 
-import hashlib
 import re
 import secrets
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
-from typing import Literal, TypeAlias, get_args
+from datetime import timedelta
 
-from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from spanreplay.errors import UsageError
 from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds
 from spanreplay.store.tables import tokens
+from spanreplay.store.tokens import SCOPES, SECRET, Token, hash_of, parse_scopes
 
-Scope: TypeAlias = Literal["ingest", "read", "write", "admin"]
-SCOPES: tuple[Scope, ...] = get_args(Scope)
-
-# The id is not secret: it names the token in lists and logs. The prefix lets secret scanners find a leaked one.
-SECRET = re.compile(r"srt_(?P<id>[0-9a-f]{12})_[0-9a-f]{48}")
 _NAME = re.compile(r"\w[\w .@:/+-]{0,99}")
 _NAMES_LOCK = bytes(16)  # no trace has this id
-
-
-class Token(Struct, frozen=True, kw_only=True):
-    id: str
-    name: str
-    scopes: tuple[Scope, ...]
-    created_at: datetime
-    expires_at: datetime | None
-    revoked_at: datetime | None
-
-    @property
-    def state(self) -> Literal["active", "expired", "revoked"]:
-        if self.revoked_at:
-            return "revoked"
-        return "expired" if self.expires_at and self.expires_at <= datetime.now(UTC) else "active"
-
-    def allows(self, scope: Scope) -> bool:
-        return scope in self.scopes or "admin" in self.scopes
-
-
-def hash_of(secret: str) -> bytes:
-    """A quick hash is enough for 192 random bits, and lets every request be checked."""
-    return hashlib.sha256(secret.encode()).digest()
-
-
-def parse_scopes(texts: Iterable[str]) -> tuple[Scope, ...]:
-    """Each text names a scope, or several with commas between them."""
-    named = {name for text in texts for name in re.findall(r"[^,\s]+", text.lower())}
-    if not named or not named.issubset(SCOPES):
-        fault = f"{min(named.difference(SCOPES))!r} is not a scope" if named else "A token needs a scope"
-        raise UsageError(f"{fault}. Give --scope with one or more of {', '.join(SCOPES)}.")
-    return tuple(scope for scope in SCOPES if scope in named)
 
 
 def create_token(
     database: Database, name: str, scopes: Iterable[str], lifetime: timedelta | None = None
 ) -> tuple[Token, str]:
-    """The token, and the secret that presents it, which cannot be had again."""
     if not _NAME.fullmatch(name) or SECRET.search(name):
         raise UsageError("A token's name is up to 100 letters, digits, spaces and _ . @ : / + -, such as ci-suites.")
     token_id, now = secrets.token_hex(6), _now()
@@ -83,13 +43,11 @@ def create_token(
 
 
 def tokens_by_hash(database: Database) -> dict[bytes, Token]:
-    """Every token, oldest first. Revoked ones are kept, so that a store that ever had a token stays closed."""
     with database.reading() as connection:
         return _all(connection)
 
 
 def revoke_token(database: Database, reference: str) -> Token:
-    """`reference` is the token's id, its name, or the token itself. Revoking it again changes nothing."""
     if whole := SECRET.search(reference):
         reference = whole["id"]
     with database.writing([_NAMES_LOCK]) as connection:

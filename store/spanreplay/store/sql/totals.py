@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, select
 from spanreplay.otlp import signals
 from spanreplay.store.backends.database import Database, in_slices
 from spanreplay.store.sql.batch import take_apart
-from spanreplay.store.sql.chunks import Signal
+from spanreplay.store.sql.chunks import ChunkSignal
 from spanreplay.store.tables import chunks, log_keys, spans, traces
 
 _TOTALS = (
@@ -22,7 +22,7 @@ _TOTALS = (
 
 def totals(database: Database, signal: signals.Signal, trace_ids: Sequence[bytes]) -> dict[bytes, tuple[int, int]]:
     """The count of each stored trace's spans or log records, and their bytes before compression."""
-    kind = int(Signal.SPANS if signal is signals.TRACES else Signal.LOGS)
+    kind = int(ChunkSignal.SPANS if signal is signals.TRACES else ChunkSignal.LOGS)
     found: dict[bytes, tuple[int, int]] = {}
     for some in in_slices(trace_ids):
         with database.reading() as connection:

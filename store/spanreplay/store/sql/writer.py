@@ -14,8 +14,8 @@ from spanreplay.store import tables
 from spanreplay.store.backends.database import MAX_TRACE_LOCKS, Database, in_slices
 from spanreplay.store.interface import StoreUnavailableError, Written
 from spanreplay.store.sql import tombstones
-from spanreplay.store.sql.batch import Batch, Item, Part, make_part
-from spanreplay.store.sql.chunks import Chunk, Signal
+from spanreplay.store.sql.batch import Item, TracePart, WriteBatch, make_part
+from spanreplay.store.sql.chunks import Chunk, ChunkSignal
 from spanreplay.store.tables import NO_DIGEST, traces
 
 _KNOWN_TRACES = select(traces).where(traces.c.trace_id.in_(bindparam("ids", expanding=True)))
@@ -41,9 +41,9 @@ class TraceRow(Struct):
     fragmented: bool = False
     digest_version: int = NO_DIGEST
 
-    def append(self, part: Part) -> Chunk:
+    def append(self, part: TracePart) -> Chunk:
         """Take in new items, and return their chunk placed after the earlier ones."""
-        if part.chunk.signal == Signal.SPANS:
+        if part.chunk.signal == ChunkSignal.SPANS:
             earlier = self.span_count
             self.span_count += len(part.items)
             self._widen(part.items)
@@ -70,9 +70,9 @@ class TraceRow(Struct):
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: dict[Future[int], Batch] = {}
+        self._waiting: dict[Future[int], WriteBatch] = {}
 
-    def write(self, batch: Batch) -> Written:
+    def write(self, batch: WriteBatch) -> Written:
         if not batch.parts:
             stored = 0
         elif self._database.has_one_writer:
@@ -85,11 +85,11 @@ class Writer:
         trace_ids = tuple(trace_id.hex() for trace_id in batch.parts if trace_id not in batch.untraced)
         return Written(trace_ids, stored, batch.sent - stored)
 
-    def _write_together(self, batch: Batch) -> int:
+    def _write_together(self, batch: WriteBatch) -> int:
         """Whichever thread gets the lock stores every waiting batch, so that they share one wait for the disk."""
         mine: Future[int] = Future()
         self._waiting[mine] = batch
-        taken: dict[Future[int], Batch] = {}
+        taken: dict[Future[int], WriteBatch] = {}
         try:
             with self._database.writing() as connection:
                 if mine in self._waiting:
@@ -111,7 +111,7 @@ class Writer:
         return mine.result()
 
 
-def _store(database: Database, connection: Connection, batch: Batch) -> int:
+def _store(database: Database, connection: Connection, batch: WriteBatch) -> int:
     tombstones.make_way(connection, batch.parts)
     new_parts = _claim(database, connection, batch)
     rows = {trace_id: TraceRow(trace_id, untraced=trace_id in batch.untraced) for trace_id in batch.parts}
@@ -136,9 +136,9 @@ def _store(database: Database, connection: Connection, batch: Batch) -> int:
     return sum(chunk.item_count for chunk in chunks)
 
 
-def _claim(database: Database, connection: Connection, batch: Batch) -> dict[bytes, Part]:
+def _claim(database: Database, connection: Connection, batch: WriteBatch) -> dict[bytes, TracePart]:
     """Insert the items' narrow rows, and return the parts without the items that were there already."""
-    table = tables.spans if batch.signal is Signal.SPANS else tables.log_keys
+    table = tables.spans if batch.signal is ChunkSignal.SPANS else tables.log_keys
     rows = [item.row for part in batch.parts.values() for item in part.items]
     if not (known := database.insert_new(connection, table, rows)):
         return batch.parts
