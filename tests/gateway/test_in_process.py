@@ -95,9 +95,9 @@ def test_a_function_that_calls_no_model_or_raises_fails():
 
 
 def test_an_endpoint_that_the_gateway_lacks_is_refused_and_named(model):
-    result = rerun_callable(FORK, lambda text: openai.OpenAI().embeddings.create(model="small", input=text))
+    result = rerun_callable(FORK, lambda text: openai.OpenAI().moderations.create(input=text))
     assert (result.verdict, model.requests) == ("failed", [])
-    assert any("/v1/embeddings was refused" in notice for notice in result.notices)
+    assert any("/v1/moderations was refused" in notice for notice in result.notices)
 
 
 def test_an_async_function_runs_on_the_callers_loop():

@@ -125,18 +125,20 @@ def recorded_value(seen: str, raw: str | None, kind: object) -> object:
 
 def retrieved_value(documents: list[dict[str, Any]], seen: str, kind: object) -> object:
     """Convert a retriever's recorded documents to `kind`. `seen` is the text that the program made of them."""
-    if kind is str:
-        return seen
-    if kind is Any:
-        return documents
-    shapes = ([_as_shape(document, shape) for document in documents] for shape in _DOCUMENT_SHAPES)
+    if get_origin(kind) in (Union, types.UnionType):
+        kind = next(member for member in get_args(kind) if member is not types.NoneType)
+    if kind is str or kind is Any:
+        return seen if kind is str else documents
+    contents = [document["content"] for document in documents]
     member = next(iter(get_args(kind)), Any)
-    for candidate in ([document["content"] for document in documents],) if member is str else shapes:
+    shaped = [[_as_shape(document, shape) for document in documents] for shape in _DOCUMENT_SHAPES]
+    candidates: list[list[Any]] = [contents] if member is str else shaped
+    for candidate in candidates:
         with suppress(ValueError, TypeError, LookupError):
-            value = _typed(candidate, kind)
+            members = [_typed(item, member) for item in candidate]
             # A model that ignores unknown fields takes any shape, and would be left without its text.
-            if set(_texts_in(as_json(value))) >= {document["content"] for document in documents}:
-                return value
+            if set(_leaves(as_json(members))).issuperset(contents):
+                return _typed(members, get_origin(kind) or kind)
     raise UnfitError(f"The retrieved documents are no {_name(kind)}.", structured=True)
 
 
@@ -144,9 +146,9 @@ def _as_shape(document: dict[str, Any], shape: abc.Mapping[str, str]) -> dict[st
     return {name: document[field] for field, name in shape.items() if document.get(field) is not None}
 
 
-def _texts_in(value: object) -> list[object]:
+def _leaves(value: object) -> list[object]:
     if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts_in(item)]
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
     return [value]
 
 

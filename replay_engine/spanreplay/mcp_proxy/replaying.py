@@ -105,7 +105,7 @@ class ReplayingProxy:
                     while isinstance(cause, ExceptionGroup):
                         cause = cause.exceptions[0]
                     reason = f"The MCP server {self._upstream.label} could not be started or reached: {cause}"
-                    send(self._gateway, "fail", language=_LANGUAGE, reason=reason)
+                    send(self._gateway, "mcp_failure", language=_LANGUAGE, reason=reason)
                     raise ReplayStopped(reason) from None
         return self._client
 

@@ -82,7 +82,7 @@ WORDS = {
     "crash_recorded": "{crash} The recorded run ended in an error there too.",
     "error_class_unnamed": (
         "The guard of {tool} raised RecordedToolError, and your code did not go on. "
-        "Name the class that it expects: @replayable(raises=...)."
+        "Name the class that it expects: {option}."
     ),
     "invalid_arguments": "A call of {tool} had invalid arguments, and never reached its guard.",
     "error_unwrapped": (
@@ -100,8 +100,14 @@ WORDS = {
     "input_only_in_file": "The input does not fit a variable, so it is only in the file SPANREPLAY_MESSAGES_FILE.",
     "own_tracing_on": "OTEL_SDK_DISABLED is false, so your code's own tracing was on. Its resource has {mark}.",
     "route_refused": (
-        "{method} {path} was refused: the gateway speaks only OpenAI Chat, OpenAI Responses and Anthropic Messages."
+        "{method} {path} was refused: the gateway speaks OpenAI Chat and Responses, Anthropic Messages, Gemini, "
+        "Bedrock Converse, and embeddings."
     ),
+    "retrieval_served": "{function} was given the documents that the retriever {retriever} recorded.",
+    "embeddings_served": "Embeddings were answered with the vectors in the trace.",
+    "embeddings_live": "{model} was asked for embeddings. They count against the caps, but not in the rerun's cost.",
+    "mcp_prefix": "Your client puts {prefix} before the name of {tool}. Give `spanreplay mcp` --prefix {prefix}.",
+    "mcp_tools_guessed": "An MCP proxy listed {tools}. If some are not its server's, name those that are with --tool.",
 }
 
 

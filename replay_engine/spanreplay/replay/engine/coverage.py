@@ -80,7 +80,8 @@ def _unused_by_program(plan: Plan, findings: Findings, calls: Sequence[ToolStep]
         return
     if stubs := _unused_replacements(plan, calls):
         yield Notice.of("stub_unused", tools=stubs)
-    if plan.live and not findings.went_live:
+    embedded_live = any(notice.code == "embeddings_live" for notice in findings.notices)
+    if plan.live and not (findings.went_live or embedded_live):
         yield Notice.of("no_live_call")
 
 

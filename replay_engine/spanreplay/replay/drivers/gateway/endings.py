@@ -114,7 +114,7 @@ class SessionCloser:
         elif not any(agent.started for agent in agents):
             findings.failure = (
                 "Your code called no model through the gateway. "
-                "Its client must take the address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+                "Its client must take the address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or their like."
             )
         elif unguarded := sorted(self._plan.changes.stubs.keys() - self._session.tools.guarded.keys()):
             findings.failure = f"Your code has no guarded tool {unguarded[0]}, so its stub replaced nothing."
@@ -143,12 +143,15 @@ class SessionCloser:
             note("crash_recorded", crash=self._ended.crash)
         for invocation in self._invocations:
             if self._findings.halted and invocation.raised_unnamed and invocation.seen is None:
-                note("error_class_unnamed", tool=invocation.call.name)
+                option = session.tools.permissions.advice.error_class_option
+                note("error_class_unnamed", tool=invocation.call.name, option=option)
+        if session.proxied.guessed and self._ended.crash and not any(agent.started for agent in session.agents):
+            note("mcp_tools_guessed", tools=tuple(session.proxied.guessed))  # most clients refuse a name given twice
 
     def _count(self) -> None:
         findings, calls = self._findings, self._invocations
         guardrails = {step.index for step in self._plan.recording.steps if isinstance(step, GuardrailStep)}
-        findings.tools_served = sum(call.reported and not call.ran and call.step.source != "miss" for call in calls)
+        findings.tools_served += sum(call.reported and not call.ran and call.step.source != "miss" for call in calls)
         findings.tools_run = sum(call.ran for call in calls)
         findings.untested_steps = self._untested | guardrails
 

@@ -11,12 +11,13 @@ from tempfile import TemporaryDirectory
 from spanreplay.guard.protocol import GATEWAY_VARIABLE
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers.secrets import REAL_KEY_LENGTH
-from spanreplay.providers.services import SERVICES, named, service_at
+from spanreplay.providers.services import SERVICES, maker_of, named, service_at
 from spanreplay.recording import Recording
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 DUMMY_KEY = "spanreplay-dummy"
+UNSET_VARIABLES = ("AWS_BEARER_TOKEN_BEDROCK",)  # with any value there, botocore refuses an address without TLS
 _LONGEST_VARIABLE = 120_000  # bytes; Linux takes 128 KiB
 _OTHER_KEYS = (
     *("OPENAI_ADMIN_KEY", "AZURE_API_KEY", "AZURE_AI_API_KEY", "AZURE_OPENAI_KEY", "ANTHROPIC_FOUNDRY_API_KEY"),
@@ -39,7 +40,7 @@ _NO_TRACING = {
 
 @contextmanager
 def replay_variables(plan: Plan, url: str, outside: Mapping[str, str], findings: Findings) -> Iterator[dict[str, str]]:
-    """What is set on top of `outside`."""
+    """Yield the variables to set on top of `outside`. `UNSET_VARIABLES` are then to be removed."""
     text = input_of(plan)
     turns = plan.changes.with_input(plan.recording.agents[0].messages)
     # A key that the code loads from a .env file is not in sight, but loaders leave a variable alone once it is set.
@@ -60,9 +61,9 @@ def input_of(plan: Plan) -> str:
 
 
 def _recorded_keys(recording: Recording) -> Iterator[str]:
-    """The key variables of the providers that the recorded run called."""
-    for route in {step.route for step in recording.model_steps}:
-        if service := service_at(route.host) or named(route.provider)[0]:
+    """Yield the key variables of the providers that the recorded run called."""
+    for route, model in {(step.route, step.request.model) for step in recording.model_steps}:
+        if service := service_at(route.host) or named(route.provider)[0] or maker_of(model):
             yield from service.key_variables[:1]
         words = re.split(r"\W", f"{route.provider} {route.host}".replace("x_ai", "xai").replace("_", " ").upper())
         yield from (name for name in _OTHER_KEYS if name.removesuffix("_API_KEY") in words)
@@ -76,7 +77,7 @@ def _addresses(url: str, outside: Mapping[str, str]) -> dict[str, str]:
         others
         | dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1")
         | dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"), url)
-        | {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url}
+        | dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"), url)
     )
 
 
@@ -86,7 +87,10 @@ def _keys(outside: Mapping[str, str]) -> dict[str, str]:
     secrets = [secret for name in held if len(secret := outside[name].strip()) >= REAL_KEY_LENGTH]
     copies = [name for name, value in outside.items() if any(secret in value for secret in secrets)]
     renamed = [name for name, value in outside.items() if _PROVIDERS_KEY.fullmatch(value.strip())]
-    return dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", *held, *copies, *renamed), DUMMY_KEY)
+    # A request to Bedrock must be signed. Credentials that the user has named stay, since they also serve S3 and more.
+    unsigned = "AWS_BEARER_TOKEN_BEDROCK" in held and not outside.keys() & {"AWS_ACCESS_KEY_ID", "AWS_PROFILE"}
+    aws = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY") if unsigned else ()
+    return dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", *held, *copies, *renamed, *aws), DUMMY_KEY)
 
 
 def _no_proxy(outside: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 
 from spanreplay.errors import UsageError
 from spanreplay.guard.protocol import GATEWAY_VARIABLE, task_gateway, thread_gateways
+from spanreplay.mcp_proxy.discovery import announced
+from spanreplay.replay.drivers.gateway.environment import UNSET_VARIABLES
 
 _SDK_CLIENTS = {"openai": ("OpenAI", "AsyncOpenAI"), "anthropic": ("Anthropic", "AsyncAnthropic")}
 _SHARED_WORKERS = ("concurrent.", "asyncio.", "anyio.", "multiprocessing.")
@@ -29,7 +31,13 @@ def in_this_process(variables: Mapping[str, str]) -> Iterator[None]:
     if not _in_use.acquire(blocking=False):
         raise UsageError("A process can replay one function at a time. To run several at once, make it a command.")
     try:
-        with _environment(variables), _earlier_clients(variables), _holding_leftovers(variables[GATEWAY_VARIABLE]):
+        gateway = variables[GATEWAY_VARIABLE]
+        with (
+            _environment(variables),
+            _earlier_clients(variables),
+            _holding_leftovers(gateway),
+            announced(os.getpid(), gateway),
+        ):
             yield
     finally:
         _in_use.release()
@@ -40,9 +48,11 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
     _set_aside.update(os.environ)
     try:
         os.environ.update(variables)
+        for name in UNSET_VARIABLES:
+            os.environ.pop(name, None)
         yield
     finally:
-        for name in variables:
+        for name in (*variables, *UNSET_VARIABLES):
             if name in _set_aside:
                 os.environ[name] = _set_aside[name]
             else:

@@ -1,4 +1,4 @@
-"""Before the user's code gets a reply: nothing that the reply sets off may run without the user's leave."""
+"""Checks a reply before the user's code gets it, so that it sets off no tool that the user has not allowed."""
 
 from __future__ import annotations
 
@@ -11,19 +11,22 @@ from spanreplay.messages import Message, Opaque, ToolCall, ToolDefinition
 from spanreplay.recording import AgentStep, ModelStep, Step, ToolStep
 from spanreplay.recording.assembly.fingerprints import gist
 from spanreplay.recording.assembly.fingerprints import is_handoff as sounds_like_a_handoff
+from spanreplay.replay.drivers.gateway.advice import GuardAdvice
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.plan import Plan
 
 # Calls that the client carries out, but that are not calls of functions.
 OTHER_CALLS = ("custom", "custom_tool_call", "computer_call", "shell_call", "local_shell_call", "apply_patch_call")
 _HANDS_OVER = re.compile(r"hands? ?(the conversation |control )?(off|over) to ", re.IGNORECASE)
-_MARK_IT = "Mark the function with @replayable (spanreplay.guard)."
 
 
 class Permissions:
     def __init__(self, plan: Plan, guarded: Mapping[str, Tool], findings: Findings) -> None:
         """`guarded` grows as the code declares its guards."""
-        self._plan, self._guarded, self._findings = plan, guarded, findings
+        self._plan = plan
+        self._guarded = guarded
+        self._findings = findings
+        self.advice = GuardAdvice()
         self._allowed = plan.options.allow_tools
         self.used: set[str] = set()  # the unguarded tools that a reply has called
 
@@ -35,22 +38,22 @@ class Permissions:
         if name not in self._allowed:
             self._findings.fail(
                 f"The model calls {name}, which has no guard, so the call was not handed to your code. "
-                f"{_MARK_IT} If it only {harmless_if}: {how_to_allow(name)}"
+                f"{self.advice.guard_tool(name)} If it only {harmless_if}: {how_to_allow(name)}"
             )
 
     def require_for_handoff(self, call: ToolCall, definition: ToolDefinition | None, recorded: ToolStep | None) -> None:
-        """A trace shows only that another agent went on after the call, as one may after a payment."""
-        names_its_taker = recorded is not None and self._names_its_taker(recorded)
+        """Check a handoff. A trace shows only that another agent went on, as one may after a payment too."""
+        names_its_target = recorded is not None and self._names_its_target(recorded)
         says_so = definition is not None and _HANDS_OVER.match(definition.description or "")
-        if not (sounds_like_a_handoff(call.name) and (names_its_taker or says_so)):
+        if not (sounds_like_a_handoff(call.name) and (names_its_target or says_so)):
             self.require_allowed(call.name, "passes control to another agent")
 
-    def _names_its_taker(self, handoff: ToolStep) -> bool:
-        """Agents that a trace leaves nameless all bear the service's name, which says nothing."""
+    def _names_its_target(self, handoff: ToolStep) -> bool:
+        """Whether the call names the agent that took over. Nameless agents all bear the service's name."""
         recording = self._plan.recording
-        takers = {s.name for s in recording.steps if isinstance(s, AgentStep) and s.handoff_from == handoff.index}
+        targets = {s.name for s in recording.steps if isinstance(s, AgentStep) and s.handoff_from == handoff.index}
         words = gist(handoff.name + handoff.call.arguments)
-        return any(name and name in words for name in map(gist, takers - {recording.agent_of(handoff).name}))
+        return any(name and name in words for name in map(gist, targets - {recording.agent_of(handoff).name}))
 
     def require_for_other_calls(self, reply: Message) -> None:
         for part in reply.parts:
@@ -59,7 +62,7 @@ class Permissions:
                 self.require_allowed(str(name or kind.removesuffix("_call")))
 
     def require_for_unasked_tools(self, recorded: ModelStep | None) -> None:
-        """The tools that the program went on to run by itself: a graph's node, or one that a reply names in prose."""
+        """Check the tools that the program ran by itself: a graph's node, or one that a reply names in prose."""
         recording = self._plan.recording
         since = recorded or next(iter(recording.model_steps), recording.steps[-1])
         ahead = recording.steps[since.index + 1 :]
@@ -68,7 +71,8 @@ class Permissions:
             if isinstance(step, ToolStep) and not (step.call_id or step.handoff or self._is_covered(step)):
                 self._findings.fail(
                     f"At step {step.index} the recorded program ran {step.name}, which has no guard, so your code "
-                    f"was stopped before it. {_MARK_IT} If it is harmless: {how_to_allow(step.name)}"
+                    f"was stopped before it. {self.advice.guard_tool(step.name)} "
+                    f"If it is harmless: {how_to_allow(step.name)}"
                 )
 
     def _is_covered(self, tool: ToolStep) -> bool:
@@ -88,7 +92,7 @@ class Permissions:
 
 
 def is_handoff(definition: ToolDefinition | None) -> bool:
-    """As the OpenAI Agents SDK defines one. A name is not enough: transfer_to_account may move money."""
+    """Whether this is a handoff of the OpenAI Agents SDK. A name is not enough: transfer_to_account may move money."""
     if definition is None:
         return False
     return definition.name.startswith("transfer_to_") and (definition.description or "").startswith("Handoff to the ")

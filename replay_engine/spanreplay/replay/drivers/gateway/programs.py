@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from spanreplay.guard import ReplayStopped
+from spanreplay.guard.protocol import GATEWAY_VARIABLE
+from spanreplay.mcp_proxy.discovery import announced
 
 _KEPT_OUTPUT = 64 * 1024
 _TICK = 0.01
@@ -61,10 +63,11 @@ async def run_command(
     reader.start()
     try:
         left = seconds
-        while process.poll() is None and not halted() and left > 0:
-            since = time.monotonic()
-            await asyncio.sleep(_TICK)
-            left -= 0 if waits_for_a_model() else time.monotonic() - since
+        with announced(process.pid, environment[GATEWAY_VARIABLE]):
+            while process.poll() is None and not halted() and left > 0:
+                since = time.monotonic()
+                await asyncio.sleep(_TICK)
+                left -= 0 if waits_for_a_model() else time.monotonic() - since
         ended.status = process.returncode
         if ended.status is None and not halted():
             ended.failure = f"The command had not ended after {seconds:g} s. --command-timeout allows more."

@@ -1,4 +1,4 @@
-"""What a guard and the gateway say to each other. The guard's side is `spanreplay.guard.calls`."""
+"""The messages of the guard protocol, which docs/guard-protocol.md describes. The other side is in `guard/`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from spanreplay.guard import ReplayClass
+from spanreplay.messages import Media
 
 
 class Declaration(Struct, frozen=True):
@@ -20,8 +21,15 @@ class GuardCall(Declaration, frozen=True):
     within: int | None = None  # the call whose code made this one
 
 
+class ServedDocument(Struct, frozen=True):
+    content: str
+    id: str | None
+    metadata: dict[str, Any]
+    score: float | None
+
+
 class GuardInstruction(Struct, frozen=True):
-    """`return` gives a recorded result, and `substitute` one that the user supplied."""
+    """The answer to a call. `return` gives a recorded result, and `substitute` one that the user supplied."""
 
     action: Literal["run", "return", "substitute", "raise"]
     call: int
@@ -29,9 +37,14 @@ class GuardInstruction(Struct, frozen=True):
     raw: str | None = None
     error_type: str | None = None
     may_be_error: bool = False
+    seen: str | None = None  # what the model saw of an error
+    media: tuple[Media, ...] = ()
+    documents: tuple[ServedDocument, ...] | None = None  # of a retrieval
 
 
 class Ran(Struct, frozen=True):
+    """The guarded function ran."""
+
     call: int
     value: Any = None
     error: str | None = None
@@ -50,4 +63,18 @@ class Unfit(Struct, frozen=True):
     """The recorded result is no value of the function's declared type."""
 
     call: int
+    reason: str
+
+
+class McpSelection(Struct, frozen=True):
+    """An MCP proxy asks for its server's tools. This and `McpFailure` are between our own parts, so have no page."""
+
+    server: str
+    patterns: tuple[str, ...] = ()
+    prefix: str = ""
+
+
+class McpFailure(Struct, frozen=True):
+    """An MCP proxy could not reach its server."""
+
     reason: str

@@ -78,7 +78,7 @@ class ShownResults:
         name = invocation.call.name
         self._findings.fail(
             f"Your code went on from the call of {name} without a report from its guard, so unguarded code may have "
-            f"run. The function that the framework calls for {name} must be the one marked @replayable."
+            f"run. The function that the framework calls for {name} must be the guarded one."
         )
 
     def _is_as_recorded(self, invocation: ToolInvocation, result: ToolResult, recorded: str) -> bool:

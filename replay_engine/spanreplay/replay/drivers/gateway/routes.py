@@ -1,4 +1,4 @@
-"""From HTTP to the session and back: the three model APIs, and the guards' messages."""
+"""The gateway's routes: model calls, embeddings, and the guards' messages."""
 
 from __future__ import annotations
 
@@ -11,92 +11,144 @@ import msgspec
 from starlette.responses import Response
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.messages import Api
+from spanreplay.guard.protocol import VERSION, VERSION_HEADER
+from spanreplay.messages import Request
 from spanreplay.messages.shapes import SHAPES, wire
-from spanreplay.messages.shapes.streams import stream_of
+from spanreplay.messages.shapes.embeddings import EmbeddingRequest
+from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers.service import environment
 from spanreplay.recording.notices import Notice
+from spanreplay.replay.drivers.gateway.endpoints import ProviderEndpoint
 from spanreplay.replay.drivers.gateway.forwarding import OwnRequest
-from spanreplay.replay.drivers.gateway.protocol import Declaration, GuardCall, Raised, Ran, Unfit
+from spanreplay.replay.drivers.gateway.protocol import (
+    Declaration,
+    GuardCall,
+    GuardInstruction,
+    McpFailure,
+    McpSelection,
+    Raised,
+    Ran,
+    Unfit,
+)
+from spanreplay.replay.drivers.gateway.retrievals import NO_STEP, RecordedRetrievals
 from spanreplay.replay.drivers.gateway.server import HttpRequest, error_reply, json_reply
 from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
 from spanreplay.replay.engine.findings import HaltError
 
-_APIS: Mapping[str, Api] = {
-    "/chat/completions": "openai_chat",
-    "/responses": "openai_responses",
-    "/messages": "anthropic_messages",
-}
 _MOST_REPEATS = 10  # of a failed call, by a client that does not mark its retries
 
 
 class GatewayRoutes:
     def __init__(self, session: Session, outside: Mapping[str, str]) -> None:
-        self._session, self._findings, self._outside = session, session.findings, outside
-        self._kept = StoredResponses()
-        self._replies: dict[bytes, asyncio.Task[Response]] = {}  # the latest to each body
+        self._session = session
+        self._findings = session.findings
+        self._outside = outside
+        self._stored = StoredResponses()
+        self._retrievals = RecordedRetrievals(session.plan, session.findings)
+        self._replies: dict[bytes, asyncio.Task[Response]] = {}  # the latest to each request
         self._repeats = 0
 
-    async def answer(self, asked: HttpRequest) -> Response:
+    async def answer(self, request: HttpRequest) -> Response:
         environment.set(self._outside)  # a function's replay has pointed `os.environ` at this gateway
+        self._session.tools.permissions.advice.learn_from(request.headers)
         try:
             self._findings.raise_if_halted()
-            if asked.path.startswith("/guard/"):
-                return json_reply(await self._guard(asked.path.removeprefix("/guard/"), json.loads(asked.body)))
-            api = next((api for end, api in _APIS.items() if asked.path.endswith(end)), None)
-            if api and asked.method == "POST":
-                return await self._once(api, asked)
+            if request.path.startswith("/guard/"):
+                return json_reply(msgspec.to_builtins(await self._guard_message(request)))
+            if endpoint := ProviderEndpoint.of(request):
+                return await self._once(endpoint, request)
         except HaltError as halt:
             return error_reply(400, f"spanreplay stopped this replay. {halt}")
         except Exception as error:  # whatever the code makes of the refusal, this must not end as a pass
             what = str(error) if isinstance(error, SpanreplayError) else f"{type(error).__name__}: {error}"
-            self._findings.failure = self._findings.failure or f"{asked.path[:200]} could not be answered: {what}"
+            self._findings.failure = self._findings.failure or f"{request.path[:200]} could not be answered: {what}"
             return error_reply(400, f"spanreplay stopped this replay. {self._findings.failure}")
-        refusal = Notice.of("route_refused", method=asked.method, path=asked.path[:200])
+        return self._refusal(request)
+
+    def _refusal(self, request: HttpRequest) -> Response:
+        refusal = Notice.of("route_refused", method=request.method, path=request.path[:200])
         self._findings.add(refusal)
         return error_reply(404, str(refusal))
 
-    async def _guard(self, topic: str, message: object) -> object:
+    async def _guard_message(self, request: HttpRequest) -> object:
+        # The first release's guard names no version.
+        if (version := request.headers.get(VERSION_HEADER, VERSION)) != VERSION:
+            self._findings.fail(
+                f"A guard speaks version {version[:20]} of the guard protocol, and this spanreplay version {VERSION}. "
+                "Install the same release of both."
+            )
         tools = self._session.tools
-        match topic:
+        message = json.loads(request.body)
+        match topic := request.path.removeprefix("/guard/"):
             case "declare":
                 tools.declare(msgspec.convert(message, Declaration))
             case "call":
-                return msgspec.to_builtins(await tools.instruct(msgspec.convert(message, GuardCall)))
+                return await self._instruct(msgspec.convert(message, GuardCall))
             case "ran":
                 tools.ran(msgspec.convert(message, Ran))
+            case "raised" | "unfit" if message.get("call") == NO_STEP:
+                if topic == "unfit":
+                    self._findings.fail(f"A retrieval does not fit its function's return type. {message['reason']}")
             case "raised":
                 tools.raised(msgspec.convert(message, Raised))
             case "unfit":
                 tools.unfit(msgspec.convert(message, Unfit))
+            case "mcp_tools":
+                return {"tools": self._session.proxied.listed(msgspec.convert(message, McpSelection))}
+            case "mcp_failure":
+                self._findings.fail(msgspec.convert(message, McpFailure).reason)
+            case _:
+                self._findings.fail(f"A guard sent {topic[:40]!r}, which is no message of the guard protocol.")
         return {}
 
-    async def _once(self, api: Api, asked: HttpRequest) -> Response:
-        """A client's retry gets the first answer again, so it uses no recorded step and costs nothing."""
-        key = hashlib.sha256(asked.body).digest()
-        if key not in self._replies or not self._is_retry(asked, self._replies[key]):
-            self._replies[key] = asyncio.create_task(self._model(api, asked))
+    async def _instruct(self, call: GuardCall) -> GuardInstruction:
+        tools = self._session.tools
+        tools.declare(call)
+        if not tools.expects_a_call_of(call.name):
+            may_run = tools.permissions.may_run(call.name)
+            if instruction := self._retrievals.serve(call, may_run=may_run):
+                return instruction
+        return await tools.instruct(call)
+
+    async def _once(self, endpoint: ProviderEndpoint, request: HttpRequest) -> Response:
+        """Give a client's retry the first answer again, so that it uses no recorded step and costs nothing."""
+        key = hashlib.sha256(request.path.encode() + request.body).digest()
+        if key not in self._replies or not self._is_retry(request, self._replies[key]):
+            self._replies[key] = asyncio.create_task(self._provider_call(endpoint, request))
         return await self._replies[key]
 
-    def _is_retry(self, asked: HttpRequest, earlier: asyncio.Task[Response]) -> bool:
-        if (count := asked.headers.get("x-stainless-retry-count")) is not None:
+    def _is_retry(self, request: HttpRequest, earlier: asyncio.Task[Response]) -> bool:
+        if (count := request.headers.get("x-stainless-retry-count")) is not None:
             return count != "0"
+        if (attempt := request.headers.get("amz-sdk-request")) is not None:
+            return "attempt=1" not in attempt.replace(";", " ").split()
         if not earlier.done() or earlier.result().status_code == 200 or self._session.expects_another_try:
             return False
         self._repeats += 1
         return self._repeats <= _MOST_REPEATS
 
-    async def _model(self, api: Api, asked: HttpRequest) -> Response:
-        body = wire.mapping(json.loads(asked.body), "a request")
-        if api == "openai_responses":
-            body = self._kept.expanded(body)
-        step = await self._session.ask(OwnRequest(api, SHAPES[api].read_request(body), body, asked.headers))
+    async def _provider_call(self, endpoint: ProviderEndpoint, request: HttpRequest) -> Response:
+        proxied = self._session.proxied
+        unmarked = proxied.without_marks(request.body)
+        body = wire.mapping(json.loads(unmarked), "a request")
+        if embedding := EmbeddingRequest.read(endpoint.operation, endpoint.model, body):
+            return json_reply(await self._session.embedder.answer(endpoint.api, embedding))
+        if endpoint.operation == "invoke":  # each of Bedrock's models has a shape of its own there
+            return self._refusal(request)
+        if unmarked != request.body:
+            proxied.confirm(request.body, SHAPES[endpoint.api].read_request(json.loads(request.body)).tools)
+        if endpoint.api == "openai_responses":
+            body = self._stored.expanded(body)
+        step = await self._session.ask(OwnRequest(endpoint.api, _model_request(endpoint, body), body, request.headers))
         if step.response is None:
             return error_reply(step.status or 500, step.error or "The recorded call failed.")
-        whole = SHAPES[api].write_response(step.response)
-        if api == "openai_responses":
-            whole = self._kept.keep(body, whole, step.response)
-        if body.get("stream"):
-            return Response(b"".join(stream_of(api, whole, body)), media_type="text/event-stream")
-        return json_reply(whole)
+        whole = SHAPES[endpoint.api].write_response(step.response)
+        if endpoint.api == "openai_responses":
+            whole = self._stored.keep(body, whole, step.response)
+        return endpoint.reply(whole, body, request)
+
+
+def _model_request(endpoint: ProviderEndpoint, body: Body) -> Request:
+    request = SHAPES[endpoint.api].read_request(body)
+    return msgspec.structs.replace(request, model=endpoint.model) if endpoint.model else request

@@ -13,7 +13,7 @@ from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import UsageError
 from spanreplay.guard.decorator import guards
 from spanreplay.replay.drivers.gateway.endings import SessionCloser
-from spanreplay.replay.drivers.gateway.environment import input_of, replay_variables
+from spanreplay.replay.drivers.gateway.environment import UNSET_VARIABLES, input_of, replay_variables
 from spanreplay.replay.drivers.gateway.forwarding import HOSTED_FIELDS
 from spanreplay.replay.drivers.gateway.in_process import in_this_process, real_environment
 from spanreplay.replay.drivers.gateway.permissions import OTHER_CALLS
@@ -112,7 +112,7 @@ class CommandDriver:
         with gateway.open() as variables:
             await run_command(
                 self._command,
-                gateway.outside | variables,
+                {name: value for name, value in (gateway.outside | variables).items() if name not in UNSET_VARIABLES},
                 gateway.ended,
                 seconds=self._seconds,
                 halted=lambda: rerun.findings.halted,

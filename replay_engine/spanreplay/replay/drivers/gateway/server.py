@@ -28,6 +28,7 @@ _IDLE_SECONDS = 24 * 3600  # closing an idle connection would race with a client
 class HttpRequest:
     method: str
     path: str  # without the secret and the query
+    query: str
     headers: Mapping[str, str]
     body: bytes
 
@@ -71,7 +72,8 @@ def _application(handler: RequestHandler, secret: str) -> Starlette:
         if not hmac.compare_digest(given.encode(), secret.encode()):
             return error_reply(403, "This gateway answers only the code that it was started for.")
         try:
-            return await handler(HttpRequest(request.method, f"/{path}", request.headers, await request.body()))
+            body = await request.body()
+            return await handler(HttpRequest(request.method, f"/{path}", request.url.query, request.headers, body))
         except (asyncio.CancelledError, ClientDisconnect):
             return error_reply(400, "The replay is over.")
 

@@ -13,7 +13,9 @@ from spanreplay.recording import ModelStep
 from spanreplay.recording.steps import last_input
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.agents import ProgramAgent, ProgramAgents
+from spanreplay.replay.drivers.gateway.embeddings import Embedder
 from spanreplay.replay.drivers.gateway.forwarding import Forwarder, OwnRequest
+from spanreplay.replay.drivers.gateway.mcp_tools import ProxiedTools
 from spanreplay.replay.drivers.gateway.requests import difference, unrecorded
 from spanreplay.replay.drivers.gateway.results import ShownResults
 from spanreplay.replay.drivers.gateway.tools import ProgramTools
@@ -28,6 +30,9 @@ class Session:
         self.plan = rerun.plan
         self.findings = rerun.findings
         self.tools = ProgramTools(rerun)
+        self.proxied = ProxiedTools(self.plan.recording, self.tools.guarded, self.tools.declare, self.findings)
+        self.tools.permissions.advice.listed_by_proxy = self.proxied.guessed
+        self.embedder = Embedder(rerun, self.tools.permissions.advice)
         self.agents = ProgramAgents(rerun, self.tools)
         self.unrecorded: dict[str, None] = {}  # settings that could not be compared
         self.ignored = ignored_parts(self.plan.ignore.patterns)
@@ -40,7 +45,7 @@ class Session:
 
     @property
     def waits_for_a_model(self) -> bool:
-        return any(agent.waiting for agent in self.agents)
+        return self.embedder.under_way > 0 or any(agent.waiting for agent in self.agents)
 
     @property
     def expects_another_try(self) -> bool:

@@ -101,13 +101,19 @@ class ProgramTools:
             self.permissions.require_allowed(call.name)
             invocation.kind = "allowed"
         if isinstance(decision, ReplaceResult) and invocation.kind != "guarded":
-            self._findings.fail(f"{call.name} has no guard, so its result cannot be replaced. Mark it @replayable.")
+            advice = self.permissions.advice.guard_tool(call.name)
+            self._findings.fail(f"{call.name} has no guard, so its result cannot be replaced. {advice}")
         if invocation.kind == "guarded":
             invocation.decision = await self._rerun.settle(call, invocation.decision, cursor.rules, request)
             invocation.recorded = invocation.decision.recorded.step if invocation.decision.recorded else None
         elif invocation.kind == "allowed":
             self._rerun.history.add(call, None, recorded)
         return invocation
+
+    def expects_a_call_of(self, name: str) -> bool:
+        """Whether a model has an open call of the tool, or the recorded program went on to call it unasked."""
+        open_calls = (other.call for other in self.invocations if other.call.id and other.seen is None)
+        return any(call.name == name for call in (*open_calls, *(call.step.call for call in self._unasked)))
 
     async def instruct(self, asked: GuardCall) -> GuardInstruction:
         """Tell a guard what to do about a call of its function."""
@@ -146,10 +152,11 @@ class ProgramTools:
             return None
         self._update(invocation, step)
         if step.error is not None:
-            return GuardInstruction("raise", number, step.error, error_type=step.error_type)
+            return GuardInstruction("raise", number, step.error, error_type=step.error_type, seen=step.result)
         if step.source in ("simulated", "override"):  # nobody vouches that it fits the function's return type
             return GuardInstruction("substitute", number, served)
-        return GuardInstruction("return", number, served, step.raw_result, may_be_error=step.raw_result is None)
+        raw = step.raw_result
+        return GuardInstruction("return", number, served, raw, may_be_error=raw is None, media=step.result_media)
 
     def _miss(self, invocation: ToolInvocation, miss: MissedCall) -> None:
         invocation.reported = True
