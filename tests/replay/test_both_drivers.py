@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from spanreplay.checks import Checks
 from spanreplay.errors import UsageError
 from spanreplay.recording.changes import Changes
 from spanreplay.regression import rerun_callable
@@ -109,6 +110,7 @@ SAME = {
     ),
     "ignored argument": Row(f"identical: {ALL_LIVE}", whole("modify_prompt", HALF), {"ignore": ["amount"]}),
     "by effects": Row(f"identical: {AS_RECORDED}", options={"by": "effects", "read_only": ["lookup_*"]}),
+    "checks": Row(f"identical: {AS_RECORDED}", options={"checks": Checks(called="refund_order")}),
     "step cap counts live calls": Row("identical: recorded recorded recorded recorded live", at(5), {"max_steps": 1}),
     "step cap": Row("diverged: live recorded live recorded", at(1), {"max_steps": 2}),
     "cap on calls": Row("failed: live recorded", at(1), {"max_calls": 1}),

@@ -57,6 +57,8 @@ def test_failed_runs_count_for_neither_side(model):
     repeated = from_corpus("pydantic-ai/outage").fork_at(3).modify_prompt(POLICY).repeat(2, retries=0)
     assert repeated.to_dict()["changed"] | {"runs": []} == {
         "verdicts": {"failed": 2},
+        "effects": {"unknown": 2},
+        "substitutes": 0,
         "decided_otherwise": 0,
         "tested": 0,
         "rate": None,

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from spanreplay.cases import CaseFile
+from spanreplay.cases.files import CaseFile
 from tests.support.own_code import own
 from tests.support.shop import POLICY, SYSTEM
 from tests.support.staged import live
 
 __all__ = ["live", "own"]
 
-collect_ignore = ["format_1"]  # samples, which the plugin would take for tests of ours
+collect_ignore = ["format_1", "format_2"]  # samples, which the plugin would take for tests of ours
 
 
 @pytest.fixture

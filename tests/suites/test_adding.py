@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from spanreplay.cases import Expectations, as_file, stored_case
+from spanreplay.cases.making import as_file, stored_case
+from spanreplay.checks.expectations import Expectations
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.replay import Replay
 from spanreplay.store import open_store

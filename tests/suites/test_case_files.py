@@ -8,20 +8,22 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from spanreplay.cases import CaseError, CaseFile, Expectations, as_case, as_file, case_text
-from spanreplay.cases.finding import checked_case
-from spanreplay.cases.yaml_text import dump, load
+from spanreplay.cases.files import FORMAT, CaseFile, case_text
+from spanreplay.cases.making import as_case, as_file
+from spanreplay.cases.yaml_subset import CaseError, dump, load
+from spanreplay.checks.expectations import Expectations
 from spanreplay.regression import run_suite
 from spanreplay.replay import Replay
 from tests.support.corpus import EVERY_REPLAYABLE
 from tests.support.shop import POLICY, SYSTEM, from_corpus
 
 FROZEN = Path(__file__).with_name("format_1")  # never edited: users have files like these
+SAMPLES = sorted(FROZEN.parent.glob("format_*/*"))
 FIX = (FROZEN / "fix.case.yaml").read_text("utf-8")
 
 
 def case_of(text):
-    return checked_case(CaseFile(Path("a.case.yaml"), text))
+    return CaseFile(Path("a.case.yaml"), text).case()
 
 
 @pytest.mark.parametrize("source", sorted({name.partition("/")[0] for name in EVERY_REPLAYABLE}))
@@ -77,9 +79,9 @@ def test_the_frozen_case_with_every_key_means_what_it_meant(read):
     assert Replay(case.run).rerun().verdict == "identical"
 
 
-@pytest.mark.parametrize("path", sorted(FROZEN.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_frozen_case_is_written_again_as_it_stands(path, read):
-    assert load(case_text(read(path))) == load(path.read_text("utf-8"))
+    assert load(case_text(read(path))) == load(path.read_text("utf-8")) | {"spanreplay_case": FORMAT}
 
 
 def fields_in(value):
@@ -96,21 +98,30 @@ def fields_in(value):
 
 def test_no_field_slips_into_the_format(read):
     """Older versions refuse a key that they do not know, so a new one needs a new format and a frozen case of it."""
-    fields = {field for path in FROZEN.iterdir() for field in fields_in(read(path))}
+    fields = {field for path in SAMPLES for field in fields_in(read(path))}
 
     unused = {name.partition(".")[2] for name, _ in fields if (name, True) not in fields}
-    assert unused == {"span_id", "source", "lineage", "id", "parent"}  # these are never written
+    assert unused == {
+        "span_id",
+        "source",
+        "lineage",
+        "id",
+        "parent",
+        "price",
+        "lost_attempts",
+        "evaluations",
+    }  # never written
 
 
 @pytest.mark.parametrize("body", ["run: {}", "base: &base {}\nrun: *base"])
 def test_a_newer_format_is_refused_and_left_alone(cli, cases, body):
     cases.mkdir()
-    (path := cases / "new.case.yaml").write_text(text := f"spanreplay_case: 2\n{body}\n")
+    (path := cases / "new.case.yaml").write_text(text := f"spanreplay_case: 3\n{body}\n")
 
     done = cli("suite", "run", cases, "--update")
 
     assert (done.status, path.read_text()) == (2, text)
-    assert "This case has format 2, and this spanreplay reads format 1. Upgrade spanreplay." in done.out
+    assert "This case has format 3, and this spanreplay reads formats 1 to 2. Upgrade spanreplay." in done.out
 
 
 @pytest.mark.parametrize(

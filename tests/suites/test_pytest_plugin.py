@@ -6,7 +6,8 @@ from textwrap import dedent
 
 import pytest
 
-from tests.support.shop import POLICY
+from tests.support.shop import POLICY, from_corpus
+from tests.support.staged import reply
 
 
 @pytest.fixture
@@ -137,3 +138,23 @@ def test_the_plugin_loads_nothing_for_those_who_do_not_use_it(tmp_path):
 
     extra = loaded("-p", "spanreplay") - loaded()
     assert extra == {"spanreplay", "spanreplay.regression", "spanreplay.regression.pytest_plugin"}
+
+
+def test_a_case_that_lost_its_ending_fails_the_session(fix, add, run_pytest):
+    path = add(fix)
+    path.rename(path.with_name(f"{path.name}.txt"))
+
+    status, out = run_pytest()
+
+    assert (status, "Give it a name that ends in .case.yaml" in out) == (1, True)
+
+
+def test_cases_can_be_judged_by_effects(cases, run_pytest, live):
+    from_corpus("pydantic-ai/refund").rerun().save_as_test(cases)
+    refunds_at_once = [reply(refund_order={"order_id": "A-1042", "amount": 129.5}), reply("Done.")]
+
+    def status(*options):
+        live.answers = list(refunds_at_once)
+        return run_pytest("--spanreplay-mode=live", "--spanreplay-read-only=lookup_*", *options)[0]
+
+    assert (status(), status("--spanreplay-by=effects")) == (1, 0)

@@ -82,3 +82,20 @@ def test_a_run_without_content_cannot_be_compared(site):
     hidden = store_corpus("langgraph-openinference/no_content")
 
     assert site.get(f"/compare/{hidden}/{hidden}").status == 422
+
+
+def test_effects_follow_the_form_and_go_into_the_case(site):
+    original = store_recording(run(asks(call("get_order")), asks(call("refund", amount=5)), says("Done.")))
+    other = store_recording(run(asks(call("refund", amount=5)), says("Done.")))
+    path = f"/compare/{original}/{other}"
+
+    assert site.get(path).texts(".effect-changes p") == ["dropped get_order()"]
+
+    page = site.get(path, read_only="get_*", by="effects")
+    assert "Took another path to the same effects" in page.texts("h1")[0]
+    assert page.texts(".effect-changes") == []
+
+    refund = store_corpus("pydantic-ai/refund")
+    assert "by: effects read_only: - get_*" in " ".join(
+        site.get(f"/runs/{refund}/case", read_only="get_*", by="effects").text.split()
+    )

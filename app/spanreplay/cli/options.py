@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from enum import IntEnum
 from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
@@ -28,10 +28,14 @@ class Status(IntEnum):
     FAILED = 4
 
 
+def option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False, **more)
+
+
 def expanding(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """A decorator that shows Typer the fields of the dataclass `group` in place of a command's parameter `name`."""
     shared = inspect.signature(group).parameters
-    hints = inspect.get_annotations(group, eval_str=True)
+    hints = get_type_hints(group, include_extras=True)
     fields = [parameter.replace(annotation=hints[parameter.name]) for parameter in shared.values()]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

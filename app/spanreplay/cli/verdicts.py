@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from spanreplay.cli.options import Status
 
 if TYPE_CHECKING:
+    from spanreplay.replay.check_results import CheckResult
     from spanreplay.replay.comparison import Comparison
 
 IgnoreOption = Annotated[
@@ -42,9 +44,11 @@ EXIT_STATUS = {
 _BY_EFFECTS = {"same": Status.DONE, "changed": Status.DIFFERS, "unknown": Status.FAILED}
 
 
-def exit_status(comparison: Comparison, *, strict: bool = False) -> Status:
-    if comparison.by == "steps":
-        return EXIT_STATUS[comparison.verdict]
-    if strict and comparison.effects == "same" and (comparison.substitutes or comparison.answer_changed):
+def exit_status(comparison: Comparison, checks: Sequence[CheckResult] = (), *, strict: bool = False) -> Status:
+    """A difference or a failed check is 1. Otherwise whatever was left undecided is 4."""
+    values = [check.value for check in checks]
+    status = EXIT_STATUS[comparison.verdict] if comparison.by == "steps" else _BY_EFFECTS[comparison.effects]
+    if False in values or (strict and status == Status.DONE and comparison.strict_failures):
         return Status.DIFFERS
-    return Status.FAILED if comparison.effect_comparison.empty else _BY_EFFECTS[comparison.effects]
+    undecided = None in values or (comparison.shows_nothing and not checks)
+    return Status.FAILED if status == Status.DONE and undecided else status

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spanreplay.recording import GuardrailStep, Recording
+from spanreplay.replay.check_results import CheckResult
 from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects_headline, headline
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.words import Words
@@ -58,6 +59,12 @@ def effects_title(comparison: Comparison) -> Said:
     mark = _EFFECT_MARKS["unknown" if comparison.effect_comparison.empty else comparison.effects]
     stands_out = comparison.by == "effects" or comparison.effects == "changed"
     return Said(f"{mark.text} {effects_headline(comparison)}", mark.tone if stands_out else "plain")
+
+
+def check_title(check: CheckResult) -> Said:
+    if check.value is None:
+        return Said(f"? unchecked: {check.check}", "warning")
+    return Said("✓ check passed", "good") if check.value else Said("✗ check failed", "bad")
 
 
 def effects_facts(comparison: Comparison) -> Phrase:

@@ -2,42 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
-
-from msgspec import UNSET
 from msgspec.structs import replace
 
+from spanreplay.checks.expectations import Expectations
 from spanreplay.messages.parts import Frozen
 from spanreplay.recording.recording import Mode, Recording
-from spanreplay.recording.steps import ModelStep, Step
-
-LISTS = ("contains", "matches", "called", "not_called")
-
-
-class Expectations(Frozen, frozen=True, kw_only=True):
-    """What must hold besides the decisions. The first four are about the answer, and the last two name tools."""
-
-    output: str | None = None
-    contains: tuple[str, ...] = ()
-    matches: tuple[str, ...] = ()
-    json: Any = UNSET
-    called: tuple[str, ...] = ()
-    not_called: tuple[str, ...] = ()
-
-    def __bool__(self) -> bool:
-        return self != Expectations()
-
-    def __or__(self, other: Expectations) -> Expectations:
-        return Expectations(
-            output=self.output if other.output is None else other.output,
-            json=self.json if other.json is UNSET else other.json,
-            **{name: merged(getattr(self, name), getattr(other, name)) for name in LISTS},
-        )
+from spanreplay.recording.steps import AgentStep, ModelStep, Step
+from spanreplay.replay.comparison import SUBSTITUTES, By, ToolDeclarations
+from spanreplay.replay.plan import tool_names
 
 
-class Change(Frozen, frozen=True, kw_only=True):
-    """How a fix came from its original. It is there for the reader: running a case applies nothing from it."""
+class Fix(Frozen, frozen=True, kw_only=True):
+    """How a rerun came from its original. It is there for the reader: running a case applies nothing from it."""
 
     what: tuple[str, ...] = ()
     mode: Mode
@@ -47,22 +23,48 @@ class Change(Frozen, frozen=True, kw_only=True):
 class Case(Frozen, frozen=True, kw_only=True):
     run: Recording  # its id is that of the trace that the case was made from
     expect: Expectations = Expectations()
+    by: By | None = None  # by steps, unless the command line says otherwise
+    read_only: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()  # volatile fields
     note: str | None = None
-    change: Change | None = None
+    change: Fix | None = None
     original: Recording | None = None  # for a fix: the run that went wrong
 
+    @property
+    def declarations(self) -> ToolDeclarations:
+        return ToolDeclarations(self.read_only, self.ignore)
 
-def merged(first: Iterable[str], second: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*first, *second)))
+    @property
+    def known_tools(self) -> set[str]:
+        return tool_names((*self.run.steps, *(self.original.steps if self.original else ())))
+
+    def declaring(self, more: ToolDeclarations) -> Case:
+        declared = self.declarations | more
+        return replace(self, read_only=declared.read_only, ignore=declared.ignore)
 
 
 def steady(recording: Recording) -> Recording:
-    """The run as a case holds it: without times, span and response ids, and where a rerun got each step."""
-    return replace(recording, steps=tuple(map(_steady_step, recording.steps)), lineage=None)
+    """Return the run as a case holds it: without times, span and response ids, and sources other than substitutes."""
+    first_values = dict(reversed(recording.attributes))
+    return Recording(
+        trace_id=recording.trace_id,
+        service=recording.service,
+        steps=tuple(map(_steady_step, recording.steps)),
+        gaps=recording.gaps,
+        conversation_id=recording.conversation_id,
+        user_id=recording.user_id,
+        attributes=tuple((key, first_values[key]) for key in dict(recording.attributes)),
+        # A retrieval inside a tool is never replayed, since the tool's result is served whole.
+        retrievals=tuple(
+            replace(retrieval, span_id=None, start_ns=0, end_ns=0)
+            for retrieval in recording.retrievals
+            if isinstance(recording.steps[retrieval.step], AgentStep)
+        ),
+        span_error=recording.span_error,
+    )
 
 
 def _steady_step(step: Step) -> Step:
-    if isinstance(step, ModelStep) and step.response:
-        step = replace(step, response=replace(step.response, id=None))
-    return replace(step, span_id=None, start_ns=0, end_ns=0, source=None)
+    if isinstance(step, ModelStep):
+        step = replace(step, response=step.response and replace(step.response, id=None), price=None, lost_attempts=())
+    return replace(step, span_id=None, start_ns=0, end_ns=0, source=step.source if step.source in SUBSTITUTES else None)

@@ -7,23 +7,25 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from msgspec import UNSET
+from msgspec.structs import replace
 
-from spanreplay.cases.case import LISTS, Case, Change, Expectations
-from spanreplay.cases.runs import read_run, write_run
+from spanreplay.cases.case import Case, Fix
+from spanreplay.cases.discovery import SUFFIXES
+from spanreplay.cases.run_format import read_run, write_run
 from spanreplay.cases.values import mapping, plain, require_known, typed
-from spanreplay.cases.yaml_text import CaseError, FlawError, Place, dump, load
+from spanreplay.cases.yaml_subset import CaseError, FlawError, Place, dump, load
+from spanreplay.checks.expectations import LISTS, Expectations
 from spanreplay.errors import UsageError
 from spanreplay.redaction.detector import likely_secrets
+from spanreplay.replay.comparison import By, Ignore, ToolDeclarations
 
-FORMAT = 1
-SUFFIXES = (".case.yaml", ".case.yml")
-_KEYS = ("spanreplay_case", "note", "expect", "ignore", "change", "run", "original")
+FORMAT = 2  # it only adds keys to format 1, so one reader serves both
+_KEYS = ("spanreplay_case", "note", "expect", "by", "read_only", "ignore", "change", "run", "original")
 _HEADER = """\
 # A regression case. Run it with: spanreplay suite run DIR -- COMMAND
-# Edit `note`, `ignore` and `expect` (output, contains, matches, json, called, not_called). --update rewrites `run`.
+# Edit `note`, `expect`, `by`, `read_only` and `ignore`. --update rewrites `run`.
 """
 _NAME_WORDS = 6
 _FORMAT_LINE = re.compile(r"^spanreplay_case: *([0-9]{1,9})\b", re.MULTILINE)
@@ -54,6 +56,8 @@ def _sections(case: Case) -> dict[str, str]:
             "spanreplay_case": FORMAT,
             "note": case.note,
             "expect": plain(case.expect),
+            "by": case.by,
+            "read_only": case.read_only,
             "ignore": case.ignore,
             "change": plain(case.change),
             "run": write_run(case.run),
@@ -75,7 +79,9 @@ class CaseFile:
     def open(cls, path: Path) -> CaseFile:
         try:
             raw = path.read_bytes()
-            text = raw.decode(json.detect_encoding(raw))  # YAML tells its encodings apart as JSON does
+            # YAML tells its encodings apart as JSON does. Given bytes, PyYAML knows only those with a byte order mark
+            # and no UTF-32, and an update needs the text in any case.
+            text = raw.decode(json.detect_encoding(raw))
         except OSError as error:
             raise CaseError(f"{path} cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError as error:
@@ -84,13 +90,16 @@ class CaseFile:
         return cls(path, re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a"))
 
     def case(self) -> Case:
+        """Read the case, and refuse one with an expectation that would never run or could never fail."""
         try:
             if stated := _FORMAT_LINE.search(self.text):  # first, since a later format may use more of YAML
                 _require_format(int(stated[1]))
             if conflict := _CONFLICT.search(self.text):
                 line = self.text.count("\n", 0, conflict.start()) + 1
                 raise FlawError((), "This is a merge conflict. Keep one side, or add the case again.", line)
-            return _read_case(load(self.text))
+            case = _read_case(load(self.text))
+            require_sound(case)
+            return case
         except FlawError as flaw:
             raise self.error(flaw) from None
 
@@ -107,9 +116,15 @@ class CaseFile:
         return next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
 
     def text_for(self, case: Case) -> str:
-        """The file's text for another case. Sections that are the same stay as they were written, comments too."""
+        """Return the file's text for another case. Sections that are the same stay as they were written.
+
+        A round trip through ruamel.yaml does not do that: it indents the untouched sections anew, and drops the
+        comments that follow a replaced one.
+        """
         before, after = _sections(self.case()), _sections(case)
         text = self.text if self.text.endswith("\n") else self.text + "\n"
+        if before != after:
+            text = _FORMAT_LINE.sub(f"spanreplay_case: {FORMAT}", text, count=1)
         for key in (key for key in reversed(_KEYS) if before.get(key) != after.get(key)):
             if found := _section(key).search(text):
                 if key == "expect" and found[0].count("#") > before.get(key, "").count("#"):
@@ -137,38 +152,53 @@ def _read_case(data: object) -> Case:
         raise FlawError((), "The key run is missing. Restore the file, or add the case again.")
     return Case(
         run=read_run(data["run"], ("run",)),
-        expect=_read_expectations(data.get("expect")),
+        expect=_read_expectations(data.get("expect"), ("expect",)),
+        by=_read_by(data.get("by")),
+        read_only=typed(_listed(data.get("read_only", [])), tuple[str, ...], ("read_only",)),
         ignore=typed(_listed(data.get("ignore", [])), tuple[str, ...], ("ignore",)),
         note=typed(data.get("note"), str | None, ("note",)),
-        change=typed(data.get("change"), Change | None, ("change",)),
+        change=typed(data.get("change"), Fix | None, ("change",)),
         original=read_run(data["original"], ("original",)) if "original" in data else None,
     )
 
 
 def _require_format(version: int) -> None:
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         advice = "Upgrade spanreplay." if version > FORMAT else "Undo the edit."
-        raise FlawError((), f"This case has format {version}, and this spanreplay reads format {FORMAT}. {advice}")
+        raise FlawError(
+            (), f"This case has format {version}, and this spanreplay reads formats 1 to {FORMAT}. {advice}"
+        )
 
 
-def expectations_from(**given: object) -> Expectations:
-    """From keywords, checked as if they stood in a file. One that is None or UNSET was not given."""
-    try:
-        return _read_expectations({key: plain(v) for key, v in given.items() if v is not None and v is not UNSET})
-    except FlawError as flaw:
-        raise UsageError(f"The expectation {flaw.place[1]}: {flaw}") from None
-    except TypeError as error:
-        raise UsageError(f"An expectation is text or a JSON value. {error}.") from None
+def require_sound(case: Case) -> None:
+    """Refuse what would never run, or could never fail."""
+    if flaw := next(case.expect.flaws(case.known_tools), None):
+        place, message = flaw
+        raise FlawError(("expect", *place), message)
+    for key, validate in (("read_only", ToolDeclarations.of), ("ignore", Ignore)):
+        try:
+            validate(getattr(case, key))
+        except UsageError as error:
+            raise FlawError((key,), str(error)) from None
 
 
-def _read_expectations(data: object) -> Expectations:
-    given = mapping({} if data is None else data, ("expect",))
-    require_known(given, Expectations.__struct_fields__, ("expect",))
-    for key in (key for key, value in given.items() if value is None):
-        raise FlawError(("expect", key), "This has no value. Give one, in quotes if it starts with #, or remove it.")
+def _read_by(data: object) -> By | None:
+    if data is not None and data not in get_args(By):
+        raise FlawError(("by",), "A case is judged by steps or by effects. Write one of the two.")
+    by: By | None = typed(data, By | None, ("by",))
+    return by
+
+
+def _read_expectations(data: object, place: Place) -> Expectations:
+    given = mapping({} if data is None else data, place)
+    require_known(given, Expectations.__struct_fields__, place)
+    if empty := next((key for key, value in given.items() if value is None), None):
+        raise FlawError((*place, empty), "This has no value. Give one, in quotes if it starts with #, or remove it.")
     lists = {key: _listed(value) for key, value in given.items() if key in LISTS}
-    expectations: Expectations = typed(given | lists, Expectations, ("expect",))
-    return expectations
+    of_turns = mapping(given.pop("turns", {}), (*place, "turns"))
+    turns = {number: _read_expectations(inner, (*place, "turns", number)) for number, inner in of_turns.items()}
+    expectations: Expectations = typed(given | lists, Expectations, place)
+    return replace(expectations, turns=turns)
 
 
 def _listed(value: Any) -> Any:

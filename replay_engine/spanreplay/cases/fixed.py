@@ -1,8 +1,8 @@
-"""A rerun as the fixed agent's own code would have made it.
+"""Rewriting a rerun as the fixed agent's own code would have made it.
 
-As stored, a rerun is of two minds: the steps held before the fork have the old prompt, and the live ones have what the
-replay added on the way out, such as a pinned revision or a cap on tokens. No program sends both. So the change, which
-is how the rerun's blueprint differs from the original's, is carried back to the first call, and the additions go.
+Steps before the fork still have the old settings, and the live ones have what the replay added when it sent them, such
+as a pinned revision or a cap on tokens. No program sends both. So the change, which is how the rerun's blueprint
+differs from the original's, is applied from the first call on, and the additions are removed.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 
 from spanreplay.messages import Parameters, Request
 from spanreplay.recording import AgentStep, ModelStep, Recording, Route, Step, ToolStep
+from spanreplay.recording.changes import Changes
 from spanreplay.recording.transitions import with_transitions
 
 Settings: TypeAlias = dict[str, Any]
@@ -25,7 +26,7 @@ _FACTS = ("model", "system", "tools", "output_format")
 
 
 def as_fixed(rerun: Recording, original: Recording | None) -> Recording:
-    """Without the original, the steps that were held stand in for it."""
+    """Return the rerun with its change in every step. Without an original, the steps before the fork serve as one."""
     if rerun.lineage is None:
         return rerun
     before = as_fixed(original, None) if original else None
@@ -33,11 +34,11 @@ def as_fixed(rerun: Recording, original: Recording | None) -> Recording:
     changes: dict[str, Changed] = {}  # by name: the same code runs wherever that agent does
     for agent, was, _ in agents:
         changes.setdefault(agent.name, {}).update(_changed(was, agent))
-    drops_tools = any(change.startswith("without ") for change in rerun.lineage.changes)
     steps: dict[int, Step] = {}
     for agent, _, recorded in agents:
         changed = changes[agent.name]
         steps[agent.index] = fixed = _fixed_agent(agent, changed)
+        drops_tools = _drops_tools(rerun.lineage.change, changed)
         known = {"parameters" if key in _PARAMETERS else key for key in changed if key != "tools" or drops_tools}
         answered = 0
         for call in _calls(rerun, agent):
@@ -46,11 +47,35 @@ def as_fixed(rerun: Recording, original: Recording | None) -> Recording:
             own = _as_asked(call, like, fixed, changed) if call.source == "live" else _changed_call(call, changed)
             steps[call.index] = replace(own, lacks=tuple(fact for fact in own.lacks if fact not in known))
     steps.update((tool.index, tool) for tool in _as_shown(rerun))
-    return replace(rerun, steps=with_transitions([steps.get(step.index, step) for step in rerun.steps]))
+    fixed_run = replace(rerun, steps=with_transitions([steps.get(step.index, step) for step in rerun.steps]))
+    return _with_context(fixed_run, original) if original else fixed_run
+
+
+def _drops_tools(change: Changes | None, changed: Changed) -> bool:
+    """For a rerun that was stored without its change, a tool that is no longer on offer tells it."""
+    if change is not None:
+        return bool(change.dropped_tools)
+    before, after = changed.get("tools", ((), ()))
+    return not {tool.name for tool in before} <= {tool.name for tool in after}
+
+
+def _with_context(rerun: Recording, original: Recording) -> Recording:
+    """Give a rerun what the program knew when it made the original: ids, attributes and retrieved documents."""
+    places = zip(
+        *([step.index for step in run.steps if isinstance(step, AgentStep)] for run in (original, rerun)), strict=False
+    )
+    agents = dict(places)
+    return replace(
+        rerun,
+        conversation_id=original.conversation_id,
+        user_id=original.user_id,
+        attributes=original.attributes,
+        retrievals=tuple(replace(each, step=agents[each.step]) for each in original.retrievals if each.step in agents),
+    )
 
 
 def _as_shown(rerun: Recording) -> Iterator[ToolStep]:
-    """Tool steps whose result was let pass as the recorded one, with the text that the next request really holds."""
+    """Yield the tool steps whose result only counted as the recorded one, with the text that the model really got."""
     waiting: defaultdict[int | None, list[ToolStep]] = defaultdict(list)
     for step in rerun.steps:
         if isinstance(step, ToolStep) and step.call_id is not None:

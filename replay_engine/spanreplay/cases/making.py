@@ -1,4 +1,4 @@
-"""The case that a run or a rerun makes."""
+"""Making a case from a run or a rerun."""
 
 from __future__ import annotations
 
@@ -6,31 +6,37 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from spanreplay.cases.case import Case, Change, steady
+from spanreplay.cases.case import Case, Fix, steady
 from spanreplay.cases.files import case_text, file_name
 from spanreplay.cases.fixed import as_fixed
 from spanreplay.errors import NotReplayableError
 from spanreplay.recording import Recording
 from spanreplay.recording.read import read_trace
-from spanreplay.replay.comparison import compare, headline
+from spanreplay.replay.comparison import ToolDeclarations, compare, headline
 from spanreplay.replay.plan import require_replayable
+from spanreplay.replay.tool_settings import declarations_for
 from spanreplay.store import Store, UnknownTraceError
 
+_NOTHING = ToolDeclarations()
 
-def as_case(run: Recording, original: Recording | None = None, *, ignore: Sequence[str] = ()) -> Case:
-    """The case that expects this run. Give a rerun's original too: the case of a fix holds both."""
+
+def as_case(run: Recording, original: Recording | None = None, declared: ToolDeclarations = _NOTHING) -> Case:
+    """Make the case that expects this run. Give a rerun's original too: the case of a fix holds both."""
     if reason := why_incomplete(run):
         raise NotReplayableError(f"Rerun {run.trace_id} makes no case: {reason}")
     require_replayable(run, "recorded")
-    case = Case(run=steady(as_fixed(run, original)), ignore=tuple(ignore))
+    ignore = declared.ignore
+    if original:
+        run = compare(original, run, ignore=ignore).rerun_with_first_sources
+    case = Case(run=steady(as_fixed(run, original))).declaring(declared)
     if run.lineage is None:
         return case
-    change = Change(what=run.lineage.changes, mode=run.lineage.mode)
+    change = Fix(what=run.lineage.changes, mode=run.lineage.mode)
     if original is None:
         return replace(case, change=change)
     plain = run.lineage.mode == "recorded" and not change.what
     if plain and compare(original, run, ignore=ignore).verdict == "identical":
-        return as_case(original, ignore=ignore)
+        return as_case(original, declared=declared)
     return replace(case, change=replace(change, effect=effect_of(original, run, ignore)), original=steady(original))
 
 
@@ -40,13 +46,14 @@ def effect_of(original: Recording, fixed: Recording, ignore: Sequence[str]) -> s
     return headline(comparison) if comparison.verdict == "diverged" else None
 
 
-def stored_case(store: Store, trace_id: str, *, ignore: Sequence[str] = ()) -> Case:
+def stored_case(store: Store, trace_id: str, declared: ToolDeclarations = _NOTHING) -> Case:
+    """Make the case of a stored trace. The store's tool settings are copied, since a suite opens no store."""
     run = read_trace(store.load(trace_id))
     try:
         original = read_trace(store.load(run.lineage.parent_trace_id)) if run.lineage else None
     except UnknownTraceError:
         original = None
-    return as_case(run, original, ignore=ignore)
+    return as_case(run, original, declarations_for(original or run, store.tool_settings()) | declared)
 
 
 def as_file(case: Case) -> tuple[str, str]:
@@ -55,7 +62,7 @@ def as_file(case: Case) -> tuple[str, str]:
 
 
 def why_incomplete(rerun: Recording) -> str | None:
-    """Why a rerun is nothing that the agent could be expected to do again."""
+    """Say why a rerun cannot be expected of the agent again, if it cannot."""
     if (lineage := rerun.lineage) is None:
         return None
     if lineage.failure:

@@ -25,7 +25,19 @@ _NOT_PROSE = frozenset(
     (
         *("role", "system_role", "outcome", "stage", "kind", "lacks", "changed", "mode", "blocks", "code", "shape"),
         *("api", "provider", "model", "served_model", "finish_reason", "replay_class", "modality", "mime_type"),
-        *("trace_id", "id", "call_id", "next_id", "data", "signature", "encrypted"),
+        *(
+            "by",
+            "source",
+            "borrowed_from",
+            "check",
+            "trace_id",
+            "id",
+            "call_id",
+            "next_id",
+            "data",
+            "signature",
+            "encrypted",
+        ),
     )
 )
 _SECONDS = 5.0  # for one pattern on one text
@@ -33,7 +45,7 @@ _STAND_IN = re.compile(r"REDACTED-\d+|redacted-\d+@example\.com")
 
 
 def secret_warnings(case: object) -> list[str]:
-    """A sentence for each kind that the case seems to hold, with the pattern that would redact it."""
+    """Return a sentence for each kind of secret that the case seems to hold, with the pattern that would redact it."""
     fields: dict[str, dict[str, None]] = {}
     for text, field in texts_of(case).items():
         for kind in likely_secrets(text):

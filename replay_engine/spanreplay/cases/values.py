@@ -1,4 +1,4 @@
-"""Between our values and plain data, with nothing unknown let through."""
+"""Converting parsed YAML to typed values. An unknown key is an error, and every error names its place."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from spanreplay.cases.yaml_text import FlawError, Place
+from spanreplay.cases.yaml_subset import FlawError, Place
 from spanreplay.text.suggestions import did_you_mean
 
 _KINDS = {
@@ -38,7 +38,7 @@ def typed(data: object, kind: Any, place: Place) -> Any:
 
 
 def mapping(data: object, place: Place) -> dict[str, Any]:
-    """A copy, to take keys from."""
+    """Return a copy of a mapping, from which keys can be taken."""
     if not isinstance(data, dict):
         raise FlawError(place, "Expected keys with values here, each as `key: value` on a line of its own.")
     return dict(data)

@@ -1,4 +1,4 @@
-"""What the pytest plugin does once a case runs."""
+"""Running a case as a pytest test. The plugin imports this only when one runs."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import shlex
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from textwrap import shorten
 from typing import Unpack
 
 import pytest
 
-from spanreplay.cases import CaseFile
-from spanreplay.cases.case import merged
-from spanreplay.cases.finding import checked_case
+from spanreplay.cases.discovery import why_misnamed
+from spanreplay.cases.files import CaseFile
+from spanreplay.checks import Checks
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.regression.judging import judged
+from spanreplay.regression.grading import grade
 from spanreplay.regression.outcomes import Outcome
+from spanreplay.regression.running import SuiteConfig, options_for
 from spanreplay.regression.suite import Suite
-from spanreplay.regression.trials import Trial
 from spanreplay.replay import Replay
 from spanreplay.replay.drivers.gateway import rerun_callable
 from spanreplay.replay.engine.budget import Budget
@@ -37,25 +37,41 @@ class CaseTests:
     """One for a session, so that all its cases share one budget."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._config, self._given = config, config.option
+        self._pytest, self._given = config, config.option
         limit = self._given.spanreplay_max_cost
         self._budget = None if limit is None else Budget(limit)
         self._load_tools = lru_cache(load_tools)
-        allowed = self._given.spanreplay_allow_tool or ()
-        options = OptionKeywords(mode=self._given.spanreplay_mode, allow_tools=allowed, max_cost=limit)
-        self._trial = Trial(options=options, strict=self._given.spanreplay_strict)
+
+    @cached_property
+    def _config(self) -> SuiteConfig:
+        given = self._given
+        with chdir(self._pytest.rootpath):
+            checks = Checks(check=given.spanreplay_check or (), judge_model=given.spanreplay_judge_model)
+        options = OptionKeywords(
+            mode=given.spanreplay_mode,
+            allow_tools=given.spanreplay_allow_tool or (),
+            read_only=given.spanreplay_read_only or (),
+            on_miss=given.spanreplay_on_miss,
+            max_cost=given.spanreplay_max_cost,
+            checks=checks,
+        )
+        if given.spanreplay_by:
+            options["by"] = given.spanreplay_by
+        return SuiteConfig(options=options, strict=given.spanreplay_strict)
 
     def run_file(self, path: Path) -> Outcome:
         """The command and the tool modules are found from pytest's root folder, wherever pytest was started."""
-        command = self._given.spanreplay_command or self._config.getini("spanreplay_command")
-        modules = self._given.spanreplay_tools or self._config.getini("spanreplay_tools")
-        with chdir(self._config.rootpath):
+        if why := why_misnamed(path):
+            pytest.fail(inert(why), pytrace=False)
+        command = self._given.spanreplay_command or self._pytest.getini("spanreplay_command")
+        modules = self._given.spanreplay_tools or self._pytest.getini("spanreplay_tools")
+        with chdir(self._pytest.rootpath):
             try:
                 suite = Suite(path)
                 wanted = modules if suite.cases else ()  # a damaged file names no tools, and has its own error
                 tools = [self._load_tools(module, frozenset(suite.tool_names)) for module in wanted]
-                trial = replace(
-                    self._trial,
+                config = replace(
+                    self._config,
                     change=lambda replay: replay.fork().with_tools(*tools),
                     options=self._options(suite.tool_names, live_tools=bool(tools)),
                     command=_words(command),
@@ -63,7 +79,7 @@ class CaseTests:
                 )
             except SpanreplayError as error:
                 raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
-            result = suite.run(trial, budget=self._budget)
+            result = suite.run(config, budget=self._budget)
         if result.interrupted:
             raise KeyboardInterrupt
         return result.outcomes[0]
@@ -78,18 +94,17 @@ class CaseTests:
         try:
             if self._budget and own.get("max_cost") is not None:
                 raise UsageError("Give either max_cost, for this replay, or --spanreplay-max-cost, for the session.")
-            case = checked_case(CaseFile.open(path))
-            fork, options = Replay(case.run).fork(), self._options(tool_names(case.run.steps), **own)
-            options["ignore"] = merged(options.get("ignore", ()), case.ignore)
+            case = CaseFile.open(path).case()
+            fork, options = Replay(case.run).fork(), options_for(case, self._options(tool_names(case.run.steps), **own))
             result = rerun_callable(fork, function, budget=self._budget, ask_anew=asks_a_model, **options)
         except SpanreplayError as error:
             raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
-        return judged(path, case, result, strict=strict or self._trial.strict)
+        return grade(path, case, result, strict=strict or self._config.strict)
 
     def _options(self, tools: set[str], **own: Unpack[OptionKeywords]) -> OptionKeywords:
         """A tool that the session allows need not be in every case."""
-        allowed = [name for name in self._trial.options["allow_tools"] if name in tools]
-        return {**self._trial.options, "allow_tools": allowed, **own}
+        allowed = [name for name in self._config.options["allow_tools"] if name in tools]
+        return {**self._config.options, "allow_tools": allowed, **own}
 
 
 def failure_text(outcome: Outcome) -> str:

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from spanreplay.regression.pytest_cases import CaseTests
     from spanreplay.replay import RerunResult
 
-_SUFFIXES = (".case.yaml", ".case.yml")
 _TESTS: pytest.StashKey[CaseTests] = pytest.StashKey()
 _STATUS, _ANSWER = "spanreplay_status", "spanreplay_changed_answer"
 
@@ -32,7 +31,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Only live and deterministic call a model. No configuration key sets this.",
     )
     add("--spanreplay-max-cost", metavar="USD", type=float, help="The most that this process may spend.")
-    add("--spanreplay-strict", action="store_true", help="A changed answer fails too.")
+    add("--spanreplay-by", choices=("steps", "effects"), help="What to judge by, in place of each case's own.")
+    add("--spanreplay-read-only", metavar="PATTERN", action="append", help="Tools whose calls are no effects.")
+    add("--spanreplay-on-miss", metavar="WAY,...", default="stop", help="What answers a call that was not recorded.")
+    add(
+        "--spanreplay-check", metavar="MODULE[:FUNCTION]", action="append", help="A check, or the module of cases' own."
+    )
+    add("--spanreplay-judge-model", metavar="NAME", help="The model that cases' judges may ask.")
+    add("--spanreplay-strict", action="store_true", help="A changed answer or a substituted result fails too.")
     add("--spanreplay-no-cases", action="store_true", help="Do not collect case files.")
     parser.addini("spanreplay_command", command)
     parser.addini("spanreplay_tools", tools, type="linelist")
@@ -40,14 +46,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "spanreplay: a regression case file")
-    config.pluginmanager.register(_Tally())
+    config.pluginmanager.register(_SessionSummary())
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    wanted = file_path.name.lower().endswith(_SUFFIXES) and not file_path.name.startswith(".")
-    if wanted and not parent.config.getoption("spanreplay_no_cases"):
-        return _CaseFile.from_parent(parent, path=file_path)
-    return None
+    if file_path.suffix == ".py" or parent.config.getoption("spanreplay_no_cases"):
+        return None
+    from spanreplay.cases.discovery import is_a_case
+
+    return _CaseCollector.from_parent(parent, path=file_path) if is_a_case(file_path) else None
 
 
 def _tests(config: pytest.Config) -> CaseTests:
@@ -71,7 +78,7 @@ def _conclude(item: pytest.Item, outcome: Outcome) -> RerunResult:
     return outcome.result
 
 
-class _CaseFile(pytest.File):
+class _CaseCollector(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         item = _CaseItem.from_parent(self, name="replay")
         item.add_marker("spanreplay")
@@ -101,7 +108,7 @@ def replay_case(request: pytest.FixtureRequest) -> Callable[..., RerunResult]:
     return replay
 
 
-class _Tally:
+class _SessionSummary:
     """Lists changed answers, and fails a session in which every case was unchecked.
 
     It reads reports, which also come from xdist's workers.

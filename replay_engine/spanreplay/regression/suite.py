@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Unpack
 
 from spanreplay.agent.blocking import run_blocking
-from spanreplay.cases import SUFFIXES, Case, CaseError, CaseFile
-from spanreplay.cases.finding import case_paths, checked_case
+from spanreplay.cases.case import Case
+from spanreplay.cases.discovery import case_paths, why_misnamed
+from spanreplay.cases.files import CaseFile
+from spanreplay.cases.yaml_subset import CaseError
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.regression.outcomes import Outcome, SuiteResult
-from spanreplay.regression.trials import CaseRunner, Trial
+from spanreplay.regression.running import CaseRunner, SuiteConfig
 from spanreplay.replay import Fork, Replay
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.options import OptionKeywords
@@ -37,7 +39,7 @@ def run_suite(
     Your own code is a `command`, or a `function` of the input. `change` makes the fork to run from each case's replay,
     with another prompt, model or tool code. `options` are those of `Fork.rerun`, and `max_cost` is for all cases.
     """
-    trial = Trial(
+    config = SuiteConfig(
         change=change,
         options=options,
         command=command,
@@ -48,7 +50,7 @@ def run_suite(
         repeat=repeat,
         jobs=jobs,
     )
-    result = Suite(path).run(trial)
+    result = Suite(path).run(config)
     if result.interrupted:
         raise KeyboardInterrupt
     return result
@@ -66,19 +68,19 @@ class Suite:
         self.broken: dict[Path, CaseError] = {}
         for file_path in self.paths:
             try:
-                if file_path != path and not file_path.name.lower().endswith(SUFFIXES):
-                    raise CaseError(f"{file_path}: This is a case. Give it a name that ends in {SUFFIXES[0]}.")
-                self.cases[file_path] = (file := CaseFile.open(file_path)), checked_case(file)
+                if file_path != path and (why := why_misnamed(file_path)):
+                    raise CaseError(why)
+                self.cases[file_path] = (file := CaseFile.open(file_path)), file.case()
             except CaseError as error:
                 self.broken[file_path] = error
         self.tool_names = tool_names(step for _, case in self.cases.values() for step in case.run.steps)
 
     def run(
-        self, trial: Trial, *, budget: Budget | None = None, done: Callable[[Outcome], None] = lambda _: None
+        self, config: SuiteConfig, *, budget: Budget | None = None, done: Callable[[Outcome], None] = lambda _: None
     ) -> SuiteResult:
         """After Ctrl-C the result holds what had finished, and the rest as failed."""
         started, interrupted = time.monotonic(), False
-        runner = CaseRunner(trial, budget, self.tool_names)
+        runner = CaseRunner(config, budget, self.tool_names)
         outcomes = {path: Outcome.of_error(path, error) for path, error in self.broken.items()}
 
         async def run_case(opened: tuple[CaseFile, Case]) -> None:

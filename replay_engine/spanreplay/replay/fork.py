@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
@@ -19,7 +20,7 @@ from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.recording import Mode, ModelStep, Recording, ToolStep
 from spanreplay.recording.changes import Changes, ResultEdit
 from spanreplay.recording.report import step_at
-from spanreplay.replay.comparison import Comparison, compare
+from spanreplay.replay.comparison import Comparison, ToolDeclarations, compare
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.runner import Runner
 from spanreplay.replay.engine.scheduler import Scheduler
@@ -27,6 +28,7 @@ from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import Plan, make_plan
 from spanreplay.replay.repeat import Repeated, repeat
 from spanreplay.replay.result import RerunResult
+from spanreplay.replay.tool_settings import declarations_for
 from spanreplay.store import Store
 
 _CALL = '{"name": "lookup", "arguments": {"id": 7}}'
@@ -152,10 +154,12 @@ class Fork:
     def plan(self, *, own_code: bool = False, ask_anew: bool = False, **options: Unpack[OptionKeywords]) -> Plan:
         """Check the rerun that these options give, without carrying it out."""
         options["mode"] = options.get("mode") or self.mode
+        given = Options(**options)
+        declared = self._stored_declarations() | ToolDeclarations.of(given.read_only, given.ignore)
         return make_plan(
             self.recording,
             self.changes,
-            Options(**options),
+            dataclasses.replace(given, read_only=declared.read_only, ignore=declared.ignore),
             at=self.at,
             resume=self.resumed,
             code=self.code,
@@ -163,6 +167,9 @@ class Fork:
             own_code=own_code,
             ask_anew=ask_anew,
         )
+
+    def _stored_declarations(self) -> ToolDeclarations:
+        return declarations_for(self.recording, self.store.tool_settings() if self.store else ())
 
     def runner(self, scheduler: Scheduler, *, ask_anew: bool = False, **options: Unpack[OptionKeywords]) -> Runner:
         """Check the rerun for a scheduler's driver and budget, and return what runs it."""
@@ -197,7 +204,12 @@ class Fork:
         other = rerun.recording if isinstance(rerun, RerunResult) else rerun
         if not isinstance(other, Recording):
             raise UsageError(f"compare takes a rerun's result or Replay.load(id).recording, not {rerun!r}.")
-        return compare(self.recording, other, ignore=ignore or ())
+        earlier = rerun.comparison if isinstance(rerun, RerunResult) else None
+        declared = self._stored_declarations() | ToolDeclarations.of(
+            earlier.declarations.read_only if earlier else (), ignore or ()
+        )
+        by = earlier.by if earlier else "steps"
+        return compare(self.recording, other, ignore=declared.ignore, read_only=declared.read_only, by=by)
 
 
 def _text(what: str, value: object) -> str:

@@ -6,12 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeAlias, TypedDict, get_args
+from typing import Literal, Protocol, TypeAlias, TypedDict, get_args, runtime_checkable
 
 from spanreplay.errors import UsageError
-from spanreplay.recording import Mode
+from spanreplay.recording import Mode, Recording
 from spanreplay.recording.price_list import Price, parse_prices
-from spanreplay.replay.comparison.comparison import By, require_by
+from spanreplay.replay.check_results import CheckResult
+from spanreplay.replay.comparison import Ignore
+from spanreplay.replay.comparison.comparison import By, checked_by
+from spanreplay.replay.engine.budget import Budget
 from spanreplay.text.inert import one_line, tell
 from spanreplay.text.suggestions import did_you_mean
 
@@ -21,6 +24,17 @@ _LAST_WAYS = ("error", "stop")  # these answer every call, so nothing can follow
 
 def _to_standard_error(sentence: str) -> None:
     tell(one_line(sentence))
+
+
+@runtime_checkable
+class RunChecks(Protocol):
+    """What a rerun needs of `spanreplay.checks.Checks`."""
+
+    def prepare(self, original: Recording, budget: Budget, options: Options) -> None: ...
+
+    async def evaluate(
+        self, run: Recording, original: Recording, *, budget: Budget, options: Options, ignore: Ignore
+    ) -> tuple[CheckResult, ...]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +50,7 @@ class Options:
     pin: bool = True  # ask for the revision that served the original, not its alias
     ignore: Sequence[str] = ()  # volatile fields
     by: By = "steps"  # what the result is judged by
+    checks: RunChecks | None = None  # put to the finished rerun, under its budget
     max_cost: float | None = None  # US dollars
     max_calls: int | None = None  # live model calls, over all the reruns that share a budget
     prices: Sequence[str] = ()  # each MODEL=IN,OUT, in US dollars a million tokens
@@ -61,11 +76,13 @@ class Options:
             raise UsageError(f"The most model calls to make must be 0 or more, not {self.max_calls}.")
         if self.max_steps is not None and self.max_steps < 1:
             raise UsageError("The step limit must be at least 1.")
-        require_by(self.by)
         if "simulate" not in self.miss_ways and self.simulator_model is not None:
             raise UsageError("A simulator's model is used only by --on-miss simulate. Give that too.")
         if self.simulator_model is not None and not str(self.simulator_model).strip():
             raise UsageError("The simulator's model has an empty name. Leave it out to use the rerun's model.")
+        checked_by(self.by)
+        if self.checks is not None and not isinstance(self.checks, RunChecks):
+            raise UsageError(f"checks takes a spanreplay.checks.Checks, not {self.checks!r:.80}.")
         parse_prices(self.prices)
 
     @cached_property
@@ -88,6 +105,7 @@ class OptionKeywords(TypedDict, total=False):
     pin: bool
     ignore: Sequence[str]
     by: By
+    checks: RunChecks | None
     max_cost: float | None
     max_calls: int | None
     prices: Sequence[str]

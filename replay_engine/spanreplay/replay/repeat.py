@@ -11,12 +11,36 @@ from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import AgentStep
 from spanreplay.recording.changes import Changes
-from spanreplay.replay.comparison import Comparison, Verdict
+from spanreplay.replay.check_results import CheckSpec, pass_rate
+from spanreplay.replay.comparison import Comparison, Effects, Verdict
 from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.rates import Rate, p_value
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
+
+
+@dataclass(frozen=True)
+class CheckRates:
+    """How often one check passed with the change and without, among the runs for which it had a value."""
+
+    check: CheckSpec
+    changed: Rate
+    control: Rate
+
+    @property
+    def p_value(self) -> float | None:
+        return p_value(self.changed, self.control) if self.changed.total and self.control.total else None
+
+    def to_dict(self) -> JsonObject:
+        rates = {"changed": self.changed, "controls": self.control}
+        return self.check.to_dict() | {
+            **{
+                group: {"passed": rate.count, "tested": rate.total, "rate": rate.value, "interval": list(rate.interval)}
+                for group, rate in rates.items()
+            },
+            "p_value": self.p_value,
+        }
 
 
 @dataclass(frozen=True)
@@ -38,19 +62,36 @@ class Repeated:
         return p_value(self.changed_rate, self.control_rate)
 
     @property
+    def check_rates(self) -> tuple[CheckRates, ...]:
+        return tuple(
+            CheckRates(
+                first.check,
+                pass_rate(run.checks[place] for run in self.changed),
+                pass_rate(run.checks[place] for run in self.controls),
+            )
+            for place, first in enumerate(self.changed[0].checks)
+        )
+
+    @property
     def notices(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(notice for run in (*self.changed, *self.controls) for notice in run.notices))
 
     def to_dict(self) -> JsonObject:
-        """Describe the first changed run with the worst verdict as a single rerun, and then both groups."""
-        worst = max(self.changed, key=lambda run: get_args(Verdict).index(run.verdict))
+        """Describe the worst of the changed runs as a single rerun, and then both groups."""
+        worst = max(self.changed, key=_badness)
         return worst.to_dict() | {
             "stored": all(run.stored for run in (*self.changed, *self.controls)),
             "notices": list(self.notices),
             "changed": _group_json(self.changed),
             "controls": _group_json(self.controls),
             "p_value": self.p_value if self.controls else None,
+            "check_rates": [rates.to_dict() for rates in self.check_rates],
         }
+
+
+def _badness(run: RerunResult) -> tuple[int, ...]:
+    by_effects = get_args(Effects).index(run.effects) if run.comparison.by == "effects" else 0
+    return by_effects, get_args(Verdict).index(run.verdict), sum(check.value is False for check in run.checks)
 
 
 def _divergence(results: Sequence[RerunResult]) -> Rate:
@@ -74,12 +115,21 @@ def _group_json(results: Sequence[RerunResult]) -> JsonObject:
     rate = _divergence(results)
     return {
         "verdicts": dict(Counter(str(result.verdict) for result in results)),
+        "effects": dict(Counter(str(result.effects) for result in results)),
+        "substitutes": sum(len(result.comparison.substitutes) for result in results),
         "decided_otherwise": rate.count,
         "tested": rate.total,
         "rate": rate.value,
         "interval": list(rate.interval),
         "runs": [
-            {"trace_id": run.trace_id, "verdict": run.verdict, "diverged_at": run.diverged_at, "error": run.error}
+            {
+                "trace_id": run.trace_id,
+                "verdict": run.verdict,
+                "diverged_at": run.diverged_at,
+                "effects": run.effects,
+                "checks": [check.value for check in run.checks],
+                "error": run.error,
+            }
             for run in results
         ],
     }

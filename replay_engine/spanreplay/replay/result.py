@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
-from msgspec.structs import replace
 
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import Gap, Mode, Recording, Step
 from spanreplay.recording.report import gap_json, plain, step_json, usage_json
-from spanreplay.replay.comparison import Comparison, Verdict, comparison_json
+from spanreplay.replay.check_results import CheckResult, cost_of_checks
+from spanreplay.replay.comparison import Comparison, EffectChange, Effects, Verdict, effects_json
 from spanreplay.replay.engine.coverage import Coverage
 from spanreplay.replay.engine.findings import Drift
 
@@ -30,6 +30,7 @@ class RerunResult:
     drift: tuple[Drift, ...] = ()
     store: Store | None = field(default=None, repr=False, compare=False)  # where it was written back
     store_refusal: str | None = None  # why the store did not take it, and which file holds it instead
+    checks: tuple[CheckResult, ...] = ()
 
     @property
     def stored(self) -> bool:
@@ -64,6 +65,25 @@ class RerunResult:
         return self.comparison.diverged_at
 
     @property
+    def effects(self) -> Effects:
+        return self.comparison.effects
+
+    @property
+    def effect_changes(self) -> tuple[EffectChange, ...]:
+        return self.comparison.effect_changes
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether it is judged by effects, with no effect in either run and no check."""
+        return self.comparison.shows_nothing and not self.checks
+
+    @property
+    def spent(self) -> float | None:
+        """What the rerun and its checks paid, in US dollars. None where a price is unknown."""
+        rerun, checks = self.comparison.spent, cost_of_checks(self.checks)
+        return None if rerun is None or checks is None else rerun + checks
+
+    @property
     def steps(self) -> tuple[Step, ...]:
         return self.recording.steps
 
@@ -93,6 +113,10 @@ class RerunResult:
         json: Any = UNSET,
         called: str | Sequence[str] = (),
         not_called: str | Sequence[str] = (),
+        not_contains: str | Sequence[str] = (),
+        paused: str | Sequence[str] = (),
+        check: str | Sequence[str] = (),
+        judge: str | Sequence[str] = (),
         redact: str | Sequence[str] = (),
         note: str | None = None,
     ) -> Path:
@@ -101,15 +125,13 @@ class RerunResult:
         The keywords are what the case also expects, and patterns to redact. Likely secrets raise a warning.
         """
         # Imported here because saving a case replays it, and because a replay alone has no use for YAML.
-        from spanreplay.cases import CaseFolder, as_case, expectations_from, pin_source
+        from spanreplay.cases.adding import add_rerun
 
-        lists = {"contains": contains, "matches": matches, "called": called, "not_called": not_called}
-        expect = expectations_from(output=output, json=json, **lists)
-        case = as_case(self.recording, self.comparison.original, ignore=self.comparison.ignore.patterns)
+        texts = {"contains": contains, "not_contains": not_contains, "matches": matches, "judge": judge}
+        names = {"called": called, "not_called": not_called, "paused": paused, "check": check}
+        expect = {"output": output, "json": json, **texts, **names}
         patterns = [redact] if isinstance(redact, str) else redact
-        saved = CaseFolder(directory).save(replace(case, expect=expect, note=note), redact=patterns)
-        if self.store:
-            saved = pin_source(self.store, saved)
+        saved = add_rerun(self.comparison, self.store, directory, expect=expect, redact=patterns, note=note)
         for warning in saved.warnings:
             warnings.warn(f"{saved.path}: {warning}", stacklevel=2)
         return saved.path
@@ -124,6 +146,8 @@ class RerunResult:
             "changes": list(lineage.changes) if lineage else [],
             "verdict": self.verdict,
             "diverged_at": self.diverged_at,
+            **effects_json(self.comparison),
+            "checks": [check.to_dict() for check in self.checks],
             "output": self.output,
             "error": self.error,
             "stopped": lineage.stopped if lineage else None,
@@ -133,5 +157,5 @@ class RerunResult:
             "notices": list(self.notices),
             "notice_details": [plain(notice) for notice in lineage.notices] if lineage else [],
             "drift": [plain(drift) for drift in self.drift],
-            "comparison": comparison_json(self.comparison),
+            "comparison": self.comparison.to_dict(),
         }

@@ -22,7 +22,7 @@ def load_tools(reference: str, known: Iterable[str]) -> list[ToolLike]:
     A module's tools are those in its `TOOLS`, those marked `@replayable`, and its functions with a `known` name.
     """
     where, colon, attribute = reference.rpartition(":")
-    module = _import(where if colon and attribute.isidentifier() else reference)
+    module = import_user_module(where if colon and attribute.isidentifier() else reference)
     if colon and attribute.isidentifier():
         if not hasattr(module, attribute):
             raise UsageError(f"{where} has nothing named {attribute}.")
@@ -60,7 +60,7 @@ def _code_of(item: object) -> ToolLike | None:
     return next((code for code in inner if inspect.isfunction(code)), None) if not inspect.ismodule(item) else None
 
 
-def _import(where: str) -> ModuleType:
+def import_user_module(where: str) -> ModuleType:
     path = Path(where)
     is_file = path.suffix == ".py" or path.is_file()
     if is_file and not path.is_file():

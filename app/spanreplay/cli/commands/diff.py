@@ -26,14 +26,14 @@ def diff(
     failed. With --by effects: 0 if the effects are the same, 1 if they changed, and 4 if unknown or there are none.
     """
     from spanreplay.recording.read import read_trace
-    from spanreplay.replay.comparison import compare
+    from spanreplay.replay.comparison import ToolDeclarations, compare
+    from spanreplay.replay.tool_settings import declarations_for
     from spanreplay.store import open_store
 
     with open_store(where) as store:
-        first, second = store.load(original), store.load(rerun)
-    comparison = compare(
-        read_trace(first), read_trace(second), ignore=ignore or (), read_only=read_only or (), by=by or "steps"
-    )
+        first, second = read_trace(store.load(original)), read_trace(store.load(rerun))
+        declared = declarations_for(first, store.tool_settings()) | ToolDeclarations.of(read_only or (), ignore or ())
+    comparison = compare(first, second, ignore=declared.ignore, read_only=declared.read_only, by=by or "steps")
     if as_json:
         print_json(comparison.to_dict())
     else:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from spanreplay.cli.check_flags import CheckFlags, takes_check_flags
 from spanreplay.cli.options import JsonOption, Status, StoreOption, TraceId
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
     from spanreplay.replay import Fork, RerunResult
     from spanreplay.replay.engine.runner import Driver
     from spanreplay.replay.engine.scheduler import Scheduler
+    from spanreplay.replay.options import OptionKeywords
 
 app = typer.Typer()
 
 
 @app.command()
+@takes_check_flags
 @takes_replay_flags
 def replay(
     trace_id: TraceId,
@@ -33,6 +36,7 @@ def replay(
     ] = None,
     *,
     flags: ReplayFlags,
+    checks: CheckFlags,
     command_timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", show_default="120", help="How long the command may take, besides live calls."),
@@ -44,7 +48,8 @@ def replay(
     """Rerun a trace, with one thing changed or none, and store the rerun as its child.
 
     A plain replay uses the recorded responses: no network, no key, and no tool runs. Exits with 0 if the rerun is
-    identical, 1 if it differs, 3 if the trace lacks what is needed, and 4 if the rerun failed.
+    identical, 1 if it differs or fails a check, 3 if the trace lacks what is needed, and 4 if the rerun failed or a
+    check has no value. --by effects works as for diff.
     """
     from spanreplay.replay import Replay
     from spanreplay.replay.engine.scheduler import Scheduler
@@ -57,12 +62,13 @@ def replay(
     with open_store(store) as opened:
         with redirect_stdout(sys.stderr):  # what the user's tool code prints must not end up in the report
             fork = flags.fork(Replay.load(trace_id, opened))
-        scheduler = Scheduler.from_options(_driver(command, command_timeout), flags.options())
+            options = flags.options() | {"checks": checks.load()}
+        scheduler = Scheduler.from_options(_driver(command, command_timeout), options)
         if flags.repeat is None:
-            results = _once(fork, scheduler, flags, as_json)
+            results = _once(fork, scheduler, options, as_json)
             status = _status(results[0], strict)
         else:
-            results, controls = _repeatedly(fork, scheduler, flags, flags.repeat, as_json)
+            results, controls = _repeatedly(fork, scheduler, options, flags.repeat, as_json)
             failed = any(control.verdict == "failed" or not control.stored for control in controls)
             status = Status.FAILED if failed else max(_status(result, strict) for result in results)
             results = (*results, *controls)
@@ -83,11 +89,11 @@ def _driver(command: list[str] | None, timeout: float | None) -> Driver:
     return REBUILT_AGENT
 
 
-def _once(fork: Fork, scheduler: Scheduler, flags: ReplayFlags, as_json: bool) -> Sequence[RerunResult]:
+def _once(fork: Fork, scheduler: Scheduler, options: OptionKeywords, as_json: bool) -> Sequence[RerunResult]:
     from spanreplay.agent.blocking import run_blocking
 
     with redirect_stdout(sys.stderr):
-        result = run_blocking(fork.runner(scheduler, **flags.options()).run())
+        result = run_blocking(fork.runner(scheduler, **options).run())
     if as_json:
         print_json(result.to_dict())
     else:
@@ -98,14 +104,14 @@ def _once(fork: Fork, scheduler: Scheduler, flags: ReplayFlags, as_json: bool) -
 
 
 def _repeatedly(
-    fork: Fork, scheduler: Scheduler, flags: ReplayFlags, times: int, as_json: bool
+    fork: Fork, scheduler: Scheduler, options: OptionKeywords, times: int, as_json: bool
 ) -> tuple[Sequence[RerunResult], Sequence[RerunResult]]:
     """Returns the changed runs and the controls."""
     from spanreplay.agent.blocking import run_blocking
     from spanreplay.cli.views.reruns import print_repeated, progress
     from spanreplay.replay.repeat import control_of, repeat
 
-    options = flags.options() | {"mode": flags.mode or "live"}
+    options = options | {"mode": options["mode"] or "live"}
     plan = fork.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
     with redirect_stdout(sys.stderr), progress("Rerunning", times * (2 if control_of(plan) else 1)) as advance:
         repeated = run_blocking(repeat(scheduler, plan, fork.store, times, lambda _: advance()))
@@ -117,4 +123,4 @@ def _repeatedly(
 
 
 def _status(result: RerunResult, strict: bool) -> Status:
-    return exit_status(result.comparison, strict=strict) if result.stored else Status.FAILED
+    return exit_status(result.comparison, result.checks, strict=strict) if result.stored else Status.FAILED

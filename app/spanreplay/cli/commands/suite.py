@@ -6,15 +6,16 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from spanreplay.cli.check_flags import CheckFlags, ExpectFlags, takes_check_flags, takes_expect_flags
 from spanreplay.cli.filters import Filters, suggestions, takes_filters
-from spanreplay.cli.options import JsonOption, Status, StoreOption
+from spanreplay.cli.options import JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
-from spanreplay.cli.verdicts import IgnoreOption
+from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption, StrictOption
 from spanreplay.errors import UsageError
 from spanreplay.text.files import read_text
 from spanreplay.text.inert import tell
@@ -38,55 +39,43 @@ _EXIT_STATUS = {
 }
 
 
-def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False, **more)
-
-
 Texts = list[str] | None
 
 
 @suite.command()
+@takes_expect_flags
 @takes_filters
 def add(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The suite's folder. It is made if need be.")],
     ids: Annotated[Texts, typer.Argument(metavar="[ID]...", help="Traces or reruns. Or pick by filters.")] = None,
-    output: Annotated[str | None, _option("--expect-output", "TEXT", "The answer is exactly this.")] = None,
-    contains: Annotated[Texts, _option("--expect-contains", "TEXT", "The answer contains this.")] = None,
-    matches: Annotated[Texts, _option("--expect-matches", "PATTERN", "This is found in the answer.")] = None,
-    json: Annotated[str | None, _option("--expect-json", "JSON", "The answer is equal as JSON.")] = None,
-    called: Annotated[Texts, _option("--expect-called", "TOOL", "This tool is called.")] = None,
-    not_called: Annotated[Texts, _option("--expect-not-called", "TOOL", "This tool is not called.")] = None,
-    ignore: IgnoreOption = None,
-    redact: Annotated[Texts, _option("--redact", "PATTERN", "Replace what this matches, throughout.")] = None,
-    note: Annotated[str | None, _option("--note", "TEXT", "Why the case is there.")] = None,
     *,
+    expect: ExpectFlags,
+    by: ByOption = None,
+    read_only: ReadOnlyOption = None,
+    ignore: IgnoreOption = None,
+    redact: Annotated[Texts, option("--redact", "PATTERN", "Replace what this matches, throughout.")] = None,
+    note: Annotated[str | None, option("--note", "TEXT", "Why the case is there.")] = None,
     filters: Filters,
-    reruns: Annotated[bool | None, _option("--reruns/--originals", None, "Pick reruns; by default originals.")] = None,
-    limit: Annotated[int | None, _option("--limit", "N", "Pick at most this many; 20 by default.", min=1)] = None,
+    reruns: Annotated[bool | None, option("--reruns/--originals", None, "Pick reruns; by default originals.")] = None,
+    limit: Annotated[int | None, option("--limit", "N", "Pick at most this many; 20 by default.", min=1)] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a case file for each run, and pin its trace.
 
     The case of a rerun expects the fix, and holds the original beside it. A run that already has a case keeps it, with
-    your edits. Exits with 3 if a run cannot be replayed; the others are still added.
+    your edits. A case copies the store's tool settings. Exits with 3 if a run cannot be replayed; the others are
+    still added.
     """
-    from spanreplay.cases import expectations_from
-    from spanreplay.cases.adding import add_cases, expected_json
+    from spanreplay.cases.adding import add_cases
     from spanreplay.catalog.digests import DIGESTER
     from spanreplay.cli.views.suites import print_added
+    from spanreplay.replay.comparison import ToolDeclarations
     from spanreplay.store import open_store
 
     if bool(ids) == (filters.given or reruns is not None or limit is not None):
         raise UsageError("Give either trace ids, or filters such as --status ok --since 2d.")
-    expect = expectations_from(
-        output=output,
-        contains=contains,
-        matches=matches,
-        json=expected_json(json),
-        called=called,
-        not_called=not_called,
-    )
+    expectations, declared = expect.expectations(), ToolDeclarations.of(read_only or (), ignore or ())
     with open_store(store) as opened:
         if not ids:
             most = limit or 20
@@ -98,7 +87,7 @@ def add(
                 tell(f"More than {most} runs fit, so the newest are added. --limit takes more.")
             ids = ids[:most]
         added = add_cases(
-            opened, folder, ids, expect=expect, ignore=ignore or (), redact=redact or (), note=note, say=tell
+            opened, folder, ids, expect=expectations, declared=declared, by=by, redact=redact or (), note=note, say=tell
         )
     if as_json:
         print_json(added.to_dict())
@@ -108,22 +97,24 @@ def add(
 
 
 @suite.command()
+@takes_check_flags
 @takes_replay_flags
 def run(
     path: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of cases, or one case file.")],
     flags: ReplayFlags,
+    checks: CheckFlags,
     command: Annotated[
         Texts, typer.Argument(metavar="[-- COMMAND...]", help="Your own program, to run for each case.")
     ] = None,
-    strict: Annotated[bool, _option("--strict", None, "A changed answer fails too.")] = False,
-    update: Annotated[bool, _option("--update", None, "Rewrite the cases to expect what the runs now do.")] = False,
-    junit: Annotated[Path | None, _option("--junit", "FILE", "Also write the result as JUnit XML.")] = None,
-    jobs: Annotated[int | None, _option("--jobs", "N", "How many cases run at a time.", min=1)] = None,
+    strict: StrictOption = False,
+    update: Annotated[bool, option("--update", None, "Rewrite the cases to expect what the runs now do.")] = False,
+    junit: Annotated[Path | None, option("--junit", "FILE", "Also write the result as JUnit XML.")] = None,
+    jobs: Annotated[int | None, option("--jobs", "N", "How many cases run at a time.", min=1)] = None,
     command_timeout: Annotated[
         float | None,
-        _option("--command-timeout", "SECONDS", "How long the command may take for a case, besides live calls."),
+        option("--command-timeout", "SECONDS", "How long the command may take for a case, besides live calls."),
     ] = None,
-    verbose: Annotated[bool, _option("--verbose", None, "Show each failure's steps beside the case's.")] = False,
+    verbose: Annotated[bool, option("--verbose", None, "Show each failure's steps beside the case's.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run the cases against your program, your tool code, or a changed prompt or model.
@@ -134,16 +125,16 @@ def run(
     """
     from spanreplay.cli.views.suites import print_suite, suite_progress
     from spanreplay.regression.junit import write_junit
+    from spanreplay.regression.running import SuiteConfig
     from spanreplay.regression.suite import Suite
-    from spanreplay.regression.trials import Trial
 
     if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
         raise UsageError(f"suite run takes one folder or file. To run {command[0]} as your own code, put -- before it.")
     cases = Suite(path)
     with redirect_stdout(sys.stderr), suite_progress(len(cases.cases)) as done:
-        trial = Trial(
+        config = SuiteConfig(
             change=_change(flags, cases.tool_names),
-            options=flags.options(),
+            options=flags.options() | {"checks": checks.load()},
             command=command or (),
             command_timeout=command_timeout,
             strict=strict,
@@ -151,7 +142,7 @@ def run(
             repeat=flags.repeat,
             jobs=jobs,
         )
-        result = cases.run(trial, done=done)
+        result = cases.run(config, done=done)
     if as_json:
         print_json(result.to_dict())
     else:
@@ -176,4 +167,6 @@ def _exit_status(result: SuiteResult) -> int:
     if result.interrupted:
         return _INTERRUPTED
     statuses = (_EXIT_STATUS[outcome.cause] for outcome in result.outcomes if outcome.cause)
+    if result.tested_nothing and any(outcome.result and outcome.result.shows_nothing for outcome in result.outcomes):
+        return Status.FAILED
     return max(statuses, default=Status.DONE if result.ok else Status.DIFFERS)

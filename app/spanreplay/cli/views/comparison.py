@@ -26,6 +26,7 @@ from spanreplay.cli.views.marks import marked, marked_sides
 from spanreplay.cli.views.steps import gist, kind, source
 from spanreplay.messages.jsontext import as_text
 from spanreplay.recording import AgentStep, Step
+from spanreplay.replay.check_results import CheckResult, cost_of_checks
 from spanreplay.replay.comparison import Comparison, Pair, json_changes
 from spanreplay.replay.comparison.words import word_diff
 from spanreplay.wording import steps as words
@@ -33,6 +34,7 @@ from spanreplay.wording.comparisons import (
     MARKS,
     STALE_ANSWER,
     answer_is_stale,
+    check_title,
     effect_words,
     effects_advice,
     effects_facts,
@@ -43,6 +45,7 @@ from spanreplay.wording.comparisons import (
     verdict_summary,
     verdict_title,
 )
+from spanreplay.wording.figures import dollars
 from spanreplay.wording.totals import spending, totals
 
 _CALL_STYLES = {"added": "green", "dropped": "red", "changed": "yellow", "unused": "dim"}
@@ -51,10 +54,19 @@ _MOST_MARKED = 30
 _MOST_LISTED = 12
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison, checks: Sequence[CheckResult] = ()) -> None:
     width = page_width()
-    sections = (_headline, _runs, _effects, _first_difference, _steps, _calls, _answer, _blueprint, _unchecked, _totals)
-    emit(text for section in sections for text in section(comparison, width))
+    sections = (_runs, _effects, _first_difference, _steps, _calls, _answer, _blueprint, _unchecked, _totals)
+    details = (text for section in sections for text in section(comparison, width))
+    emit([*_headline(comparison, width), *_checks(checks, width), *details])
+
+
+def _checks(checks: Sequence[CheckResult], width: int) -> Iterator[Text]:
+    for check in checks:
+        title, tone = check_title(check)
+        yield from block(joined(line(title, f"bold {TONES[tone]}"), check.reason, between="  "), width, 5)
+    if (cost := cost_of_checks(checks)) != 0:
+        yield line(f"Judging spent {'an unknown amount' if cost is None else dollars(cost)}.", "dim")
 
 
 def _headline(comparison: Comparison, width: int) -> Iterator[Text]:

@@ -13,17 +13,19 @@ from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.cli.views.layout import Column, block, emit, heading, indented, line, page_width, table
 from spanreplay.cli.views.recording import gap_lines
 from spanreplay.replay import Repeated, RerunResult
-from spanreplay.replay.comparison import headline
+from spanreplay.replay.comparison import effects_headline, headline
 from spanreplay.replay.rates import Rate
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars
 
 _SIGNIFICANT = 0.05
 _MOST_OUTCOMES = 5
+_BY_STEPS = ("decided otherwise", "95% interval", "other text", "identical", "failed")
+_BY_EFFECTS = ("effects changed", "95% interval", "same", "unknown")
 
 
 def print_rerun(result: RerunResult) -> None:
-    print_comparison(result.comparison)
+    print_comparison(result.comparison, result.checks)
     emit([*_notices(result.notices), *gap_lines(result.gaps, page_width())])
 
 
@@ -52,41 +54,85 @@ def print_repeated(repeated: Repeated) -> None:
     if repeated.controls:
         groups = [("with the change", *groups[0][1:]), ("unchanged", repeated.controls, repeated.control_rate)]
     rows = [_row(*group) for group in groups]
-    titles = ("", "decided otherwise", "95% interval", "other text", "identical", "failed")
+    by_effects = repeated.changed[0].comparison.by == "effects"
+    titles = ("", *(_BY_EFFECTS if by_effects else _BY_STEPS))
     columns = (Column(title, [row[n] for row in rows], right=n > 0) for n, title in enumerate(titles))
     lines = [*block(line(_conclusion(repeated), "bold"), width), Text(), *indented(table(columns, width - 2))]
+    lines += _check_rates(repeated, width)
     for name, results, _ in groups:
         lines += _outcomes(name, results, width)
     everything = (*repeated.changed, *repeated.controls)
-    costs = [result.comparison.spent for result in everything]
+    costs = [result.spent for result in everything]
     spent = "an unknown amount" if None in costs else dollars(sum(filter(None, costs)))
-    lines += [Text(), *block(f"{counted(len(everything), 'rerun')} spent {spent}.", width)]
+    substitutes = sum(len(result.comparison.substitutes) for result in everything)
+    used = f", and used {counted(substitutes, 'substitute')}" if substitutes else ""
+    lines += [Text(), *block(f"{counted(len(everything), 'rerun')} spent {spent}{used}.", width)]
     emit([*lines, *_notices(repeated.notices)])
 
 
 def _row(name: str, results: Sequence[RerunResult], rate: Rate) -> list[Text]:
     verdicts, (low, high) = Counter(result.verdict for result in results), rate.interval
-    share = "" if rate.value is None else f" ({rate.value:.0%})"
-    others = map(str, (rate.total - rate.count - verdicts["identical"], verdicts["identical"], verdicts["failed"]))
-    return [line(text) for text in (name, f"{rate.count} of {rate.total}{share}", f"{low:.0%} to {high:.0%}", *others)]
+    unchanged = rate.total - rate.count
+    if results[0].comparison.by == "effects":
+        others = [unchanged, len(results) - rate.total]
+    else:
+        others = [unchanged - verdicts["identical"], verdicts["identical"], verdicts["failed"]]
+    return [line(text) for text in (name, _share(rate), f"{low:.0%} to {high:.0%}", *map(str, others))]
+
+
+def _share(rate: Rate) -> str:
+    return f"{rate.count} of {rate.total}" + ("" if rate.value is None else f" ({rate.value:.0%})")
+
+
+def _check_rates(repeated: Repeated, width: int) -> Iterator[Text]:
+    if not (every := repeated.check_rates):
+        return
+    labels = [f"{rates.check} (model-labelled)" if rates.check.model_labelled else str(rates.check) for rates in every]
+    columns = [
+        Column("", [line(label) for label in labels], least=20),
+        Column(
+            "with the change" if repeated.controls else "reruns", [line(_share(r.changed)) for r in every], right=True
+        ),
+        Column("unchanged", [line(_share(r.control) if repeated.controls else "") for r in every], right=True),
+        Column("p", [line("" if r.p_value is None else f"{r.p_value:.2g}") for r in every], right=True),
+    ]
+    yield from heading("Checks passed")
+    yield from indented(table(columns, width - 2))
+    runs = (*repeated.changed, *repeated.controls)
+    for reason, times in Counter(c.reason for run in runs for c in run.checks if c.value is None).most_common(3):
+        yield from indented(block(line(f"{times} unchecked: {reason}", "yellow"), width - 2, 3))
 
 
 def _conclusion(repeated: Repeated) -> str:
     changed, control = repeated.changed_rate, repeated.control_rate
     if not changed.total or (repeated.controls and not control.total):
         return "Too many runs failed to tell anything."
+    if all(run.shows_nothing for run in (*repeated.changed, *repeated.controls)):
+        return "No run has an effect, so effects show nothing. Add a check, such as --expect-contains."
     if not repeated.controls:
-        return f"With nothing changed, {changed.count} of {changed.total} reruns decided otherwise than the original."
-    if repeated.p_value < _SIGNIFICANT:
-        return f"The change made a difference that luck is unlikely to explain (p = {repeated.p_value:.2g})."
-    return f"These runs cannot tell the change from luck (p = {repeated.p_value:.2g})."
+        did = "had other effects" if repeated.changed[0].comparison.by == "effects" else "decided otherwise"
+        return f"With nothing changed, {changed.count} of {changed.total} reruns {did} than the original."
+    # Each check is one more chance for luck, so each comparison must clear a higher bar (Bonferroni).
+    bar = _SIGNIFICANT / (1 + len(repeated.check_rates))
+    moved = [
+        f"`{rates.check}` passes {'more' if (rates.changed.value or 0) > (rates.control.value or 0) else 'less'} often "
+        f"with the change (p = {rates.p_value:.2g})."
+        for rates in repeated.check_rates
+        if rates.p_value is not None and rates.p_value < bar
+    ]
+    if repeated.p_value < bar:
+        moved.insert(0, f"The change made a difference that luck is unlikely to explain (p = {repeated.p_value:.2g}).")
+    return " ".join(moved) or f"These runs cannot tell the change from luck (p = {repeated.p_value:.2g})."
 
 
 def _outcomes(name: str, results: Sequence[RerunResult], width: int) -> Iterator[Text]:
     """What the runs did, most common first, each with one run to look at."""
     alike: dict[str, list[str]] = {}
     for result in results:
-        if result.verdict != "identical":
+        if result.comparison.by == "effects":
+            if result.effects != "same":
+                alike.setdefault(effects_headline(result.comparison), []).append(result.trace_id)
+        elif result.verdict != "identical":
             alike.setdefault(headline(result.comparison) or result.verdict, []).append(result.trace_id)
     if alike:
         yield from heading(name.capitalize())

@@ -57,7 +57,7 @@ def print_suite(result: SuiteResult, *, verbose: bool) -> None:
         if outcome.result and (verbose or outcome.answer_changed):
             emit([*_grouped(_FAILED, [outcome], width), *_answer(outcome, width)])
             if verbose:
-                print_comparison(outcome.result.comparison)
+                print_comparison(outcome.result.comparison, outcome.result.checks)
         else:
             alike.append(outcome)
     others = [outcome for outcome in result.outcomes if outcome.status != "failed"]
@@ -130,10 +130,12 @@ def _notices(outcomes: Sequence[Outcome], width: int) -> Iterator[Text]:
 def _totals(result: SuiteResult) -> Text:
     counts = ", ".join(f"{len(result.having(status)):,} {status}" for status in ("passed", "failed", "unchecked"))
     updated = sum(outcome.updated is not None for outcome in result.outcomes)
+    substitutes = sum(len(outcome.result.comparison.substitutes) for outcome in result.outcomes if outcome.result)
     spent = "spent an unknown amount" if result.spent is None else result.spent and f"spent {dollars(result.spent)}"
     return joined(
         line(counts, "bold green" if result.ok else "bold red"),
         f"{updated:,} updated" if updated else None,
+        counted(substitutes, "substitute") if substitutes else None,
         "interrupted" if result.interrupted else None,
         spent or None,
         elapsed(int(result.seconds * 1e9)),

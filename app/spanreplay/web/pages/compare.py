@@ -5,7 +5,8 @@ from __future__ import annotations
 from starlette.responses import Response
 
 from spanreplay.replay.comparison import compare
-from spanreplay.web.pages.keeping import keeping_of
+from spanreplay.replay.tool_settings import declarations_for
+from spanreplay.web.pages.keeping import by_in, declared_in, keeping_of
 from spanreplay.web.views.columns import columns, marked_sides, setting_changes
 from spanreplay.web.views.family import family
 from spanreplay.web.visit import Visit, redirect
@@ -23,7 +24,11 @@ def choose(visit: Visit) -> Response:
 
 def page(visit: Visit) -> Response:
     original, rerun = (visit.library.run(visit.path[side]) for side in ("original", "rerun"))
-    comparison = compare(original.recording, rerun.recording, ignore=visit.query.get("ignore", "").split())
+    declared = declarations_for(original.recording, visit.store.tool_settings()) | declared_in(visit)
+    by = by_in(visit) or "steps"
+    comparison = compare(
+        original.recording, rerun.recording, ignore=declared.ignore, read_only=declared.read_only, by=by
+    )
     related = rerun.summary.parent_trace_id == original.id
     job = visit.reruns.job_that_made(rerun.id) if related else None
     lineage = rerun.recording.lineage if related else None
@@ -35,6 +40,10 @@ def page(visit: Visit) -> Response:
         verdict=comparisons.verdict_title(comparison),
         summary=comparisons.verdict_summary(comparison),
         lineage=lineage,
+        effects=comparisons.effects_title(comparison),
+        effect_facts=comparisons.effects_facts(comparison),
+        effect_changes=[(change, comparisons.effect_words(change)) for change in comparison.effect_changes],
+        advice=comparisons.effects_advice(comparison),
         forked_at=original.step_forked_by(rerun.recording.lineage) if related else None,
         rows=columns(comparison),
         settings=setting_changes(comparison.blueprint_changes),

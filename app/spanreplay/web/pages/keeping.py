@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
-from spanreplay.cases import as_file, stored_case
-from spanreplay.cases.making import why_incomplete
+from spanreplay.cases.making import as_file, stored_case, why_incomplete
 from spanreplay.cases.redaction import secret_warnings
 from spanreplay.errors import UsageError
+from spanreplay.replay.comparison import By, ToolDeclarations, checked_by
 from spanreplay.store import Pin
 from spanreplay.text.units import parse_end
 from spanreplay.web.library import Run
@@ -34,6 +35,15 @@ def pin_page(visit: Visit, problem: str | None = None) -> Response:
     return visit.render("pin.html", status=400 if problem else 200, trace_id=trace_id, problem=problem)
 
 
+def declared_in(visit: Visit) -> ToolDeclarations:
+    """What a comparison's form declares, which its case keeps too."""
+    return ToolDeclarations.of(*(visit.query.get(name, "").split() for name in ("read_only", "ignore")))
+
+
+def by_in(visit: Visit) -> By | None:
+    return checked_by(by) if (by := visit.query.get("by")) else None
+
+
 def pin(visit: Visit) -> Response:
     reason, until = (visit.form.get(name, "").strip() for name in ("reason", "until"))
     try:
@@ -51,7 +61,8 @@ def unpin(visit: Visit) -> Response:
 
 def download_case(visit: Visit) -> Response:
     trace_id = visit.store.resolve(visit.path["trace"])
-    case = stored_case(visit.store, trace_id, ignore=visit.query.get("ignore", "").split())
+    case = stored_case(visit.store, trace_id, declared_in(visit))
+    case = replace(case, by=by_in(visit))
     if "anyway" not in visit.query and (warnings := secret_warnings(case)):
         return visit.render("secrets.html", trace_id=trace_id, warnings=warnings)
     name, text = as_file(case)

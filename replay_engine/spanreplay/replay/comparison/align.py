@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.replay.comparison.differences import StepDiffer
 from spanreplay.replay.comparison.fields import Ignore
-from spanreplay.replay.comparison.pairs import SUBSTITUTES, Difference, Pair, Status
+from spanreplay.replay.comparison.pairs import SUBSTITUTES, Difference, Pair, PairStatus
 from spanreplay.replay.comparison.sequences import Match, in_any_order, in_order
-from spanreplay.replay.comparison.turns import Tree, Turn
+from spanreplay.replay.comparison.turns import Decision, Tree
 
 # A walk yields the walks that must be finished before it goes on, so that no nesting of agents overflows the stack.
 Walk: TypeAlias = "Iterator[Walk]"
@@ -47,16 +47,16 @@ class Alignment:
         differ = StepDiffer(self._ignore, frozenset(name for agent in agents for name in agent.blueprint.output_tools))
         ours, theirs = self._left.body(left), self._right.body(right)
 
-        def decision(turn: Turn) -> Hashable:
+        def decision(turn: Decision) -> Hashable:
             return tools(turn), tuple(sorted(map(self._ignore.call_key, differ.calls(turn.lead))))
 
-        def tools(turn: Turn) -> Hashable:
+        def tools(turn: Decision) -> Hashable:
             lead = turn.lead
             failed = isinstance(lead, ModelStep) and lead.error is not None
             names = frozenset([lead.name] if isinstance(lead, AgentStep) else [c.name for c in differ.calls(lead)])
             return lead.kind, failed, names
 
-        def kind(turn: Turn) -> Hashable:
+        def kind(turn: Decision) -> Hashable:
             return turn.lead.kind, turn.lead.name if isinstance(turn.lead, ToolStep) else None
 
         yield self._steps(differ, in_any_order(ours.opening, theirs.opening, _guardrail_name), depth)
@@ -64,7 +64,7 @@ class Alignment:
             yield self._turns(differ, our_turn, their_turn, depth)
         yield self._steps(differ, in_any_order(ours.closing, theirs.closing, _guardrail_name), depth)
 
-    def _turns(self, differ: StepDiffer, left: Turn | None, right: Turn | None, depth: int) -> Walk:
+    def _turns(self, differ: StepDiffer, left: Decision | None, right: Decision | None, depth: int) -> Walk:
         for ours, theirs in zip_longest(left.retried if left else (), right.retried if right else ()):
             self._add(ours, theirs, depth, "retried")
             for our_child, their_child in self._children_apart(ours, theirs):
@@ -152,7 +152,7 @@ class Alignment:
                 self._note(self._add(ours, theirs, depth + below, "dropped" if left else "added", differences))
 
     def _add(
-        self, left: Step | None, right: Step | None, depth: int, status: Status, found: tuple[Difference, ...] = ()
+        self, left: Step | None, right: Step | None, depth: int, status: PairStatus, found: tuple[Difference, ...] = ()
     ) -> int:
         at = left.index if left else self._next_place
         if left:
@@ -205,7 +205,7 @@ def _unrecorded(step: Step | None) -> tuple[Difference, ...]:
     return (Difference("miss", step.name if isinstance(step, ToolStep) else None),)
 
 
-def _status(left: Step, right: Step, differences: tuple[Difference, ...]) -> Status:
+def _status(left: Step, right: Step, differences: tuple[Difference, ...]) -> PairStatus:
     if differences:
         return "reworded" if all(found.kind == "text" for found in differences) else "changed"
     return "unchecked" if any(isinstance(s, GuardrailStep) and s.passed is None for s in (left, right)) else "same"

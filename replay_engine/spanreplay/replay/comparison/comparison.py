@@ -76,7 +76,7 @@ class Comparison:
         only_original = {pair.original.index for pair in self.unchecked if pair.original}
         only_rerun = {pair.rerun.index for pair in self.unchecked if pair.rerun}
         before = effects_of(self.original, self.declarations)
-        after = effects_of(_with_first_sources(self.rerun, self.pairs), self.declarations)
+        after = effects_of(self.rerun_with_first_sources, self.declarations)
         return EffectComparison(
             [effect for effect in before if effect.step not in only_original],
             [effect for effect in after if effect.step not in only_rerun],
@@ -84,10 +84,36 @@ class Comparison:
             stopped_early=self.reason is not None or (_unfinished(self.rerun) and not _unfinished(self.original)),
         )
 
+    @cached_property
+    def rerun_with_first_sources(self) -> Recording:
+        """The rerun, in which a result that was served from an earlier rerun has the source that it had there.
+
+        A simulated result or a made-up error does not become real by being replayed.
+        """
+        first = {
+            pair.rerun.index: pair.original.source
+            for pair in self.pairs
+            if isinstance(pair.original, ToolStep) and pair.original.source in ("miss", "override", *SUBSTITUTES)
+            if pair.status == "same" and pair.rerun and pair.rerun.source in ("recorded", "stale")
+        }
+        steps = (replace(step, source=first[step.index]) if step.index in first else step for step in self.rerun.steps)
+        return replace(self.rerun, steps=tuple(steps))
+
     @property
     def substitutes(self) -> tuple[Step, ...]:
         """The rerun's steps whose result was similar, borrowed or simulated."""
         return tuple(step for step in self.rerun.steps if step.source in SUBSTITUTES)
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether it goes by effects, and neither run has one."""
+        return self.by == "effects" and self.effect_comparison.empty
+
+    @property
+    def strict_failures(self) -> list[str]:
+        """What `--strict` holds against a rerun with the same effects."""
+        failures = [f"step {step.index}: the result of {step.name} is {step.source}" for step in self.substitutes]
+        return [*failures, "the answer changed"] if self.answer_changed else failures
 
     @cached_property
     def after_edit(self) -> AfterEdit | None:
@@ -191,7 +217,6 @@ def compare(
     """
     if not (isinstance(original, Recording) and isinstance(rerun, Recording)):
         raise UsageError("compare takes two recordings. A Replay and a rerun's result each have one, as `.recording`.")
-    require_by(by)
     declarations = ToolDeclarations.of(read_only, ignore)
     ignored = Ignore(declarations.ignore)
     failed = rerun.lineage is not None and rerun.lineage.failure is not None
@@ -218,13 +243,14 @@ def compare(
         rerun=rerun,
         ignore=ignored,
         declarations=declarations,
-        by=by,
+        by=checked_by(by),
     )
 
 
-def require_by(by: object) -> None:
-    if by not in get_args(By):
-        raise UsageError(f"Runs are compared by steps or by effects, not by {by!r}.")
+def checked_by(given: object) -> By:
+    if given not in get_args(By):
+        raise UsageError(f"Runs are compared by steps or by effects, not by {given!r}.")
+    return "steps" if given == "steps" else "effects"
 
 
 def headline(comparison: Comparison) -> str | None:
@@ -321,18 +347,6 @@ def _run_json(run: Recording) -> JsonObject:
 
 def _unfinished(run: Recording) -> bool:
     return any(agent.outcome == "unfinished" for agent in run.agents[-1:])
-
-
-def _with_first_sources(rerun: Recording, pairs: Iterable[Pair]) -> Recording:
-    """A made-up error stays made up when the run that holds it is replayed."""
-    first = {
-        pair.rerun.index: pair.original.source
-        for pair in pairs
-        if isinstance(pair.original, ToolStep) and pair.original.source and pair.rerun and pair.status == "same"
-        if pair.rerun.source in ("recorded", "stale")
-    }
-    steps = (replace(step, source=first[step.index]) if step.index in first else step for step in rerun.steps)
-    return replace(rerun, steps=tuple(steps))
 
 
 def _agent_chose(pair: Pair) -> bool:

@@ -85,7 +85,7 @@ def effects_of(run: Recording, declarations: ToolDeclarations) -> list[Effect]:
 
 
 def _attempts(run: Recording) -> Iterator[tuple[ModelStep | ToolStep, ToolCall | None]]:
-    """Yield each model step, and each call that neither failed nor was blocked, with the step that stands for it."""
+    """Yield each model step, and each call that did not fail, get blocked or wait for approval, with its step."""
     made = Counter((step.parent, step.name, step.call_id) for step in run.steps if isinstance(step, ToolStep))
     blocked = {
         step.parent
@@ -93,7 +93,7 @@ def _attempts(run: Recording) -> Iterator[tuple[ModelStep | ToolStep, ToolCall |
         if isinstance(step, GuardrailStep) and step.stage == "tool_call" and step.passed is False
     }
     for step in run.steps:
-        if isinstance(step, ToolStep) and not really_failed(step):
+        if isinstance(step, ToolStep) and not (really_failed(step) or step.waiting):
             yield step, step.call
         elif isinstance(step, ModelStep):
             yield step, None

@@ -25,7 +25,7 @@ DifferenceKind: TypeAlias = Literal[
     "substitute",
     "text",
 ]
-Status: TypeAlias = Literal[
+PairStatus: TypeAlias = Literal[
     "same",
     "reworded",  # only text differs
     "changed",
@@ -51,7 +51,7 @@ class Pair(Struct, frozen=True, kw_only=True):
     depth: int
     original: Step | None
     rerun: Step | None
-    status: Status
+    status: PairStatus
     differences: tuple[Difference, ...] = ()
 
     @property

@@ -31,23 +31,26 @@ def describe(pair: Pair, left: Step | None, right: Step | None) -> str:
 
 
 def changed_fields(fields: Sequence[FieldChange]) -> str:
-    named = ", ".join(_short(str(change)) for change in fields[:_FIELDS_NAMED] if change.path)
+    named = ", ".join(shortened(str(change)) for change in fields[:_FIELDS_NAMED] if change.path)
     return f"{named}, …" if len(fields) > _FIELDS_NAMED else named
 
 
 def counted_names(names: Iterable[str]) -> str:
     times_of = Counter(sorted(names))
-    return _short(", ".join(name if times == 1 else f"{name} {times} times" for name, times in times_of.items()))
+    return shortened(", ".join(name if times == 1 else f"{name} {times} times" for name, times in times_of.items()))
 
 
 def _choice(step: ModelStep) -> str:
+    if step.response and step.response.finish_reason == "refusal":
+        return "refuses"
     calls = step.response.message.tool_calls if step.response else ()
     return f"calls {counted_names(call.name for call in calls)}" if calls else "answers"
 
 
-def _short(text: str) -> str:
-    line = " ".join(text[: 4 * _LONGEST_PHRASE].split())
-    return line if len(line) <= _LONGEST_PHRASE else line[: _LONGEST_PHRASE - 1] + "…"
+def shortened(text: str, longest: int = _LONGEST_PHRASE) -> str:
+    """Return the start of a text, on one line."""
+    line = " ".join(text[: 4 * longest].split())
+    return line if len(line) <= longest else line[: longest - 1] + "…"
 
 
 def _phrase(found: Difference, pair: Pair) -> str:
@@ -58,7 +61,7 @@ def _phrase(found: Difference, pair: Pair) -> str:
             return f"{name} no longer fails"
         if pair.rerun and pair.rerun.kind == "llm" and pair.rerun.source == "miss":
             return "the recording has no reply to this request"
-        return f"{name} fails{'' if found.before is None else ' in another way'}: {_short(found.after)}"
+        return f"{name} fails{'' if found.before is None else ' in another way'}: {shortened(found.after)}"
     return {
         "call_added": f"the rerun adds a call of {name}",
         "call_dropped": f"the rerun drops a call of {name}",

@@ -11,7 +11,7 @@ from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording,
 
 
 @dataclass
-class Turn:
+class Decision:
     lead: Step  # a model call; or an agent, or a tool that no model asked for
     retried: list[ModelStep] = field(default_factory=list)  # the failed tries before it
     tools: list[ToolStep] = field(default_factory=list)
@@ -25,11 +25,11 @@ class Turn:
 
 
 @dataclass
-class Body:
+class StepGroup:
     """The steps directly beneath one step."""
 
     opening: list[GuardrailStep] = field(default_factory=list)
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[Decision] = field(default_factory=list)
     closing: list[GuardrailStep] = field(default_factory=list)
 
 
@@ -52,9 +52,9 @@ class Tree:
             yield step, depth
             waiting += ((child, depth + 1) for child in reversed(self.children(step)))
 
-    def body(self, owner: Step | None) -> Body:
-        body = Body()
-        asked: Turn | None = None  # the latest model call's turn
+    def body(self, owner: Step | None) -> StepGroup:
+        body = StepGroup()
+        asked: Decision | None = None  # the latest model call's turn
         for step in self.children(owner):
             if isinstance(step, GuardrailStep):
                 if asked and step.stage in ("tool_call", "tool_result"):
@@ -68,10 +68,10 @@ class Tree:
                 asked.retried.append(asked.lead)
                 asked.lead = step
             else:
-                body.turns.append(Turn(step))
+                body.turns.append(Decision(step))
                 asked = body.turns[-1] if isinstance(step, ModelStep) else asked
         return body
 
 
-def _can_be_retried(turn: Turn, body: Body) -> bool:
+def _can_be_retried(turn: Decision, body: StepGroup) -> bool:
     return turn.lead.error is not None and turn is body.turns[-1] and not turn.tools

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -37,6 +38,8 @@ from spanreplay.replay.plan import Plan, with_classes
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
 
+Result = TypeVar("Result", bound=RerunResult)
+
 
 class Driver(Protocol):
     """What runs the agent. One driver serves any number of reruns."""
@@ -60,6 +63,8 @@ class Runner:
         self.model = LiveModel(plan, budget)
         self._store = store
         self._driver = driver
+        if plan.options.checks:
+            plan.options.checks.prepare(plan.recording, budget, plan.options)
         if plan.live:
             self.model.check()
             if store:
@@ -71,7 +76,8 @@ class Runner:
 
     async def run(self, rerun: Rerun | None = None) -> RerunResult:
         """Run once. A caller that wants to watch the steps passes a `new_rerun()`."""
-        return await self._driver.run(rerun or self.new_rerun())
+        rerun = rerun or self.new_rerun()
+        return await rerun.checked(await self._driver.run(rerun))
 
 
 class Rerun:
@@ -164,6 +170,16 @@ class Rerun:
             store=None if refusal else self._store,
             store_refusal=refusal,
         )
+
+    async def checked(self, result: Result) -> Result:
+        """Put the checks to the concluded rerun. By now the user's program has ended, so a judge gets no gateway."""
+        plan = self.plan
+        if plan.options.checks is None:
+            return result
+        checks = await plan.options.checks.evaluate(
+            result.recording, plan.recording, budget=self.model.budget, options=plan.options, ignore=plan.ignore
+        )
+        return dataclasses.replace(result, checks=checks)
 
     def _compare(self, recording: Recording) -> Comparison:
         plan = self.plan

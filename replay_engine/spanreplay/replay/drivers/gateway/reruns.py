@@ -46,7 +46,8 @@ async def arerun_command(
 ) -> OwnCodeResult:
     """As `rerun_command`. Cancelling it ends the command, and stores what ran."""
     driver = CommandDriver(command, command_timeout)
-    return await driver.run(_new_rerun(fork, driver, budget, ask_anew, options))
+    rerun = _new_rerun(fork, driver, budget, ask_anew, options)
+    return await rerun.checked(await driver.run(rerun))
 
 
 def rerun_callable(
@@ -63,7 +64,8 @@ def rerun_callable(
     when the function is called, or it has the real address and key.
     """
     driver = FunctionDriver(function)
-    return driver.run_in_this_thread(_new_rerun(fork, driver, budget, ask_anew, options))
+    rerun = _new_rerun(fork, driver, budget, ask_anew, options)
+    return run_blocking(rerun.checked(driver.run_in_this_thread(rerun)))
 
 
 async def arerun_callable(
@@ -76,7 +78,8 @@ async def arerun_callable(
 ) -> OwnCodeResult:
     """As `rerun_callable`. An async function runs on the caller's event loop."""
     driver = FunctionDriver(function)
-    return await driver.run(_new_rerun(fork, driver, budget, ask_anew, options))
+    rerun = _new_rerun(fork, driver, budget, ask_anew, options)
+    return await rerun.checked(await driver.run(rerun))
 
 
 def _new_rerun(fork: Fork, driver: Driver, budget: Budget | None, ask_anew: bool, options: OptionKeywords) -> Rerun:

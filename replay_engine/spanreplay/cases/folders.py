@@ -1,4 +1,4 @@
-"""Putting cases into a folder, beside the ones that people have already edited."""
+"""Saving cases in a folder, beside those that people have already edited, and pinning their traces."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from spanreplay.cases.case import Case, merged
-from spanreplay.cases.expectations import known_tools, require_checkable, unmet
-from spanreplay.cases.files import SUFFIXES, CaseFile, case_text, file_name
-from spanreplay.cases.finding import case_paths, checked_case
+from spanreplay.agent.blocking import run_blocking
+from spanreplay.cases.case import Case
+from spanreplay.cases.discovery import SUFFIXES, case_paths
+from spanreplay.cases.files import CaseFile, case_text, file_name, require_sound
 from spanreplay.cases.making import effect_of
 from spanreplay.cases.redaction import redacted, secret_warnings
-from spanreplay.cases.yaml_text import CaseError, FlawError
+from spanreplay.cases.yaml_subset import CaseError, FlawError
+from spanreplay.checks import Checks
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.recording import Recording
 from spanreplay.replay.comparison import Ignore, Verdict
@@ -39,7 +40,7 @@ class Saved:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """An interrupted write leaves the old file."""
+    """Replace a file in one step, so that an interrupted write leaves the old one."""
     target = path.resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.draft")
     try:
@@ -63,7 +64,7 @@ class CaseFolder:
 
     @cached_property
     def _by_trace(self) -> dict[str, Path]:
-        """By what the files say, since people rename and move them."""
+        """The files by the trace id inside them, since people rename and move them."""
         paths: dict[str, Path] = {}
         for path in case_paths(self.path) if self.path.exists() else ():
             with suppress(CaseError):
@@ -75,12 +76,14 @@ class CaseFolder:
         """Add the case. If its trace has one here, that only gains the new expectations and redactions."""
         trace_id = case.run.trace_id
         file = CaseFile.open(self._by_trace[trace_id]) if trace_id in self._by_trace else None
-        held = checked_case(file) if file else None
+        held = file.case() if file else None
         if held:
-            ignore = merged(held.ignore, case.ignore)
-            case = replace(held, expect=held.expect | case.expect, ignore=ignore, note=held.note or case.note)
+            amended = replace(
+                held, expect=held.expect | case.expect, by=case.by or held.by, note=held.note or case.note
+            )
+            case = amended.declaring(case.declarations)
         try:
-            require_checkable(case)
+            require_sound(case)
         except FlawError as flaw:
             raise UsageError(f"{' '.join(key for key in flaw.place if isinstance(key, str))}: {flaw}") from None
         case, notes = _redacted(case, redact)
@@ -135,22 +138,23 @@ def _instructions(run: Recording) -> list[object]:
 
 def _cautions(case: Case) -> Iterator[str]:
     run = case.run
-    if run.agents and run.agents[-1].outcome != "answered":
+    if run.agents and run.agents[-1].outcome not in ("answered", "paused"):
         yield "The run ends without an answer, and the case expects just that. To expect a fix, add its rerun."
-    if missed := "; ".join(_kinds_unmet(case)):
+    if missed := "; ".join(_names_unmet(case)):
         yield f"The run itself does not meet what is expected ({missed}), so the case fails until a fix is accepted."
-    for name in sorted(set(case.expect.not_called) - known_tools(case)):
+    for name in sorted(set(case.expect.not_called) - case.known_tools):
         yield f"The run has no tool {name}, so `not_called` holds unless your code offers one of just that name."
+    if substitutes := [f"{step.index} ({step.source})" for step in run.steps if step.source]:
+        yield f"Not every result in it is real. These steps are substitutes: {', '.join(substitutes)}."
     if case.change and case.original is None:
         yield "The original of this rerun is no longer stored, so the case holds the rerun alone."
 
 
-def _kinds_unmet(case: Case) -> Iterator[str]:
-    """Without quoting the answer, which may hold a secret."""
-    for name in case.expect.__struct_fields__:
-        only = type(case.expect)(**{name: getattr(case.expect, name)})
-        if any(unmet(only, case.run, case.run.output, Ignore(case.ignore))):
-            yield name
+def _names_unmet(case: Case) -> list[str]:
+    """Name the built-in checks that the case's own run fails. Reasons are left out, as they may quote a secret."""
+    checks = Checks().with_expectations(case.expect)
+    results = run_blocking(checks.evaluate(case.run, ignore=Ignore(case.ignore)))
+    return list(dict.fromkeys(result.check.name for result in results if result.value is False))
 
 
 def pin_source(store: Store, saved: Saved) -> Saved:

@@ -1,15 +1,16 @@
-"""Finding the cases in a folder. One that was passed over in silence would count as passed."""
+"""Finding case files. One that was passed over in silence would count as passed.
+
+The pytest plugin asks about every file that it collects, so this module imports nothing heavy.
+"""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
 
-from spanreplay.cases.case import Case
-from spanreplay.cases.expectations import require_checkable
-from spanreplay.cases.files import SUFFIXES, CaseFile
-from spanreplay.cases.yaml_text import FlawError
 from spanreplay.errors import UsageError
+
+SUFFIXES = (".case.yaml", ".case.yml")
 
 _AFTER_A_RENAME = (".yaml", ".yml", ".txt", ".case")  # by a person, a browser's download or an editor's "save as"
 _HEAD = 4096  # bytes
@@ -27,11 +28,14 @@ def case_paths(folder: Path) -> list[Path]:
         inner = {Path(parent, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
         folders[:] = (name for real, name in inner.items() if real not in visited)
         visited.update(inner)
-        found += filter(_is_a_case, (Path(parent, name) for name in names if not name.startswith(".")))
+        found += filter(is_a_case, (Path(parent, name) for name in names))
     return sorted(found)
 
 
-def _is_a_case(path: Path) -> bool:
+def is_a_case(path: Path) -> bool:
+    """Whether a file is named as a case, or is one that has lost its ending."""
+    if path.name.startswith("."):
+        return False
     if path.name.lower().endswith(SUFFIXES):
         return True
     if path.suffix.lower() not in _AFTER_A_RENAME or not path.is_file():
@@ -43,10 +47,7 @@ def _is_a_case(path: Path) -> bool:
         return False
 
 
-def checked_case(file: CaseFile) -> Case:
-    case = file.case()
-    try:
-        require_checkable(case)
-    except FlawError as flaw:
-        raise file.error(flaw) from None
-    return case
+def why_misnamed(path: Path) -> str | None:
+    if path.name.lower().endswith(SUFFIXES):
+        return None
+    return f"{path}: This is a case. Give it a name that ends in {SUFFIXES[0]}."

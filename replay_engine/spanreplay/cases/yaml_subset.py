@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import yaml
@@ -40,7 +40,7 @@ class CaseError(UsageError):
 
 
 class FlawError(Exception):
-    """Something wrong at a place in a document. Whoever knows the file turns it into a `CaseError`."""
+    """An error at a place in a document. `CaseFile` turns it into a `CaseError` that names the file and line."""
 
     def __init__(self, place: Place, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -65,16 +65,22 @@ class _Dumper(yaml.SafeDumper):
                 for line in re.findall(r"[^\n]*\n|[^\n]+", piece):
                     yield self.represent_scalar(self.DEFAULT_SCALAR_TAG, line, '"')
 
-    def represent_counts(self, counts: Counts) -> yaml.Node:
-        return self.represent_mapping(self.DEFAULT_MAPPING_TAG, counts, flow_style=True)
+    def represent_items(self, items: Sequence[object]) -> yaml.Node:
+        """An embedding has hundreds of numbers, which go on one line."""
+        is_vector = len(items) > 1 and all(type(item) is float for item in items)
+        return self.represent_sequence(self.DEFAULT_SEQUENCE_TAG, items, flow_style=is_vector)
+
+    def represent_inline(self, mapping: InlineMapping) -> yaml.Node:
+        return self.represent_mapping(self.DEFAULT_MAPPING_TAG, mapping, flow_style=True)
 
 
-class Counts(dict[str, int]):
+class InlineMapping(dict[str, int]):
     """A mapping to write on one line."""
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(Counts, _Dumper.represent_counts)
+_Dumper.add_representer(tuple, _Dumper.represent_items)
+_Dumper.add_representer(InlineMapping, _Dumper.represent_inline)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-0123456789"))  # so that "1e3" is quoted
 
 

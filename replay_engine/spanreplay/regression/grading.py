@@ -1,26 +1,28 @@
-"""Whether a run passes its case."""
+"""Whether a rerun passes its case."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from spanreplay.cases import Case, Expectations
-from spanreplay.cases.expectations import unmet
-from spanreplay.recording import AgentStep, ToolStep
+from spanreplay.cases.case import Case
+from spanreplay.checks.protocol import Transcript
+from spanreplay.recording import ToolStep
 from spanreplay.regression.outcomes import Cause, Outcome
 from spanreplay.replay import RerunResult
-from spanreplay.replay.comparison import headline
+from spanreplay.replay.comparison import Comparison, effects_headline, headline
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 
 _OUTPUT_LINES = 25
 _NO_WHOLE_ANSWER = {"refusal": "the model refused to answer", "length": "a reply was cut off at its limit of tokens"}
 
 
-def judged(path: Path, case: Case, result: RerunResult, *, strict: bool, accepted: bool = False) -> Outcome:
-    """`accepted`: the run's decisions are now the case's."""
-    reasons = [*([] if accepted else _differences(result, strict)), *unmet_expectations(case, result)]
-    reasons += _unanswered(case, result)
-    if not reasons:
+def grade(path: Path, case: Case, result: RerunResult, *, strict: bool, accepted: bool = False) -> Outcome:
+    """With `accepted`, the rerun's decisions are now the case's, so only its checks can fail it."""
+    comparison = result.comparison
+    differences = [] if accepted else _differences(comparison, strict)
+    unmet = [*(check.reason for check in result.checks if check.value is False), *_unanswered(case, result)]
+    errors = [check.reason for check in result.checks if check.error]
+    if not (differences or unmet or errors):
         why = _why_unchecked(case, result, strict)
         return Outcome(
             path=path,
@@ -30,12 +32,13 @@ def judged(path: Path, case: Case, result: RerunResult, *, strict: bool, accepte
             runs=1,
             notices=result.notices,
         )
-    cause: Cause = "error" if result.verdict == "failed" else "differs"
+    undecided = comparison.effects == "unknown" if comparison.by == "effects" else comparison.verdict == "failed"
+    cause: Cause = "differs" if unmet or (differences and not undecided) else "error"
     return Outcome(
         path=path,
         status="failed",
         cause=cause,
-        reasons=(*reasons, *_printed(result)),
+        reasons=(*differences, *unmet, *errors, *_printed(result)),
         result=result,
         runs=1,
         failed_runs=1,
@@ -43,18 +46,9 @@ def judged(path: Path, case: Case, result: RerunResult, *, strict: bool, accepte
     )
 
 
-def first_difference(result: RerunResult) -> str:
-    comparison = result.comparison
+def first_difference(comparison: Comparison) -> str:
     what = headline(comparison) or "the run differs"
     return what if comparison.diverged_at is None else f"step {comparison.diverged_at}: {what}"
-
-
-def unmet_expectations(case: Case, result: RerunResult) -> list[str]:
-    """A run that was cut short has failed already, and has no answer to check. Nor has one that ends in stale steps."""
-    if result.comparison.reason:
-        return []
-    expect = Expectations(not_called=case.expect.not_called) if _stale_agent(result) else case.expect
-    return list(unmet(expect, result.recording, result.output, result.comparison.ignore))
 
 
 def _unanswered(case: Case, result: RerunResult) -> list[str]:
@@ -64,16 +58,32 @@ def _unanswered(case: Case, result: RerunResult) -> list[str]:
     return [words for reason, words in _NO_WHOLE_ANSWER.items() if reason in live - expected]
 
 
-def _differences(result: RerunResult, strict: bool) -> list[str]:
-    comparison = result.comparison
+def _differences(comparison: Comparison, strict: bool) -> list[str]:
+    if comparison.by == "effects":
+        return _effect_differences(comparison, strict)
     if comparison.verdict == "failed":
         return [comparison.reason or "The run failed."]
     if comparison.verdict == "identical" or (comparison.verdict == "answer_changed" and not strict):
         return []
     first, reason = comparison.first, comparison.reason
     if first and reason and first.rerun and first.rerun.error == reason:  # no decision changed before it was stopped
-        return [f"step {first.at}: {reason}"]
-    return [first_difference(result), *([reason] if first and reason else [])]
+        return [f"step {first.at}: {reason}", *_after_edit(comparison)]
+    return [first_difference(comparison), *_after_edit(comparison), *([reason] if first and reason else [])]
+
+
+def _effect_differences(comparison: Comparison, strict: bool) -> list[str]:
+    if comparison.effects == "same":
+        return comparison.strict_failures if strict else []
+    reasons = [effects_headline(comparison), *_after_edit(comparison)]
+    if patterns := comparison.effect_comparison.suggested_ignores:
+        reasons.append(
+            f"Only the wording differs in {', '.join(patterns)}. If that does not matter, add it to `ignore`."
+        )
+    return [*reasons, comparison.reason] if comparison.reason else reasons
+
+
+def _after_edit(comparison: Comparison) -> list[str]:
+    return [str(comparison.after_edit)] if comparison.after_edit else []
 
 
 def _printed(result: RerunResult) -> list[str]:
@@ -86,21 +96,23 @@ def _printed(result: RerunResult) -> list[str]:
 
 
 def _why_unchecked(case: Case, result: RerunResult, strict: bool) -> str | None:
-    """Why a run that agrees with its case shows nothing about the user's prompt, model or code."""
-    if case.expect and (agent := _stale_agent(result)):
+    """Say why a rerun that agrees with its case shows nothing about the user's prompt, model or code."""
+    by_effects, coverage = result.comparison.by == "effects", result.coverage
+    if result.checks and (agent := next((a for a in result.recording.agents if a.source == "stale"), None)):
         return (
             f"Agent {agent.name} was served as recorded after an earlier one changed, so `expect` was not checked. "
             "Run the whole chain through your own code, with -- COMMAND."
         )
-    coverage = result.coverage
+    if by_effects and (why := Transcript((result.recording,)).why_uncheckable):
+        return f"The effects could not have changed: {why}."
+    if unchecked := [f"Not checked: {check.reason}." for check in result.checks if check.value is None]:
+        return "\n".join(dict.fromkeys(unchecked))
+    if result.shows_nothing:
+        return "Neither run has an effect and the case expects nothing, so a refusal would pass. Give it an `expect`."
     only_the_model = coverage.live_calls and not coverage.tools_run
-    if only_the_model and not (case.expect or strict or _tools_were_at_stake(case, result)):
+    if only_the_model and not (result.checks or strict or _tools_were_at_stake(case, result)):
         return "The model calls no tool and the case expects nothing, so any answer would pass. Give it an `expect`."
     return coverage.why_untested
-
-
-def _stale_agent(result: RerunResult) -> AgentStep | None:
-    return next((agent for agent in result.recording.agents if agent.source == "stale"), None)
 
 
 def _tools_were_at_stake(case: Case, result: RerunResult) -> bool:

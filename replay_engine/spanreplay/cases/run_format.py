@@ -1,4 +1,4 @@
-"""A recording as plain data that says everything once.
+"""How a case file writes a recording, with nothing said twice.
 
 Steps stand beneath the step that holds them. A model call is taken to be its agent's previous one plus the reply and
 the results, and lists only where it was otherwise.
@@ -10,23 +10,37 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spanreplay.cases.values import mapping, plain, require_known, typed
-from spanreplay.cases.yaml_text import Counts, FlawError, Place
+from spanreplay.cases.yaml_subset import FlawError, InlineMapping, Place
 from spanreplay.messages import Message, Request, Response, ToolCall
+from spanreplay.recording.attachments import Retrieval
 from spanreplay.recording.gaps import Gap
-from spanreplay.recording.recording import Recording
+from spanreplay.recording.recording import AttributeValue, Recording
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
 from spanreplay.recording.transitions import with_transitions
+from spanreplay.replay.comparison import SUBSTITUTES
 
 _KINDS: dict[str, type[Step]] = {kind.kind: kind for kind in (AgentStep, ModelStep, ToolStep, GuardrailStep)}
-_NOT_WRITTEN = ("index", "parent", "name", "span_id", "start_ns", "end_ns", "source", "transition", "response")
+_NOT_WRITTEN = (
+    "index",
+    "parent",
+    "name",
+    "span_id",
+    "start_ns",
+    "end_ns",
+    "transition",
+    "response",
+    "price",
+    "lost_attempts",
+)
+_TEXTS = ("service", "conversation_id", "user_id", "span_error")
 _OF_THE_REQUEST = tuple(name for name in Request.__struct_fields__ if name != "messages")
 _CARRIED = ("route", "lacks", "served_model")
 _MESSAGE_KEYS = ("role", "text", "calls", "parts", "name", "phase")
 _REPLY_KEYS = ("reply", "finish_reason", "usage")
 
 
-class _Thread:
-    """What an agent's next model call is, unless the file says otherwise."""
+class _ImpliedCall:
+    """An agent's next model call, as far as the file does not say otherwise."""
 
     def __init__(self, agent: AgentStep) -> None:
         blueprint = agent.blueprint
@@ -47,34 +61,35 @@ class _Thread:
 
 def write_run(recording: Recording) -> dict[str, Any]:
     run: dict[str, Any] = {"trace_id": recording.trace_id}
-    if recording.service is not None:
-        run["service"] = recording.service
+    run |= {key: text for key in _TEXTS if (text := getattr(recording, key)) is not None}
+    if recording.attributes:
+        run["attributes"] = dict(recording.attributes)
     run["step_count"] = len(recording.steps)
     entries: dict[int | None, dict[str, Any]] = {None: run}
-    threads: dict[int | None, _Thread] = {}
+    threads: dict[int | None, _ImpliedCall] = {}
     for step in recording.steps:
         entry = entries[step.index] = {step.kind: step.name} | _write_fields(step)
         thread = threads.get(step.parent)
         if isinstance(step, AgentStep):
-            threads[step.index] = _Thread(step)
+            threads[step.index] = _ImpliedCall(step)
         elif isinstance(step, ModelStep):
-            entry |= _write_call(step, thread or _Thread(recording.agent_of(step)))
+            entry |= _write_call(step, thread or _ImpliedCall(recording.agent_of(step)))
         elif thread:
             thread.follow(step)
         entries[step.parent].setdefault("steps", []).append(entry)
-    return run | ({"gaps": plain(recording.gaps)} if recording.gaps else {})
+    return run | {key: plain(items) for key in ("retrievals", "gaps") if (items := getattr(recording, key))}
 
 
 def _write_fields(step: Step) -> dict[str, Any]:
     if isinstance(step, ModelStep):
-        return {} if step.error is None else {"error": step.error}
+        return {key: value for key in ("error", "status") if (value := getattr(step, key)) is not None}
     fields = {key: value for key, value in plain(step).items() if key not in ("kind", *_NOT_WRITTEN)}
     if isinstance(step, AgentStep) and step.messages:
         fields["messages"] = [_write_message(message) for message in step.messages]
     return fields
 
 
-def _write_call(step: ModelStep, thread: _Thread) -> dict[str, Any]:
+def _write_call(step: ModelStep, thread: _ImpliedCall) -> dict[str, Any]:
     messages, settings, carried = thread.messages, thread.settings, thread.carried
     thread.follow(step)
     entry = {name: plain(value) for name, value in thread.carried.items() if value != carried[name]}
@@ -88,7 +103,7 @@ def _write_call(step: ModelStep, thread: _Thread) -> dict[str, Any]:
         if response.finish_reason is not None:
             entry["finish_reason"] = response.finish_reason
         if response.usage is not None:
-            entry["usage"] = Counts(plain(response.usage))
+            entry["usage"] = InlineMapping(plain(response.usage))
     return entry
 
 
@@ -99,14 +114,14 @@ def _write_conversation(messages: Sequence[Message], known: list[Message]) -> It
         found = next((at for at in range(end, len(known)) if known[at] == message), None)
         if found != end:
             if start < end:
-                yield {"keep": Counts({"from": start, "count": end - start})}
+                yield {"keep": InlineMapping({"from": start, "count": end - start})}
             start = end = end if found is None else found
         if found is None:
             yield _write_message(message)
         else:
             end += 1
     if start < end:
-        yield {"keep": Counts({"from": start, "count": end - start})}
+        yield {"keep": InlineMapping({"from": start, "count": end - start})}
 
 
 def _write_message(message: Message, usual_role: str | None = None) -> dict[str, Any]:
@@ -122,23 +137,32 @@ def _write_message(message: Message, usual_role: str | None = None) -> dict[str,
 
 def read_run(data: object, place: Place) -> Recording:
     run = mapping(data, place)
-    require_known(run, ("trace_id", "service", "step_count", "steps", "gaps"), place)
+    require_known(run, ("trace_id", *_TEXTS, "attributes", "step_count", "steps", "retrievals", "gaps"), place)
     steps: list[Step] = []
     _read_steps(run.get("steps", []), (*place, "steps"), None, None, steps)
     # A run that has lost its end is still a run, and would pass with fewer decisions.
     if (count := typed(run.get("step_count"), int, (*place, "step_count"))) != len(steps):
         advice = "Restore the file if it was cut short. If you added or removed steps, correct the number."
         raise FlawError((*place, "step_count"), f"This says {count} steps, and there are {len(steps)}. {advice}")
+    retrievals = typed(run.get("retrievals", []), tuple[Retrieval, ...], (*place, "retrievals"))
+    for position, retrieval in enumerate(retrievals):
+        if not 0 <= retrieval.step < len(steps):
+            raise FlawError(
+                (*place, "retrievals", position, "step"), "Give the number of the agent step that it ran in."
+            )
+    attributes = typed(run.get("attributes", {}), dict[str, AttributeValue], (*place, "attributes"))
     return Recording(
+        attributes=tuple(attributes.items()),
+        retrievals=retrievals,
         trace_id=typed(run.get("trace_id"), str, (*place, "trace_id")),
-        service=typed(run.get("service"), str | None, (*place, "service")),
         steps=with_transitions(steps),
         gaps=typed(run.get("gaps", []), tuple[Gap, ...], (*place, "gaps")),
+        **{key: typed(run.get(key), str | None, (*place, key)) for key in _TEXTS},
     )
 
 
 def _read_steps(data: object, place: Place, parent: Step | None, agent: AgentStep | None, into: list[Step]) -> None:
-    thread = _Thread(parent) if isinstance(parent, AgentStep) else None
+    thread = _ImpliedCall(parent) if isinstance(parent, AgentStep) else None
     for position, item in enumerate(typed(data, list, place)):
         here = (*place, position)
         entry = mapping(item, here)
@@ -146,12 +170,13 @@ def _read_steps(data: object, place: Place, parent: Step | None, agent: AgentSte
         if kind is None or (agent is None and kind != "agent"):
             raise FlawError(here, f"A step here starts with {', '.join(_KINDS) if agent else 'agent'} and its name.")
         known = [name for name in _KINDS[kind].__struct_fields__ if name not in _NOT_WRITTEN]
+        known = [name for name in known if name != "source" or kind == "tool"]
         require_known(entry, [kind, *known, *(("served_model", *_REPLY_KEYS) if kind == "llm" else ()), "steps"], here)
         beneath = entry.pop("steps", [])
         name = typed(entry.pop(kind), str, (*here, kind))
         identity = {"name": name, "index": len(into), "parent": parent.index if parent else None}
         if agent and kind == "llm":
-            step: Step = _read_call(entry, here, thread or _Thread(agent), identity)
+            step: Step = _read_call(entry, here, thread or _ImpliedCall(agent), identity)
         else:
             step = _read_step(entry | identity, kind, here, into)
         into.append(step)
@@ -165,13 +190,17 @@ def _read_step(entry: dict[str, Any], kind: str, place: Place, earlier: list[Ste
         listed = enumerate(typed(entry.get("messages", []), list, (*place, "messages")))
         entry["messages"] = [_read_message(item, (*place, "messages", position)) for position, item in listed]
     step: Step = typed(entry, _KINDS[kind], place)
-    giver = step.handoff_from if isinstance(step, AgentStep) else None
-    if giver is not None and not (0 <= giver < len(earlier) and isinstance(earlier[giver], ToolStep)):
+    if step.source not in (None, *SUBSTITUTES):
+        raise FlawError((*place, "source"), f"This marks a substitute: {', '.join(SUBSTITUTES)}. Otherwise remove it.")
+    handoff_from = step.handoff_from if isinstance(step, AgentStep) else None
+    if handoff_from is not None and not (
+        0 <= handoff_from < len(earlier) and isinstance(earlier[handoff_from], ToolStep)
+    ):
         raise FlawError((*place, "handoff_from"), "Give the number of the earlier tool step that hands over.")
     return step
 
 
-def _read_call(entry: dict[str, Any], place: Place, thread: _Thread, identity: dict[str, Any]) -> ModelStep:
+def _read_call(entry: dict[str, Any], place: Place, thread: _ImpliedCall, identity: dict[str, Any]) -> ModelStep:
     carried = thread.carried | {name: entry.pop(name) for name in _CARRIED if name in entry}
     served = typed(carried.pop("served_model"), str | None, (*place, "served_model"))
     asked = mapping(entry.pop("request", {}), (*place, "request"))

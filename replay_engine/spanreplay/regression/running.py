@@ -1,33 +1,35 @@
-"""What a suite's cases are run against, and running one of them."""
+"""A suite's configuration, and running one case under it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from spanreplay.cases import Case, CaseFile
-from spanreplay.cases.case import merged
+from spanreplay.cases.case import Case
+from spanreplay.cases.files import CaseFile
+from spanreplay.checks import Checks
 from spanreplay.errors import UsageError
 from spanreplay.recording import ToolStep
-from spanreplay.regression.judging import judged
+from spanreplay.regression.grading import grade
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.updating import updated
 from spanreplay.replay import Fork, Replay, RerunResult
+from spanreplay.replay.comparison import ToolDeclarations
 from spanreplay.replay.drivers.gateway import CommandDriver, FunctionDriver
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Driver
 from spanreplay.replay.engine.scheduler import Scheduler
-from spanreplay.replay.options import OptionKeywords
-from spanreplay.replay.plan import tool_names
+from spanreplay.replay.options import OptionKeywords, Options
+from spanreplay.replay.plan import NotChangedError, tool_names
 from spanreplay.replay.repeat import require_repeatable
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class SuiteConfig:
     change: Callable[[Replay], Fork] = Replay.fork
     options: OptionKeywords = field(default_factory=OptionKeywords)
     command: Sequence[str] = ()  # the user's own program
@@ -60,33 +62,35 @@ class Trial:
 class CaseRunner:
     """One for a suite, whose cases share a budget. `all_tools` are the names that any of them knows."""
 
-    def __init__(self, trial: Trial, budget: Budget | None, all_tools: set[str]) -> None:
-        self._trial, self._all_tools = trial, all_tools
-        self.scheduler = Scheduler.from_options(trial.driver, trial.options, budget=budget, jobs=trial.jobs)
+    def __init__(self, config: SuiteConfig, budget: Budget | None, all_tools: set[str]) -> None:
+        self._config, self._all_tools = config, all_tools
+        self.scheduler = Scheduler.from_options(config.driver, config.options, budget=budget, jobs=config.jobs)
         self.spent: float | None = 0.0
 
     async def outcome(self, file: CaseFile, case: Case) -> Outcome:
-        started, trial = time.monotonic(), self._trial
+        started, config = time.monotonic(), self._config
         try:
-            fork, options = self._fitted(trial.change(Replay(case.run)), case)
-            runner = fork.runner(self.scheduler, ask_anew=trial.repeat is not None, **options)
-            if trial.repeat is not None:  # repeating never makes a suite live
-                require_repeatable(runner.plan, trial.repeat, code_may_vary=True)
+            fork, options = self._fitted(config.change(Replay(case.run)), case)
+            runner = fork.runner(self.scheduler, ask_anew=config.repeat is not None, **options)
+            if config.repeat is not None:  # repeating never makes a suite live
+                require_repeatable(runner.plan, config.repeat, code_may_vary=True)
             runs = []
-            for _ in range(trial.repeat or 1):
+            for _ in range(config.repeat or 1):
                 result = await runner.run()
                 self._add_cost(result)
-                runs.append(judged(file.path, case, result, strict=trial.strict))
+                runs.append(grade(file.path, case, result, strict=config.strict))
             outcome = _worst(runs)
-            if trial.update:
-                outcome = updated(outcome, file, case, result, strict=trial.strict)
+            if config.update:
+                outcome = updated(outcome, file, case, result, strict=config.strict)
+        except NotChangedError as error:
+            outcome = Outcome(path=file.path, status="unchecked", reasons=(f"Not changed. {error}",))
         except Exception as error:  # whatever is wrong with one case, the others still run
             outcome = Outcome.of_error(file.path, error)
         return replace(outcome, trace_id=case.run.trace_id, seconds=time.monotonic() - started)
 
     def _fitted(self, fork: Fork, case: Case) -> tuple[Fork, OptionKeywords]:
-        """Without what concerns only the tools of other cases. A name that no case knows stays, and is refused."""
-        changes, options, steps = fork.changes, self._trial.options.copy(), case.run.steps
+        """Leave out what concerns only the tools of other cases. A name that no case knows stays, and is refused."""
+        changes, options, steps = fork.changes, options_for(case, self._config.options, self._all_tools), case.run.steps
         foreign = idle = self._all_tools - tool_names(steps) - fork.code.keys()
         if not changes.for_the_model and (options.get("mode") or fork.mode or "recorded") == "recorded":
             idle = self._all_tools - {step.name for step in steps if isinstance(step, ToolStep)}
@@ -98,13 +102,24 @@ class CaseRunner:
         )
         if not isinstance(allowed := options.get("allow_tools", ()), str):  # the plan refuses a lone text
             options["allow_tools"] = [name for name in allowed if name not in foreign]
-        if not isinstance(ignore := options.get("ignore", ()), str):
-            options["ignore"] = merged(ignore, case.ignore)
         return replace(fork, changes=changes), options
 
     def _add_cost(self, result: RerunResult) -> None:
-        cost = result.comparison.spent
+        cost = result.spent
         self.spent = None if cost is None or self.spent is None else self.spent + cost
+
+
+def options_for(case: Case, given: OptionKeywords, other_tools: Iterable[str] = ()) -> OptionKeywords:
+    """Add a case's own settings and checks to the given options. Where both say what to judge by, the options win."""
+    checked = Options(**given)
+    assert checked.checks is None or isinstance(checked.checks, Checks)
+    declared = ToolDeclarations.of(checked.read_only, checked.ignore) | case.declarations
+    return given | {
+        "by": given.get("by") or case.by or "steps",
+        "read_only": declared.read_only,
+        "ignore": declared.ignore,
+        "checks": (checked.checks or Checks()).with_expectations(case.expect, case.known_tools.union(other_tools)),
+    }
 
 
 def _worst(runs: Sequence[Outcome]) -> Outcome:
