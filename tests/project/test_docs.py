@@ -21,7 +21,9 @@ from spanreplay.store import open_store
 from tests.project import command_reference
 from tests.project.fence import fenced
 from tests.project.manual import PAGES, ROOT, anchors, blocks, calls, examples, links, prose
-from tests.support.corpus import corpus_trace
+from tests.support.corpus import corpus_recording, corpus_trace
+from tests.support.finding import add_run
+from tests.support.recordings import as_rerun
 from tests.support.stored import store_recording
 
 ORIGINAL, RERUN = "4bf92f3577b34da6a3ce929d0e0e4736", "9c01d7e2b151ae79fa9472c2e553c8a4"
@@ -145,9 +147,10 @@ def test_every_command_line_parses(page):
             command.make_context(call.line, words)  # raises on an unknown option, a bad value or a missing argument
 
 
-def test_the_example_of_a_query_counts_failed_tools(tmp_path):
+def test_the_example_of_a_query_counts_the_failed_tools_of_originals(tmp_path):
     with open_store(tmp_path / "runs.db") as store:
         store.write(corpus_trace("pydantic-ai/tool_error").span_data)
+        add_run(store, 2, as_rerun(corpus_recording("pydantic-ai/tool_error")))
     (query,) = blocks(ROOT / "docs/store.md", "sql")
 
     with closing(sqlite3.connect(tmp_path / "runs.db")) as database:

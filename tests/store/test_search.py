@@ -6,16 +6,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import event
+from sqlalchemy import event, update
 
 from spanreplay.errors import UsageError
 from spanreplay.retention import Retention
-from spanreplay.store import open_store, terms
+from spanreplay.store import open_store, tables, terms
 from spanreplay.store.backends import postgres_search, sqlite_search
 from spanreplay.store.interface import Digester, TraceFilter
 from spanreplay.store.sql import listing
 from tests.support.exports import EPOCH_NS, SECOND, hex_id, span, span_request
-from tests.support.stores import SPELT_OUT, describe, index_all, listed, lock_held
+from tests.support.stores import SPELT_OUT, alter, describe, index_all, listed, lock_held
 
 TEXTS = {
     1: '{"order": "ORD-77123", "status": "Delivered", "email": "ann@example.com"}',
@@ -124,6 +124,16 @@ def test_a_trace_that_a_worker_indexes_during_a_search_is_not_missed(any_store, 
     monkeypatch.setattr(any_store.database.search, "newest", overtaken)
 
     assert listed(any_store, search="needle") == [1]
+
+
+def test_a_trace_that_killed_a_worker_is_not_read_by_a_search_which_says_so(any_store, caplog):
+    add(any_store, {1: "needle", 2: "needle"})
+    alter(
+        any_store, update(tables.traces).where(tables.traces.c.trace_id == (2).to_bytes(16)).values(digest_version=-3)
+    )
+
+    assert (listed(any_store, search="needle"), listed(any_store)) == ([1], [2, 1])
+    assert f"{hex_id(2)} is not indexed yet" in caplog.text
 
 
 def test_a_trace_that_is_indexed_again_loses_its_old_words(any_store):

@@ -1,4 +1,4 @@
-"""Values as columns can hold them. The exact ones are in the chunks."""
+"""Conversions of values to what a column can hold. The exact values stay in the chunks."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +11,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def as_label(text: str) -> str:
-    """PostgreSQL refuses NUL, and both drivers refuse lone surrogates."""
+    """Cut text to a name's length, without the NULs and lone surrogates that the databases refuse."""
     return encodable(text).replace("\0", "\N{REPLACEMENT CHARACTER}")[:MAX_LABEL]
 
 
@@ -20,7 +20,7 @@ def as_bigint(number: int) -> int:
 
 
 def to_microseconds(moment: datetime) -> int:
-    """A time with no zone is local time."""
+    """Count microseconds since 1970. A time with no zone is local time."""
     return ((moment if moment.tzinfo else moment.astimezone()) - _EPOCH) // timedelta(microseconds=1)
 
 

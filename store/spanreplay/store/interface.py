@@ -1,4 +1,4 @@
-"""What every store does, whether it is a SQLite file, a PostgreSQL database or a service elsewhere."""
+"""The interface of every store, whether it is a SQLite file, a PostgreSQL database or a remote service."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ TraceStatus: TypeAlias = Literal["ok", "error", "unfinished", "paused", "loop"]
 
 
 class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What went wrong in a run. Of several things, this is the one that explains most."""
+    """The main cause of a failed run."""
 
     kind: str  # of the step (agent, llm, tool or guardrail), or span, unfinished or loop
     name: str  # of the step
@@ -172,12 +172,12 @@ class Written(Struct, frozen=True):
 
 
 class Store(ABC):
-    """Safe to share between threads. A fault of the database is always a `StoreUnavailableError`."""
+    """A store of traces, safe to share between threads. A fault of the database is a `StoreUnavailableError`."""
 
     @property
     @abstractmethod
     def location(self) -> str:
-        """Where it is, fit to print: never with a password."""
+        """The store's path or URL, without any password."""
 
     @abstractmethod
     def write(self, request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Written:
@@ -219,15 +219,15 @@ class Store(ABC):
 
     @abstractmethod
     def same_calls(self, wanted: CallQuery, digester: Digester) -> list[StoredCall]:
-        """Nearest in time first. The service's traces that await indexing are indexed first."""
+        """Find equal calls, nearest in time first. The service's traces that await indexing are indexed first."""
 
     @abstractmethod
     def tool_settings(self) -> list[ToolSetting]:
-        """By pattern, and then by agent."""
+        """Return every tool setting, ordered by pattern and then by agent."""
 
     @abstractmethod
     def set_tool_setting(self, setting: ToolSetting) -> ToolSetting:
-        """This replaces any setting with the same pattern and agent."""
+        """Store a setting, in place of any with the same pattern and agent."""
 
     @abstractmethod
     def remove_tool_setting(self, pattern: str, agent: str | None = None) -> ToolSetting:
@@ -235,7 +235,7 @@ class Store(ABC):
 
     @abstractmethod
     def pin(self, reference: str, reason: str = "", until: datetime | None = None) -> Pin:
-        """A trace has one pin, so this replaces any earlier one. Once it returns, no sweep takes the trace."""
+        """Pin a trace, in place of any earlier pin. Once this returns, no sweep takes the trace."""
 
     @abstractmethod
     def unpin(self, reference: str) -> Pin | None:
@@ -243,7 +243,7 @@ class Store(ABC):
 
     @abstractmethod
     def pin_of(self, reference: str) -> Pin | None:
-        """None also when the pin has run out."""
+        """Return the trace's pin, or None if it has none or the pin has run out."""
 
     @abstractmethod
     def close(self) -> None: ...

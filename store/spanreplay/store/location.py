@@ -1,4 +1,4 @@
-"""From what a user names as the store to an open store."""
+"""Opening the store that a path or URL names."""
 
 from __future__ import annotations
 

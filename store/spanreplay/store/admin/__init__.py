@@ -1,1 +1,1 @@
-"""Looking after a store as a whole: what the `db` commands do. Each function takes a location."""
+"""Store administration: the functions behind the `db` commands. Each takes a store's location."""

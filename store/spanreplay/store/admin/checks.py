@@ -1,4 +1,4 @@
-"""Whether a range of traces is whole: every chunk readable, and every other row in agreement with the chunks."""
+"""Integrity checks for a range of traces: every chunk is readable, and every other row agrees with the chunks."""
 
 from __future__ import annotations
 
@@ -31,8 +31,11 @@ _SpanFacts = tuple[bytes, str, int, int]  # id, name, start and end
 
 
 class StoreProblem(Struct, frozen=True):
-    """`content` has lost spans or log records; `rows` disagree with content that is whole; `stray` rows are of no
-    trace; `database` is damage to the file itself."""
+    """One piece of damage, and what to do about it.
+
+    `content` has lost spans or log records, `rows` disagree with content that is whole, `stray` rows are of no trace,
+    and `database` is damage to the file itself.
+    """
 
     kind: Literal["content", "rows", "stray", "database"]
     trace_id: str | None
@@ -98,7 +101,7 @@ class _Content(Struct):
 
 
 def check(connection: Connection, ids: Range) -> Iterator[StoreProblem]:
-    """`connection` must be a snapshot."""
+    """Yield the problems of these traces. `connection` must be a snapshot."""
     stored = {row.trace_id: TraceRow(*row) for row in rows_of(connection, traces, ids.of(traces))}
     contents: dict[bytes, _Content] = defaultdict(_Content)
     for row in rows_of(connection, tables.chunks, ids.of(tables.chunks)):

@@ -41,7 +41,7 @@ class Range(NamedTuple):
 
 
 def next_range(connection: Connection, after: bytes | None) -> Range:
-    """The store's final range has no `last`."""
+    """Return the range that follows an id. The store's final range has no `last`."""
     counts = _number(traces.c.span_count + traces.c.log_count)
     sizes = select(traces.c.trace_id, counts, _number(traces.c.stored_bytes), traces.c.untraced.is_(True))
     query = sizes.where(Range(after, None, []).of(traces)).order_by(traces.c.trace_id).limit(TRACES_PER_RANGE)
@@ -55,12 +55,12 @@ def next_range(connection: Connection, after: bytes | None) -> Range:
 
 
 def _number(value: ColumnElement[int]) -> ColumnElement[int]:
-    """A damaged SQLite file can hold a value of any type in any column."""
+    """Cast to an integer, since a damaged SQLite file can hold a value of any type in any column."""
     return func.coalesce(cast(value, BigInteger), 0)
 
 
 def rows_of(connection: Connection, table: Table, where: ColumnElement[bool]) -> Iterator[Row[*tuple[Any, ...]]]:
-    """In the order of their keys, and few in memory at a time: one trace can be of any size."""
+    """Stream rows in the order of their keys, few at a time, since one trace can be of any size."""
     query: Select[*tuple[Any, ...]] = select(table).where(where).order_by(*table.primary_key)
     with connection.execute(query.execution_options(yield_per=8 if table.name == chunks.name else 2000)) as result:
         yield from result

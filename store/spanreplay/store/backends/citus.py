@@ -26,27 +26,27 @@ def sharded_names(connection: Connection, schema: MetaData = metadata) -> list[s
 
 
 def version(connection: Connection) -> str | None:
-    """Of the extension, if this database has it."""
+    """Return the version of the Citus extension, if this database has it."""
     if connection.dialect.name != "postgresql":
         return None
     return connection.exec_driver_sql("SELECT extversion FROM pg_extension WHERE extname = 'citus'").scalar()
 
 
 def refuse_worker(connection: Connection, location: str) -> None:
-    """A worker has neither the coordinator's tables nor its locks."""
+    """Raise if this is a Citus worker, which has neither the coordinator's tables nor its locks."""
     if version(connection) and connection.exec_driver_sql("SELECT groupid FROM pg_dist_local_group").scalar():
         raise UsageError(f"{location} is a Citus worker. Name the coordinator.")
 
 
 def shard_count(connection: Connection) -> int:
-    """Zero unless the store is distributed."""
+    """Return the number of shards, or zero if the store is not distributed."""
     if version(connection) is None or not _is_sharded(connection, traces.name):
         return 0
     return int(connection.execute(_SHARD_COUNT, {"name": traces.name}).scalar_one())
 
 
 def use_one_connection_per_worker(connection: Connection) -> None:
-    """For this transaction. Citus needs it to mix kinds of schema change, and a snapshot is of one connection."""
+    """Do so for this transaction. Citus needs it to mix kinds of schema change, and for a single snapshot."""
     connection.exec_driver_sql(
         "SET LOCAL citus.multi_shard_modify_mode = 'sequential'; SET LOCAL citus.max_adaptive_executor_pool_size = 1"
     ).close()

@@ -28,16 +28,16 @@ MAX_TRACE_LOCKS = 256
 
 
 def in_slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Few enough at a time for the parameters of one statement."""
+    """Split items into slices that fit the parameters of one statement."""
     return (items[start : start + ROWS_PER_STATEMENT] for start in range(0, len(items), ROWS_PER_STATEMENT))
 
 
 class StoreBusyError(StoreUnavailableError):
-    """Waiting longer may be enough."""
+    """Another writer held a lock for too long. Waiting longer may be enough."""
 
 
 class StoreFullError(StoreUnavailableError):
-    """A smaller transaction may still fit."""
+    """The disk is full. A smaller transaction may still fit."""
 
 
 class Database(ABC):
@@ -97,11 +97,11 @@ class Database(ABC):
         """Give the space of deleted rows back to the file system, where the database leaves that to us."""
 
     def shrink(self) -> bool:
-        """A moment's worth of `reclaim`, for a caller that has to do other things meanwhile. True if there is more."""
+        """Do one short step of `reclaim`, and return whether there is more to do."""
         return False
 
     def empty_log(self) -> bool:
-        """The end of `reclaim`, after which no file holds deleted rows. False if a reader was in the way."""
+        """Finish `reclaim`, after which no file holds deleted rows. Return False if a reader was in the way."""
         return True
 
     @abstractmethod
@@ -143,7 +143,7 @@ class Database(ABC):
         return in_slices(rows)
 
     def _for_traces(self, connection: Connection, head: str, trace_ids: Collection[bytes]) -> list[tuple[Any, ...]]:
-        """Through the driver, because SQLAlchemy's work on each id would cost more than finding its row."""
+        """Run a statement for these traces on the driver, since SQLAlchemy's work on an id costs more than its row."""
         rows = []
         for some in in_slices(list(trace_ids)):
             statement = f"{head} WHERE trace_id IN {self._placeholders(len(some), 1)}"

@@ -30,7 +30,7 @@ class ForkGate:
 
     @contextmanager
     def held_open(self) -> Iterator[None]:
-        """No fork happens inside."""
+        """Make any fork wait until the block ends."""
         thread = threading.get_ident()
         with self._changed:
             self._changed.wait_for(lambda: not self._forks or thread in self._users)

@@ -144,7 +144,7 @@ class PostgresDatabase(Database):
         return total
 
     def reclaim(self) -> None:
-        """Autovacuum does it."""
+        """Do nothing, since autovacuum frees deleted rows."""
 
     def close(self) -> None:
         self._engine.dispose()

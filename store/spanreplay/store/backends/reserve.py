@@ -38,7 +38,7 @@ class Reserve:
         return True
 
     def trim(self) -> None:
-        """To what is needed while the log is empty."""
+        """Shrink the reserve to what is needed while the log is empty."""
         with suppress(OSError):
             self._cut_to(self._wanted(self._store.stat().st_size))
 

@@ -106,7 +106,7 @@ class SqliteDatabase(Database):
     def insert_new(
         self, connection: Connection, table: Table, rows: Sequence[Sequence[object]]
     ) -> set[tuple[Any, ...]]:
-        """Hopes that all are new, since the driver gives up the GIL for each row that a statement returns."""
+        """Try a plain insert first, since the driver gives up the GIL for each row that a statement returns."""
         known: set[tuple[Any, ...]] = set()
         for some in self._by_statement(rows):
             try:
@@ -240,14 +240,14 @@ class SqliteDatabase(Database):
         return connection
 
     def _require_same_file(self) -> None:
-        """SQLite would go on committing to a file that nobody can open again."""
+        """Raise if the file was replaced. SQLite would go on committing to one that nobody can open again."""
         with suppress(OSError):
             if self.path.stat().st_ino == self._inode:
                 return
         raise StoreUnavailableError(f"The store {self.location} was removed or replaced while open. Start again.")
 
     def _by_statement(self, rows: Sequence[T]) -> Iterator[Sequence[T]]:
-        """In few different sizes, since each is compiled anew and then cached with a copy of its last rows."""
+        """Group rows into few different sizes, since each size is compiled and then cached with its last rows."""
         for some in in_slices(rows):
             round_count = len(some) - len(some) % _ROUND_ROWS
             yield from filter(None, (some[:round_count], some[round_count:]))

@@ -120,7 +120,7 @@ class Connection:
 
 
 def _base_url(url: str) -> tuple[str, str]:
-    """It is not quoted in errors, since it may hold a secret."""
+    """Return the service's base URL and host. Errors never quote the URL, since it may hold a secret."""
     try:
         parts = urlsplit(url)
         host, _ = parts.hostname, parts.port

@@ -1,4 +1,4 @@
-"""Whom a client of the service trusts. The remote store and the exporter read the same settings alike."""
+"""The certificates that a client of the service trusts. The remote store and the exporter share this."""
 
 from __future__ import annotations
 

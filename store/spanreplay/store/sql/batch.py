@@ -186,7 +186,7 @@ def _log_records(request: ExportLogsServiceRequest, untraced: set[bytes]) -> Ite
 
 
 def _holder_id(record: LogRecord, origin: bytes, content: bytes) -> bytes:
-    """Where a record with no trace is kept: with its sender's others of that minute.
+    """Make up an id for a log record with no trace, which it shares with its sender's others of that minute.
 
     A resent record lands in the same place however it is batched, and each holder goes quiet and ages like a trace.
     """

@@ -22,7 +22,7 @@ class ChunkSignal(IntEnum):
 
 
 class _Codecs(threading.local):
-    """They are costly to make, and not safe to share between threads."""
+    """One thread's compressors. They are costly to make, and not safe to share between threads."""
 
     def __init__(self) -> None:
         self.compressors = {level: zstandard.ZstdCompressor(level) for level in (INGEST_LEVEL, COMPACTION_LEVEL)}

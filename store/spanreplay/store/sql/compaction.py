@@ -60,7 +60,7 @@ _UPDATE_TRACE = (
 
 
 def compact(database: Database, arrived_before_ns: int, limit: int) -> int:
-    """The work is done without a lock, and swapped in by one short transaction."""
+    """Compact a batch of traces. The work is done without a lock, and swapped in by one short transaction."""
     due = select(traces.c.trace_id).where(traces.c.fragmented, traces.c.arrived_ns <= arrived_before_ns)
     plans: dict[bytes, _CompactionPlan] = {}
     budget = MAX_BATCH_BYTES
@@ -86,7 +86,7 @@ def _pieces(connection: Connection, trace_ids: Sequence[bytes]) -> dict[bytes, l
 
 
 def _runs(pieces: Sequence[_ChunkHeader]) -> Iterator[list[_ChunkHeader]]:
-    """Neighbours that fit in one chunk."""
+    """Group neighbouring chunks that fit in one."""
     run: list[_ChunkHeader] = []
     size = 0
     for piece in pieces:

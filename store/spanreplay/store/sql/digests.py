@@ -80,7 +80,7 @@ def unpack(column: bytes | None) -> Packed | None:
 
 
 def compute(database: Database, trace_id: bytes, arrived_ns: int, digester: Digester) -> Computed:
-    """A trace that is gone, damaged or beyond the digester gets no digest: it must not stop work on the others."""
+    """Read a trace for the index. One that is gone or unreadable gets no digest, so that work on others goes on."""
     try:
         with database.reading() as connection:
             trace = reader.load(connection, trace_id)

@@ -6,6 +6,7 @@ list leaves one out, whether or not a service is running.
 
 from __future__ import annotations
 
+import logging
 import math
 import time
 from collections import Counter
@@ -22,8 +23,11 @@ from spanreplay.store.columns import as_label, from_microseconds, to_microsecond
 from spanreplay.store.interface import Digest, Digester, Found, StoreUnavailableError, TraceFilter, TraceSummary
 from spanreplay.store.sql import digests as digesting
 from spanreplay.store.sql import queries
+from spanreplay.store.sql.backlog import is_suspect
 from spanreplay.store.sql.reader import unknown
 from spanreplay.store.tables import NO_DIGEST, digests, traces
+
+log = logging.getLogger(__name__)
 
 # Saving digests only spares the next reader some work, so a list does not wait long for it.
 _SAVE_LOCK_TIMEOUT_SECONDS = 0.2
@@ -86,10 +90,18 @@ def catch_up(database: Database, digester: Digester, service: str | None = None)
     wanted = TraceFilter(service=service, reruns=False)
     while pending := _pending(database, wanted, digester.version, window, digesting.MAX_BATCH):
         with database.reading() as connection:
-            arrivals = database.look_up(connection, traces.c.arrived_ns, [trace_id for _, trace_id in pending])
-        computed = [digesting.compute(database, trace_id, arrived_ns, digester) for trace_id, arrived_ns in arrivals]
+            rows = connection.execute(select(traces).where(traces.c.trace_id.in_([each for _, each in pending]))).all()
+        readable = [row for row in rows if not _is_passed_over(row.trace_id, row.digest_version)]
+        computed = [digesting.compute(database, row.trace_id, row.arrived_ns, digester) for row in readable]
         digesting.save(database, computed, digester.version)
         window = Window(window.since_us, pending[-1])
+
+
+def _is_passed_over(trace_id: bytes, digest_version: int) -> bool:
+    """A trace that a worker died on could kill this process too, so it is left to the workers, with a warning."""
+    if is_suspect(digest_version):
+        log.warning("Trace %s is not indexed yet, since reading it has failed. Filters pass over it.", trace_id.hex())
+    return is_suspect(digest_version)
 
 
 def _pending(database: Database, wanted: TraceFilter, version: int, window: Window, size: int) -> list[Position]:
@@ -200,6 +212,8 @@ class _ListWalk:
             return _positions(connection, query)
 
     def _index(self, row: RowMapping) -> digesting.Computed:
+        if _is_passed_over(row["trace_id"], row["digest_version"]):
+            return digesting.Computed(row["trace_id"], row["arrived_ns"])
         computed = digesting.compute(self._database, row["trace_id"], row["arrived_ns"], self._digester)
         self.has_read = True
         self._unsaved.append(computed)

@@ -57,7 +57,7 @@ def of(connection: Connection, trace_id: bytes) -> Pin | None:
 
 
 def every(connection: Connection) -> list[Pin]:
-    """Newest first."""
+    """Return the pins in force, newest first."""
     query = select(pins).where(in_force()).order_by(pins.c.pinned_us.desc(), pins.c.trace_id)
     return [_pin(row) for row in connection.execute(query)]
 

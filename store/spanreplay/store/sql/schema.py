@@ -10,7 +10,7 @@ from spanreplay.store.interface import StoreUnavailableError
 
 
 def stored_revision(connection: Connection, location: str) -> str | None:
-    """None where no store has been made yet. One that this version does not know is refused."""
+    """Return the store's revision, or None if there is no store yet. An unknown revision is refused."""
     try:
         exists = inspect(connection).has_table(VERSION_TABLE)
     except UnicodeDecodeError:  # SQLite's complaint about a damaged table definition, which quotes the damage
@@ -30,7 +30,7 @@ def stored_revision(connection: Connection, location: str) -> str | None:
 
 
 def ensure_current(database: Database) -> str | None:
-    """Returns the revision that the store had."""
+    """Upgrade the schema if need be, and return the revision that the store had."""
     with database.reading() as connection:
         revision = stored_revision(connection, database.location)
     if revision == REVISIONS[-1]:

@@ -26,7 +26,7 @@ _MOMENT_SECONDS = 0.01
 
 
 class SqlStore(Store):
-    """Adds the upkeep that only the database's owner can do. Other work on the tables goes through `database`."""
+    """A store in a SQL database, with the upkeep that only its owner can do. Only retention uses `database`."""
 
     def __init__(self, database: Database) -> None:
         self.database = database

@@ -1,4 +1,4 @@
-"""What is left of a deleted trace that was too large for one transaction.
+"""Tombstones, which mark deleted traces that were too large to delete in one transaction.
 
 Its row in the traces table goes first, so from then on nobody sees it. The rest goes piece by piece under its lock.
 """
@@ -43,7 +43,7 @@ def sizes(connection: Connection) -> dict[bytes, int]:
 
 
 def make_way(connection: Connection, arriving: Container[bytes]) -> None:
-    """A writer calls this first, or new spans would be mixed with the old ones, and resent ones dropped as known."""
+    """Delete what is left of traces that arrive again, or their old and new spans would be mixed."""
     if returning := [trace_id for trace_id in pending(connection) if trace_id in arriving]:
         for table in CONTENT_TABLES:
             connection.execute(delete(table).where(table.c.trace_id.in_(returning)))

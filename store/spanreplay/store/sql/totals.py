@@ -1,4 +1,4 @@
-"""How much some traces hold already."""
+"""What the store already holds of the traces in a request."""
 
 from __future__ import annotations
 
