@@ -95,7 +95,8 @@ class Reruns:
         if not runner.plan.live:
             return None
         destination = runner.model.first_destination()
-        return f"{destination.provider.endpoint} ({destination.model})"
+        where = f"{destination.provider.endpoint} ({destination.model})"
+        return f"{where}, and simulates tools with {runner.simulator.destination.model}" if runner.simulator else where
 
     def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> Job:
         job = Job(fork, edits)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
 from msgspec import field
 from msgspec.structs import replace
 
 from spanreplay.messages import Message, Request, Text
 from spanreplay.messages.parts import Frozen
+
+ParameterValue: TypeAlias = str | int | float | bool | tuple[str, ...] | None
 
 
 class ResultEdit(Frozen, frozen=True):
@@ -23,7 +25,7 @@ class Changes(Frozen, frozen=True, kw_only=True):
     input: str | None = None
     model: str | None = None
     provider: str | None = None
-    parameters: dict[str, Any] = field(default_factory=dict)  # None unsets a parameter
+    parameters: dict[str, ParameterValue] = field(default_factory=dict)  # None unsets a parameter
     dropped_tools: frozenset[str] = frozenset()
     results: dict[int, ResultEdit] = field(default_factory=dict)  # by the original's step number
     replies: dict[int, Message] = field(default_factory=dict)

@@ -52,7 +52,7 @@ def replay(
     check has no value. --by effects works as for diff.
     """
     from spanreplay.replay import Replay
-    from spanreplay.replay.engine.scheduler import Scheduler
+    from spanreplay.replay.engine.scheduler import CONCURRENCY, Scheduler
     from spanreplay.store import open_store
 
     if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
@@ -63,7 +63,7 @@ def replay(
         with redirect_stdout(sys.stderr):  # what the user's tool code prints must not end up in the report
             fork = flags.fork(Replay.load(trace_id, opened))
             options = flags.options() | {"checks": checks.load()}
-        scheduler = Scheduler.from_options(_driver(command, command_timeout), options)
+        scheduler = Scheduler.from_options(_driver(command, command_timeout), options, jobs=CONCURRENCY)
         if flags.repeat is None:
             results = _once(fork, scheduler, options, as_json)
             status = _status(results[0], strict)

@@ -16,7 +16,7 @@ _SHORTEST_TELLING_VALUE = 3  # characters; a shorter one stands in almost any te
 
 
 class ToolHistory:
-    """One for a rerun, across its agents. The turns of a conversation would share one."""
+    """One for a rerun, across its agents."""
 
     def __init__(self, plan: Plan, code: Mapping[str, Tool]) -> None:
         self._plan = plan
