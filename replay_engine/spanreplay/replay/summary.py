@@ -1,4 +1,4 @@
-"""A recording as plain lines of text."""
+"""Describing a recording in plain lines of text, for `Replay.summary`."""
 
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.text.inert import one_line

@@ -17,7 +17,7 @@ from spanreplay.guard.classes import declares_replay_class, tool_name_of
 
 
 def load_tools(reference: str, known: Iterable[str]) -> list[ToolLike]:
-    """The tools of `package.module` or `path/to/file.py`, or with `:name` those of one list, agent or function in it.
+    """Load the tools of `package.module` or `path/to/file.py`, or with `:name` of one list, agent or function in it.
 
     A module's tools are those in its `TOOLS`, those marked `@replayable`, and its functions with a `known` name.
     """
@@ -53,7 +53,7 @@ def _tools_in(value: object, reference: str) -> list[ToolLike]:
 
 
 def _code_of(item: object) -> ToolLike | None:
-    """The item itself, or the function inside a framework's tool object."""
+    """Return the item itself, or the function inside a framework's tool object."""
     if isinstance(item, Tool) or inspect.isroutine(item):
         return item
     inner = (getattr(item, name, None) for name in ("func", "coroutine", "function", "fn"))
