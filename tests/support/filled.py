@@ -6,10 +6,12 @@ from msgspec.structs import replace
 from sqlalchemy import MetaData, insert, select
 
 from spanreplay.migrations import VERSION_TABLE
+from spanreplay.redaction.rules import MaskRule
 from spanreplay.store import open_store, tables
 from spanreplay.store.backends.search import is_search_table
 from spanreplay.store.interface import Digester
 from spanreplay.store.location import database_at
+from spanreplay.store.sql.masks import put_rule
 from spanreplay.store.tools import IndexedCall, ToolSetting
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.stores import NOW, SPELT_OUT, alter
@@ -29,6 +31,7 @@ SPANS = {
 }
 LOGS = {ORIGINAL: log_request(log_record(ORIGINAL, "asked"), log_record(ORIGINAL, "answered"))}
 SETTING = ToolSetting(pattern="get_*", read_only=True, ignore=("note",), agent="support")
+MASK_RULE = MaskRule(name="personal", detect=("email",), patterns=(r"A-\d+",), attributes=("user.id",), service="shop")
 POLICY = {"name": "default", "keep_us": 30 * 86_400 * 10**6, "max_bytes": 20 * 10**9, "reruns": False}
 
 
@@ -45,6 +48,7 @@ def fill(location):
         store.write(log_request(log_record(None, "of no trace")))
         store.digest_quiet(Digester(SPELT_OUT.version, _with_a_call), quiet=NOW)
         store.set_tool_setting(SETTING)
+        put_rule(store.database, MASK_RULE)
         store.pin(hex_id(PINNED), "charged twice")
         alter(store, insert(tables.policies).values(POLICY))
         return store.create_token("collector", ["ingest"])[1]

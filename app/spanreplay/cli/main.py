@@ -22,7 +22,7 @@ from spanreplay.text.inert import tell
 # The modules of `commands`, in the order that the help lists them: as a run passes through them, and then upkeep.
 MODULES = (
     *("demo", "serve", "import_", "list_", "show", "check", "replay", "diff", "tools", "suite", "mcp"),
-    *("export", "pin", "delete", "retention", "db", "token"),
+    *("export", "pin", "delete", "retention", "mask", "db", "token"),
 )
 
 # Click's UsageError. Newer Typers keep it in a private module, and export only this subclass.

@@ -16,6 +16,7 @@ from spanreplay.errors import UsageError
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.store import Store
 from spanreplay.store.interface import Written
+from spanreplay.store.sql.store import SqlStore
 
 # A step changes the batch in place, noting on it what it leaves out, or raises so that nothing is stored.
 IngestStep: TypeAlias = Callable[[Store, Batch], None]
@@ -36,6 +37,12 @@ def require_whole(_: Store, batch: Batch) -> None:
     """The last step of a caller that wants all of a batch stored, or none."""
     if batch.rejected:
         raise UsageError(f"nothing was stored, since the service {batch.rejection}")
+
+
+def mask(store: Store, batch: Batch) -> None:
+    """It comes first, so that no later step can quote a raw value. A remote store's service masks for itself."""
+    if isinstance(store, SqlStore) and (masker := store.masker()):
+        masker.mask_batch(batch)
 
 
 def reject_invalid_spans(_: Store, batch: Batch) -> None:
@@ -62,4 +69,4 @@ def _fault(span: Span) -> str | None:
     return None
 
 
-STEPS: tuple[IngestStep, ...] = (reject_invalid_spans,)
+STEPS: tuple[IngestStep, ...] = (mask, reject_invalid_spans)

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from spanreplay.cases.case import Case, Fix
 from spanreplay.cases.discovery import SUFFIXES
+from spanreplay.cases.redaction import likely_secrets
 from spanreplay.cases.run_format import read_run, write_run
 from spanreplay.cases.values import mapping, plain, require_known, typed
 from spanreplay.cases.yaml_subset import CaseError, FlawError, Place, dump, load
 from spanreplay.checks.expectations import LISTS, Expectations
 from spanreplay.errors import UsageError
-from spanreplay.redaction.detector import likely_secrets
 from spanreplay.replay.comparison import By, Ignore, ToolDeclarations
 
 FORMAT = 2  # it only adds keys to format 1, so one reader serves both

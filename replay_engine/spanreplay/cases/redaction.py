@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from spanreplay.cases.case import Case
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import parse_or_text
-from spanreplay.redaction.detector import likely_secrets, pattern_for
+from spanreplay.redaction.detector import ValueKind, detect, pattern_for
 from spanreplay.redaction.escapes import views
+from spanreplay.redaction.rules import compile_pattern
+from spanreplay.redaction.stand_ins import STAND_IN
 
 Value = TypeVar("Value")
 
@@ -42,16 +44,25 @@ _NOT_PROSE = frozenset(
 )
 _SECONDS = 5.0  # for one pattern on one text
 _STAND_IN = re.compile(r"REDACTED-\d+|redacted-\d+@example\.com")
+_HARMLESS = re.compile(r"redacted[-_]\d|.*@example\.(com|org|net)$", re.IGNORECASE)
+
+
+def likely_secrets(text: str) -> list[ValueKind]:
+    """The kinds of value that the text seems to hold, apart from stand-ins and example addresses."""
+    *_, (plain, _) = views(text)
+    values = ((kind, plain[start:end]) for kind, start, end in detect(plain))
+    real = (kind for kind, value in values if not (_HARMLESS.match(value) or STAND_IN.fullmatch(value)))
+    return list(dict.fromkeys(real))
 
 
 def secret_warnings(case: object) -> list[str]:
     """Return a sentence for each kind of secret that the case seems to hold, with the pattern that would redact it."""
-    fields: dict[str, dict[str, None]] = {}
+    fields: dict[ValueKind, dict[str, None]] = {}
     for text, field in texts_of(case).items():
         for kind in likely_secrets(text):
             fields.setdefault(kind, {})[field] = None
     return [
-        f"It seems to hold {kind} (in: {', '.join(where)}). Before you commit it, add it again with "
+        f"It seems to hold {kind.description} (in: {', '.join(where)}). Before you commit it, add it again with "
         f"--redact '{pattern_for(kind)}'"
         for kind, where in fields.items()
     ]
@@ -62,7 +73,7 @@ def redacted(case: Case, patterns: Sequence[str]) -> tuple[Case, list[int]]:
 
     A value that a pattern finds by its surroundings is also replaced wherever else it stands as a word.
     """
-    compiled = [_compiled(number, pattern) for number, pattern in enumerate(patterns, 1)]
+    compiled = [compile_pattern(pattern, f"--redact pattern {number}") for number, pattern in enumerate(patterns, 1)]
     texts = texts_of(case)
     found = [[value for text in texts for _, _, value in _matches(text, [pattern])] for pattern in compiled]
     if not (values := list(dict.fromkeys(value for values in found for value in values))):
@@ -87,15 +98,6 @@ def redacted(case: Case, patterns: Sequence[str]) -> tuple[Case, list[int]]:
 
     unmatched = [number for number, values in enumerate(found, 1) if not values]
     return with_texts(case, lambda _, text: rewritten(text)), unmatched
-
-
-def _compiled(number: int, pattern: str) -> regex.Pattern[str]:
-    try:
-        return regex.compile(pattern)
-    except (regex.error, RecursionError, ValueError) as error:  # the pattern may be the secret, so it is not shown
-        raise UsageError(
-            f"--redact pattern {number} is not a regular expression: {error}. Put a backslash before + ( [ or *."
-        ) from None
 
 
 def _matches(text: str, patterns: Sequence[regex.Pattern[str]]) -> list[tuple[int, int, str]]:

@@ -43,8 +43,10 @@ def conversations_with_id(
     for trace in every_match(store, wanted):
         by_service[trace.service].append(trace)
     found = [conversation for traces in by_service.values() for conversation in _by_user(traces)]
-    chosen = [each for each in found if user is None or each.user_id == user]
-    return sorted(chosen, key=lambda each: each.last_turn_at, reverse=True)
+    if user is not None:  # the store decides, since it may hold the id masked
+        of_user = {trace.trace_id for trace in every_match(store, replace(wanted, user=user))}
+        found = [each for each in found if of_user.intersection(each.trace_ids)]
+    return sorted(found, key=lambda each: each.last_turn_at, reverse=True)
 
 
 def _matching(store: Store, wanted: TraceFilter) -> Iterator[ConversationSummary]:

@@ -11,7 +11,7 @@ from spanreplay.catalog.calls import indexed_calls, offered_tools
 from spanreplay.catalog.texts import texts_of
 from spanreplay.messages.jsontext import JsonObject, as_text
 from spanreplay.otlp import Trace
-from spanreplay.otlp.lineage import EXPERIMENT_KEY
+from spanreplay.otlp.lineage import BORROWED_KEY, EXPERIMENT_KEY
 from spanreplay.recording import AgentStep, Recording
 from spanreplay.recording.read import READER_VERSION, read_trace
 from spanreplay.recording.report import milliseconds, recording_cost
@@ -61,6 +61,8 @@ def index_entry(trace: Trace) -> IndexEntry:
     if failure and failure.kind == "span":
         texts.append(Passage(failure.error, "error", name=failure.name))
     attributes = [(key, text) for key, value in recording.attributes if len(text := as_text(value)) <= MAX_LABEL]
+    lenders = (step.borrowed_from for step in recording.steps if step.kind == "tool")
+    attributes += [(BORROWED_KEY, trace_id) for trace_id in lenders if trace_id]
     return IndexEntry(digest, texts, models, attributes, calls, offered_tools(recording, trace))
 
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 View: TypeAlias = tuple[str, Sequence[int]]  # text, and where each character and the end lie in the text as written
 
 _ESCAPE = re.compile(r"""\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["'\\/bfnrt])""")
-_DEEPEST_ESCAPING = 4
+_DEEPEST_ESCAPING = 6
 
 
 def views(text: str) -> Iterator[View]:

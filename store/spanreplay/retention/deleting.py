@@ -19,8 +19,22 @@ _ATTEMPTS = 20
 
 
 def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: bool) -> Deleted:
-    """Delete a trace. With `cascade`, it and all its reruns disappear in one transaction."""
     remover = removal.Remover(database)
+    family = remove_family(database, remover, trace_id, force=force, cascade=cascade)
+    remover.clear_tombstones()
+    return Deleted(
+        trace_ids=tuple(dict.fromkeys(each.hex() for each in (trace_id, *(facts.trace_id for facts in family)))),
+        traces=len(family),
+        spans=sum(facts.spans for facts in family),
+        bytes=sum(facts.size for facts in family),
+        warnings=tuple(remover.reclaim_disk()),
+    )
+
+
+def remove_family(
+    database: Database, remover: removal.Remover, trace_id: bytes, *, force: bool, cascade: bool
+) -> Sequence[TraceFacts]:
+    """Take out a trace. With `cascade`, it and all its reruns disappear in one transaction."""
 
     def under_lock(family: Sequence[TraceFacts], connection: Connection) -> bool:
         trace_ids = {facts.trace_id for facts in family}
@@ -47,19 +61,10 @@ def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: b
         family = FactReader(database, None).of(trace_ids)
         try:
             if remover.transact(partial(under_lock, family), removal.locks_for(family)):
-                break
+                return family
         except StoreFullError as error:
             remover.make_batches_smaller(error)
-    else:
-        raise StoreBusyError(f"Trace {trace_id.hex()} keeps changing. Delete it when its run has ended.")
-    remover.clear_tombstones()
-    return Deleted(
-        trace_ids=tuple(each.hex() for each in trace_ids),
-        traces=len(family),
-        spans=sum(facts.spans for facts in family),
-        bytes=sum(facts.size for facts in family),
-        warnings=tuple(remover.reclaim_disk()),
-    )
+    raise StoreBusyError(f"Trace {trace_id.hex()} keeps changing. Delete it when its run has ended.")
 
 
 def _refuse_if_pinned(database: Database, connection: Connection, trace_id: bytes, family: set[bytes]) -> None:

@@ -100,11 +100,12 @@ class Sweep(Struct, frozen=True, kw_only=True):
     protected: Protected = Protected()
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    erased_by: str | None = None  # set if this was no sweep, but the erasing of a user or a conversation
     first_trace_ids: tuple[str, ...] = ()  # of a dry run alone: history keeps nothing of a deleted trace
 
 
 class Progress(Struct, frozen=True):
-    stage: Literal["waiting", "surveying", "deleting", "shrinking"]
+    stage: Literal["waiting", "surveying", "deleting", "masking", "shrinking"]
     done: int = 0  # traces looked at in this stage
     total: int | None = None
     deleted: int = 0

@@ -172,6 +172,23 @@ tool_settings = Table(
     sqlite_with_rowid=False,
 )
 
+mask_rules = Table(
+    "spanreplay_mask_rules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("definition", Text, nullable=False),  # JSON
+    sqlite_with_rowid=False,
+)
+
+mask_keys = Table(
+    "spanreplay_mask_keys",
+    metadata,
+    Column("key_id", SmallInteger, primary_key=True, autoincrement=False),  # always 1, so that there is only one
+    Column("secret", LargeBinary),  # null if the key is kept outside the store
+    Column("fingerprint", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 sweeps = Table(
     "spanreplay_sweeps",
     metadata,

@@ -21,6 +21,7 @@ _STAGES = {
     "waiting": "Waiting for another sweep to end",
     "surveying": "Measuring the store",
     "deleting": "Applying the policies",
+    "masking": "Masking",
     "shrinking": "Giving the disk back",
 }
 _STATE_STYLES = {"failed": "red", "interrupted": "yellow"}
@@ -111,6 +112,7 @@ def print_history(sweeps: Sequence[Sweep]) -> None:
     lines = [titles]
     for sweep, row in zip(sweeps, rows, strict=True):
         lines.append(row)
-        for note in filter(None, (sweep.error, *sweep.warnings)):
+        erasure = sweep.erased_by and f"Erased by {sweep.erased_by}."
+        for note in filter(None, (erasure, sweep.error, *sweep.warnings)):
             lines += indented(block(line(note, "yellow"), width - 2))
     emit(lines)

@@ -140,14 +140,19 @@ class _FileImport:
                 self._commit_spans()
         else:
             self._commit(batch)  # unmerged: the store takes equal records in one request for separate events
-        if batch.rejected:
-            self._report.rejected += batch.rejected
-            self._note(Flaw(piece.place, batch.rejection))
+        self._note_rejections(batch, piece.place)
         for warning in batch.warnings:
             self._note(Flaw("", warning, "note"))
 
+    def _note_rejections(self, batch: Batch, place: str) -> None:
+        if batch.rejected:
+            self._report.rejected += batch.rejected
+            self._note(Flaw(place, batch.rejection))
+
     def _commit_spans(self) -> None:
-        self._commit(Batch(TRACES, self._spans))
+        merged = Batch(TRACES, self._spans)
+        self._commit(merged)
+        self._note_rejections(merged, "")
         self._spans, self._span_bytes = TRACES.request(), 0
 
     def _commit(self, batch: Batch) -> None:

@@ -10,7 +10,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -67,6 +67,19 @@ def find(database: Database, wanted: TraceFilter, digester: Digester, seconds: f
                 if len(page) == wanted.limit:
                     return Found(page)
     return Found(page)
+
+
+def merged(answers: Sequence[Found], limit: int) -> Found:
+    """Join the answers to several filters. The list is only complete as far down as all of them got."""
+
+    def position(trace: TraceSummary) -> tuple[datetime, str]:
+        return trace.started_at, trace.trace_id
+
+    end = max((each.gave_up_after for each in answers if each.gave_up_after), key=position, default=None)
+    distinct = {trace.trace_id: trace for answer in reversed(answers) for trace in answer.page}
+    reached = (trace for trace in distinct.values() if end is None or position(trace) >= position(end))
+    page = sorted(reached, key=position, reverse=True)[: max(limit, 0)]
+    return Found(page, None if len(page) == limit else end)
 
 
 def count_by_time(

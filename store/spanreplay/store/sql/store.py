@@ -12,9 +12,22 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from spanreplay.otlp import Trace
 from spanreplay.otlp.signals import Request, Signal
+from spanreplay.redaction.records import Masker
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, Found, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
-from spanreplay.store.sql import compaction, digests, listing, names, passages, pins, reader, tokens, tools, totals
+from spanreplay.store.sql import (
+    compaction,
+    digests,
+    listing,
+    masks,
+    names,
+    passages,
+    pins,
+    reader,
+    tokens,
+    tools,
+    totals,
+)
 from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, index_batch, measure_backlog
 from spanreplay.store.sql.batch import take_apart
 from spanreplay.store.sql.schema import ensure_current
@@ -49,6 +62,10 @@ class SqlStore(Store):
     def write(self, request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Written:
         return self._writer.write(take_apart(request))
 
+    def masker(self) -> Masker | None:
+        """The store's masking rules, if it has any."""
+        return masks.load_masker(self.database)
+
     def totals(self, signal: Signal, trace_ids: Sequence[bytes]) -> dict[bytes, tuple[int, int]]:
         """Return the count of each stored trace's spans or log records, and their bytes before compression."""
         return totals.totals(self.database, signal, trace_ids)
@@ -82,6 +99,10 @@ class SqlStore(Store):
 
     def find_within(self, seconds: float, wanted: TraceFilter, digester: Digester) -> Found:
         """`find`, but it stops indexing after about this long, and says how far down the list it got."""
+        spellings = masks.spellings(self.database, wanted)
+        return listing.merged([self._find_spelling(seconds, each, digester) for each in spellings], wanted.limit)
+
+    def _find_spelling(self, seconds: float, wanted: TraceFilter, digester: Digester) -> Found:
         found = listing.find(self.database, wanted, digester, seconds)
         if wanted.passages and wanted.search:
             page = [passages.with_passage(self.database, each, wanted.search, digester) for each in found.page]
@@ -92,7 +113,10 @@ class SqlStore(Store):
         self, wanted: TraceFilter, digester: Digester, origin: datetime, period: timedelta
     ) -> Counter[int]:
         """How many matching traces started in each period, numbered from the one that begins at `origin`."""
-        return listing.count_by_time(self.database, wanted, digester, origin, period)
+        spellings = masks.spellings(self.database, wanted)
+        return sum(
+            (listing.count_by_time(self.database, each, digester, origin, period) for each in spellings), Counter()
+        )
 
     def known_names(self) -> KnownNames:
         with self.database.reading() as connection:
