@@ -80,6 +80,16 @@ def test_the_command_line_does_the_same(live_site, model, cli, refund, step, edi
     assert model.requests[0] == asked[0]
 
 
+def test_tools_that_the_form_declares_read_only_are_so_in_the_comparison(site):
+    trace_id = store_recording(run(asks(call("search", query="heat pump subsidy")), says("Done.")))
+    reworded = '{"tool_calls": [{"name": "search", "arguments": {"query": "subsidy for a heat pump"}}]}'
+
+    page = site.rerun(trace_id, 1, result=reworded, similar="on", read_only="search")
+
+    assert "similar" in page.texts(".source")
+    assert "neither run has an effect" in page.text
+
+
 def test_an_untouched_form_changes_nothing_whatever_its_text(site):
     awkward = "\n\r\n  lines\rof\0 \u202etext\t \n"
     trace_id = store_recording(run(asks(call("read", result=awkward), prompt=awkward), says("Hi."), input=awkward))

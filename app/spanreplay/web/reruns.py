@@ -36,10 +36,11 @@ class LiveOffError(UsageError):
 class Job:
     """A rerun in the background, and what the pages show of it."""
 
-    def __init__(self, fork: Fork, edits: Mapping[str, str]) -> None:
+    def __init__(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> None:
         self.id = secrets.token_hex(8)
         self.original_id = fork.recording.trace_id
         self.step = fork.at or 0
+        self.read_only = options.get("read_only", ())  # for the comparison, since a trace declares nothing
         self.edits = edits  # to fill the form again
         self.started_ns = time.time_ns()
         self.said: list[str] = []
@@ -99,7 +100,7 @@ class Reruns:
         return f"{where}, and simulates tools with {runner.simulator.destination.model}" if runner.simulator else where
 
     def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> Job:
-        job = Job(fork, edits)
+        job = Job(fork, options, edits)
         job.follow(self._scheduler.start(self._runner(fork, options, job.said.append)))
         with self._lock:
             finished = [key for key, other in self._jobs.items() if other.done.is_set()]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from urllib.parse import urlencode
+
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
@@ -17,7 +19,8 @@ def page(visit: Visit) -> Response:
     job = _job(visit)
     done = job.done.wait(_WORTH_WAITING_SECONDS)
     if done and job.stored_as:
-        return redirect(f"/compare/{job.original_id}/{job.stored_as}")
+        declared = f"?{urlencode({'read_only': ' '.join(job.read_only)})}" if job.read_only else ""
+        return redirect(f"/compare/{job.original_id}/{job.stored_as}{declared}")
     steps = job.steps()
     latest = list(zip(steps, depths([step.parent for step in steps]), strict=True))[-_LATEST_STEPS:]
     answered = sum(step.kind == "llm" and step.source == "live" and step.end_ns >= job.started_ns for step in steps)
