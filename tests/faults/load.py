@@ -32,7 +32,7 @@ def http_client(receiver, seconds):
 
 
 class Load:
-    """Four senders, two on each door, until the block ends.
+    """Four senders, two on each transport, until the block ends.
 
     A batch is sent until it is acknowledged, to each receiver in turn, and never again after that. So a span that is
     missing in the end was lost after its acknowledgement, and one that is there twice was doubled by a retry.

@@ -1,4 +1,4 @@
-"""What every door owes a sender, on every database. Each test starts one service and goes through all the doors."""
+"""What every transport promises, on every database."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -22,9 +22,9 @@ from tests.receiver.samples import (
     span,
     spans_request,
 )
-from tests.receiver.transports import DOORS, http, post, send
+from tests.receiver.transports import TRANSPORTS, http, post, send
 
-TRACE_OF = {door: f"{number:02x}" * 16 for number, door in enumerate(DOORS, 1)}
+TRACE_OF = {transport: f"{number:02x}" * 16 for number, transport in enumerate(TRANSPORTS, 1)}
 
 
 @pytest.fixture
@@ -35,33 +35,33 @@ def service(store_location):
 
 def test_a_span_comes_back_as_it_was_sent(service):
     pairs = {"nul": "a\0b", "nan": math.nan, "bytes": b"\xff", "low": -(2**63), "map": {"list": [None, 1, "é"]}}
-    for door, trace in TRACE_OF.items():
+    for transport, trace in TRACE_OF.items():
         sent = spans_request(
             span(1, trace, pairs, name="a\0b", parent_span_id=b"neverwas", flags=256, dropped_attributes_count=9),
             span(2, trace, start_time_unix_nano=2**64 - 1, end_time_unix_nano=0, dropped_events_count=1),
             span(3, trace, links=[{"trace_id": b"short"}], events=[{"name": "e"}], dropped_links_count=2),
         )
-        assert send(service, door, sent).accepted_whole
+        assert send(service, transport, sent).accepted_whole
         assert service.store.load(trace).span_data.SerializeToString() == sent.SerializeToString()
 
 
 def test_log_records_join_their_trace_and_need_no_id(service):
     older = log_record("hi", time_unix_nano=0, observed_time_unix_nano=START)
     older.attributes.extend(encode_attributes({"event.name": "gen_ai.choice"}))
-    for door, trace in TRACE_OF.items():
+    for transport, trace in TRACE_OF.items():
         older.trace_id = bytes.fromhex(trace)
-        untraced = [log_record(door, ""), log_record(door, "00" * 16), log_record(door, "abcd")]
+        untraced = [log_record(transport, ""), log_record(transport, "00" * 16), log_record(transport, "abcd")]
         newer = log_record("bye", trace, event_name="chat", time_unix_nano=START + 1)
-        assert send(service, door, logs_request(newer, *untraced, older)).accepted_whole
+        assert send(service, transport, logs_request(newer, *untraced, older)).accepted_whole
         stored = [(each.event_name, each.time_ns, each.body) for each in service.store.load(trace).logs]
         assert stored == [("gen_ai.choice", START, "hi"), ("chat", START + 1, "bye")]
     assert service.intake.tally.counts.records["logs", "stored"] == 15
 
 
 def test_what_is_sent_again_is_stored_once(service):
-    for door in DOORS:
-        assert send(service, door, spans_request(span(1), span(2))).accepted_whole
-        assert send(service, door, logs_request(log_record("a"), log_record("b"))).accepted_whole
+    for transport in TRANSPORTS:
+        assert send(service, transport, spans_request(span(1), span(2))).accepted_whole
+        assert send(service, transport, logs_request(log_record("a"), log_record("b"))).accepted_whole
     trace = service.store.load(TRACE)
     assert (len(trace.spans), len(trace.logs)) == (2, 2)
     assert (
@@ -71,9 +71,11 @@ def test_what_is_sent_again_is_stored_once(service):
 
 
 def test_bad_spans_are_rejected_counted_and_logged_and_their_neighbours_kept(service, caplog):
-    for door, trace in TRACE_OF.items():
+    for transport, trace in TRACE_OF.items():
         bad = [span(2, "00" * 16), span(3, "abcd"), span(0, trace), span(4, trace, parent_span_id=b"abc")]
-        reply = send(service, door, spans_request(span(1, trace), *bad, span(5, trace, span_id=b""), span(6, trace)))
+        reply = send(
+            service, transport, spans_request(span(1, trace), *bad, span(5, trace, span_id=b""), span(6, trace))
+        )
         assert reply.response.partial_success.rejected_spans == 5
         assert '"span 3": its trace id has 2 bytes, not 16' in reply.response.partial_success.error_message
         assert names(service.store, trace) == ["span 1", "span 6"]
@@ -98,7 +100,7 @@ def test_a_held_lock_is_a_retryable_refusal_and_the_retry_is_stored(service, sto
     request = spans_request(span(1))
     service.store.database.lock_timeout = 0.05
     with open_store(store_location) as other, other.database.writing([bytes.fromhex(TRACE)]):
-        by_grpc, *by_http = (send(service, door, request) for door in DOORS)
+        by_grpc, *by_http = (send(service, transport, request) for transport in TRANSPORTS)
     assert by_grpc.code == grpc.StatusCode.UNAVAILABLE
     assert RetryInfo.FromString(by_grpc.headers["google.rpc.retryinfo-bin"]).retry_delay.seconds == 2
     assert [(reply.code, reply.headers["retry-after"]) for reply in by_http] == [(503, "2")] * 2
@@ -117,7 +119,7 @@ def test_clients_that_race_on_new_traces_are_all_acknowledged(service):
     def client(number):
         ordered = traces if number % 2 else traces[::-1]
         request = spans_request(*(span(part, trace) for trace in ordered for part in (100, number)))
-        return [send(service, DOORS[(number + attempt) % 3], request).accepted_whole for attempt in range(2)]
+        return [send(service, TRANSPORTS[(number + attempt) % 3], request).accepted_whole for attempt in range(2)]
 
     service.store.database.lock_timeout = 60
     with ThreadPoolExecutor(8) as pool:
@@ -129,7 +131,11 @@ def test_a_database_that_is_down_is_a_503_until_it_is_back(postgres, postgres_lo
     request = spans_request(span(1))
     with Service(postgres_location) as service:
         postgres.stop()
-        assert [send(service, door, request).code for door in DOORS] == [grpc.StatusCode.UNAVAILABLE, 503, 503]
+        assert [send(service, transport, request).code for transport in TRANSPORTS] == [
+            grpc.StatusCode.UNAVAILABLE,
+            503,
+            503,
+        ]
         assert [http(service, "GET", path).code for path in ("/healthz", "/readyz")] == [200, 503]
         postgres.start()
         assert send(service, "protobuf", request).accepted_whole

@@ -27,7 +27,7 @@ from spanreplay.receiver import intake
 from spanreplay.service import Limits, Service
 from spanreplay.store.tables import spans
 from tests.receiver.samples import names, span, spans_request
-from tests.receiver.transports import DOORS, JSON, PROTOBUF, call, http, post, send
+from tests.receiver.transports import JSON, PROTOBUF, TRANSPORTS, call, http, post, send
 from tests.support.service import wait_until
 
 REQUEST = spans_request(span(1))
@@ -89,15 +89,15 @@ def test_a_tool_span_has_its_kind_whichever_way_it_came(tmp_path):
 
 
 def test_success_is_an_empty_reply_in_the_type_of_the_request(service):
-    replies = [send(service, door, REQUEST) for door in DOORS]
+    replies = [send(service, transport, REQUEST) for transport in TRANSPORTS]
     assert [(reply.code, reply.body) for reply in replies] == [(grpc.StatusCode.OK, b""), (200, b""), (200, b"{}")]
     assert post(service, encode_json(REQUEST), "Application/JSON; charset=utf-8").accepted_whole
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_empty_requests_succeed(service, door):
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_empty_requests_succeed(service, transport):
     for request in (TRACES.request(), LOGS.request(), spans_request(), TRACES.request(resource_spans=[{}])):
-        assert send(service, door, request).accepted_whole
+        assert send(service, transport, request).accepted_whole
 
 
 @pytest.mark.parametrize(
@@ -162,8 +162,8 @@ def test_a_wrong_path_says_where_to_send_and_nothing_is_redirected(service):
 
 def test_the_reply_stays_small_however_much_is_rejected(service):
     request = spans_request(*(span(0, name="語" * 1000) for _ in range(300)))
-    for door in DOORS:
-        reply = send(service, door, request)
+    for transport in TRANSPORTS:
+        reply = send(service, transport, request)
         assert reply.response.partial_success.rejected_spans == 300
         assert len(reply.body) < 4000
 
@@ -200,8 +200,12 @@ def test_a_small_body_that_inflates_hugely_takes_little_memory(strict, encoding,
 def test_with_too_much_in_progress_senders_are_turned_away_until_there_is_room(service):
     with service.intake.room() as hold:
         hold(service.intake.limits.request_bytes - 10)
-        assert [send(service, door, REQUEST).code for door in DOORS] == [grpc.StatusCode.UNAVAILABLE, 503, 503]
-    assert all(send(service, door, REQUEST).accepted_whole for door in DOORS)
+        assert [send(service, transport, REQUEST).code for transport in TRANSPORTS] == [
+            grpc.StatusCode.UNAVAILABLE,
+            503,
+            503,
+        ]
+    assert all(send(service, transport, REQUEST).accepted_whole for transport in TRANSPORTS)
 
 
 def test_a_request_waits_for_its_turn_but_not_for_ever(service, monkeypatch):
@@ -222,7 +226,7 @@ def test_a_fault_of_our_own_is_retryable_and_logged(service, monkeypatch, caplog
         raise KeyError("inner detail")
 
     monkeypatch.setattr(service.store, "write", fail)
-    replies = [send(service, door, REQUEST) for door in DOORS]
+    replies = [send(service, transport, REQUEST) for transport in TRANSPORTS]
     assert [reply.code for reply in replies] == [grpc.StatusCode.UNAVAILABLE, 503, 503]
     assert all("inner detail" not in reply.status.message for reply in replies)
     assert "inner detail" in caplog.text

@@ -198,8 +198,9 @@ def snake_case(row):
         ({"observations": ROWS, "scores": []}, []),
         ("\n".join(json.dumps(snake_case(row)) for row in ROWS), []),
         (as_csv(ROWS), []),
+        ("\ufeffsep=,\r\n" + as_csv(ROWS).replace("id,", "id , ", 1) + "  \r\n", []),
     ],
-    ids=["download", "older download", "trace", "observations", "newer download", "blob storage", "table"],
+    ids=["download", "older download", "trace", "observations", "newer download", "blob storage", "table", "resaved"],
 )
 def test_langfuse(imported, content, scores):
     [recording] = imported(content)[0].values()

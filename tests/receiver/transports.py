@@ -1,4 +1,4 @@
-"""Clients for each door that show the whole reply, which the stock exporters do not."""
+"""Clients for each transport that show the whole reply, which the stock exporters do not."""
 
 import json
 from contextlib import closing
@@ -69,13 +69,13 @@ def bearing(token):
     return {"authorization": f"Bearer {token}"} if token else {}
 
 
-def send(service, door, request, token=None):
+def send(service, transport, request, token=None):
     signal = TRACES if isinstance(request, TRACES.request) else LOGS
-    if door == "grpc":
+    if transport == "grpc":
         return call(service, request.SerializeToString(), signal, headers=bearing(token))
-    if door == "protobuf":
+    if transport == "protobuf":
         return post(service, request.SerializeToString(), PROTOBUF, signal, headers=bearing(token))
     return post(service, encode_json(request), JSON, signal, headers=bearing(token))
 
 
-DOORS = ("grpc", "protobuf", "json")
+TRANSPORTS = ("grpc", "protobuf", "json")

@@ -24,7 +24,7 @@ from spanreplay.otlp.wire import delimited
 from spanreplay.receiver import intake
 from spanreplay.service import Limits, Service
 from spanreplay.store import UnknownTraceError, open_store
-from tests.receiver.transports import DOORS, JSON, METHODS, PROTOBUF, call, http, post, send
+from tests.receiver.transports import JSON, METHODS, PROTOBUF, TRANSPORTS, call, http, post, send
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
 from tests.support.service import serve, wait_until
 
@@ -84,7 +84,7 @@ def test_bombs_are_refused_on_both_ports_with_flat_memory(capped):
     assert call(served, bytes(100 * MIB)).code == StatusCode.RESOURCE_EXHAUSTED
     assert post(served, (bytes(MIB) for _ in range(100)), PROTOBUF).code == 413
     assert capped.peak_mib() < 400
-    assert all(send(served, door, span_request(span(1))).accepted_whole for door in DOORS)
+    assert all(send(served, door, span_request(span(1))).accepted_whole for door in TRANSPORTS)
 
 
 def test_a_request_of_millions_of_tiny_values_is_refused_before_it_is_parsed(capped):
@@ -131,7 +131,11 @@ def test_a_held_lock_turns_a_crowd_away_with_a_hint_and_flat_memory(capped):
 def test_a_request_that_queued_too_long_is_turned_away(monkeypatch):
     monkeypatch.setattr(intake, "TURN_SECONDS", -1)
     with Service() as service:
-        assert [send(service, door, span_request(span(1))).code for door in DOORS] == [StatusCode.UNAVAILABLE, 503, 503]
+        assert [send(service, door, span_request(span(1))).code for door in TRANSPORTS] == [
+            StatusCode.UNAVAILABLE,
+            503,
+            503,
+        ]
         assert service.intake.bytes_in_flight == 0
 
 
@@ -146,7 +150,7 @@ def test_text_that_looks_like_many_values_counts_as_one():
 
 def test_a_full_trace_takes_no_more_and_costs_its_neighbours_nothing(store_location):
     with Service(store_location, limits=Limits(trace_spans=3, trace_bytes=1000)) as service:
-        for trace, door in enumerate(DOORS, 1):
+        for trace, door in enumerate(TRANSPORTS, 1):
             assert send(service, door, span_request(span(trace, 1), span(trace, 2))).accepted_whole
             reply = send(service, door, span_request(*(span(trace, n) for n in (3, 4, 5)), span(9, trace)))
             outcome = reply.response.partial_success

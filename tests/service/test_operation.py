@@ -18,7 +18,7 @@ from spanreplay.retention import Retention
 from spanreplay.service import Service, metrics
 from spanreplay.store import open_store
 from tests.receiver.samples import json_request, json_span, log_record, logs_request, span, spans_request
-from tests.receiver.transports import DOORS, bearing, http, post, send
+from tests.receiver.transports import TRANSPORTS, bearing, http, post, send
 from tests.support.databases import PASSWORD
 from tests.support.service import new_token, serve
 from tests.support.stores import ROOT, run_python
@@ -39,7 +39,7 @@ def test_metrics_count_what_became_of_each_record(store_location, monkeypatch):
     monkeypatch.setattr(metrics, "FRESH_SECONDS", 0)
     with Service(store_location) as service:
         before = scrape(service)
-        for door in DOORS:
+        for door in TRANSPORTS:
             send(service, door, spans_request(span(1), span(2), span(0)))
         send(service, "grpc", logs_request(log_record("said")))
         post(service, b"{")

@@ -17,7 +17,7 @@ from spanreplay.store.sql.store import SqlStore
 from spanreplay.store.tables import tokens
 from tests.receiver.samples import TRACE, log_record, logs_request, span, spans_request
 from tests.receiver.test_protocol import run_traced
-from tests.receiver.transports import DOORS, http, send
+from tests.receiver.transports import TRANSPORTS, http, send
 from tests.support.service import new_token, wait_until
 from tests.support.stores import ROOT, alter, rows
 
@@ -28,7 +28,7 @@ FORBIDDEN = [grpc.StatusCode.PERMISSION_DENIED, 403, 403]
 
 
 def codes(service, token, request=REQUEST):
-    return [send(service, door, request, token).code for door in DOORS]
+    return [send(service, door, request, token).code for door in TRANSPORTS]
 
 
 @pytest.fixture

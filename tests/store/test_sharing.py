@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from spanreplay.store import StoreUnavailableError, open_store, tables
-from tests.receiver.transports import DOORS, send
+from tests.receiver.transports import TRANSPORTS, send
 from tests.support.databases import CITUS_URL, run_sql
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import as_copied, contents, fill
@@ -29,7 +29,7 @@ def test_services_start_together_share_traces_and_sweeps_and_outlive_each_other(
         traces = [1, 2] if number % 2 else [2, 1]
         kept = span_request(*(span(trace, part) for trace in traces for part in (100, number)))
         for turn, service in enumerate(services):
-            deliver(service, DOORS[(number + turn) % 3], kept)
+            deliver(service, TRANSPORTS[(number + turn) % 3], kept)
             deliver(service, "protobuf", span_request(span(1000 + 10 * turn + number), service="brief"))
 
     with ExitStack() as stack, ThreadPoolExecutor(8) as pool:

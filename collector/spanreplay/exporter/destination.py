@@ -1,4 +1,4 @@
-"""Where an exporter's batches go."""
+"""Choosing between a receiver and a store as an exporter's destination, and handling forks for both."""
 
 from __future__ import annotations
 

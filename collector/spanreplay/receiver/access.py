@@ -1,4 +1,4 @@
-"""Who may do what. Tokens are checked against a copy in memory, so that a request costs no query."""
+"""Checking tokens and their scopes. Tokens are checked against a copy in memory, so that a request costs no query."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Access:
 
     @property
     def is_open(self) -> bool:
-        """Whether anyone may do anything, as of the last request."""
+        """Whether requests need no token, as of the last one."""
         return not (self._tokens if self._required is None else self._required)
 
     @property
@@ -45,15 +45,15 @@ class Access:
         return sum(token.state == "active" for token in self._tokens.values())
 
     def admit(self, secret: str | None, *scopes: Scope) -> Token | None:
-        """The token, if it has any one of the scopes, or None if the service is open. With no scope, any token does."""
+        """Return the token if it has one of the scopes or none is named. Return None if the service is open."""
         if self._must_reload(secret):
             self.reload()
-        return self._judge(secret, scopes)
+        return self._check(secret, scopes)
 
     async def admit_async(self, secret: str | None, *scopes: Scope) -> Token | None:
         if self._must_reload(secret):
             await run_in_threadpool(self.reload, time.monotonic())
-        return self._judge(secret, scopes)
+        return self._check(secret, scopes)
 
     async def is_open_now(self) -> bool:
         if self.is_open and self._must_reload(None):
@@ -83,7 +83,7 @@ class Access:
         # It may have been made a moment ago, and a sender drops the batch that is refused.
         return secret is not None and bool(SECRET.fullmatch(secret)) and hash_of(secret) not in self._tokens
 
-    def _judge(self, secret: str | None, scopes: tuple[Scope, ...]) -> Token | None:
+    def _check(self, secret: str | None, scopes: tuple[Scope, ...]) -> Token | None:
         if self.is_open:
             return None
         if not secret:

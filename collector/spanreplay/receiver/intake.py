@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.otlp.signals import TRACES, Batch, OtlpError, Response, Signal
+from spanreplay.otlp.signals import TRACES, Batch, OtlpError, OtlpResponse, Signal
 from spanreplay.otlp.value_limits import TooManyValuesError
 from spanreplay.receiver.ingest import IngestStep, ingest, require_whole
 from spanreplay.receiver.limits import Limits, reject_overflow
@@ -88,7 +88,7 @@ class Intake:
             with self._lock:
                 self._room += held
 
-    def accept(self, signal: Signal, body: bytes, decode: Decoder) -> Response:
+    def accept(self, signal: Signal, body: bytes, decode: Decoder) -> OtlpResponse:
         """Store the valid records, and report the others in OTLP's `partial_success`."""
         with self._turn(len(body)):
             batch = self._decoded(signal, body, decode)

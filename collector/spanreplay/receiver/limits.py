@@ -1,4 +1,4 @@
-"""How much the receiver takes. docs/operation.md states each limit."""
+"""The receiver's limits on requests and traces. docs/operation.md states each limit."""
 
 from __future__ import annotations
 

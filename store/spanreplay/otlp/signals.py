@@ -14,8 +14,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from spanreplay.text.counting import counted
 
-Request: TypeAlias = ExportTraceServiceRequest | ExportLogsServiceRequest
-Response: TypeAlias = ExportTraceServiceResponse | ExportLogsServiceResponse
+OtlpRequest: TypeAlias = ExportTraceServiceRequest | ExportLogsServiceRequest
+OtlpResponse: TypeAlias = ExportTraceServiceResponse | ExportLogsServiceResponse
 
 MAX_DEPTH = 100  # protobuf parses no deeper message, so a deeper one could be stored but never read
 TOO_DEEP = "a value is nested too deeply (the limit is about 30 maps); send it as JSON text"
@@ -32,19 +32,19 @@ class OtlpError(ValueError):
 class Signal:
     name: str
     noun: str
-    request: type[Request]
-    response: type[Response]
+    request: type[OtlpRequest]
+    response: type[OtlpResponse]
     groups: str
     scopes: str
     records: str
 
-    def record_lists(self, request: Request) -> Iterator[Any]:
+    def record_lists(self, request: OtlpRequest) -> Iterator[Any]:
         """The repeated fields that hold the request's spans or log records, one for each scope."""
         for group in getattr(request, self.groups):
             for scope in getattr(group, self.scopes):
                 yield getattr(scope, self.records)
 
-    def count(self, request: Request) -> int:
+    def count(self, request: OtlpRequest) -> int:
         return sum(map(len, self.record_lists(request)))
 
 
@@ -68,7 +68,7 @@ class Batch:
     """A decoded request, and what had to be left out of it or mended on the way."""
 
     signal: Signal
-    request: Request
+    request: OtlpRequest
     rejected: int = 0
     reasons: list[str] = field(default_factory=list)  # of the first few rejections
     warnings: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Counting what a request holds before parsing it.
+"""Limiting the number of values in a request before it is parsed.
 
 Two bytes on the wire can stand for an object of two hundred, so a limit on bytes alone does not bound the memory.
 """

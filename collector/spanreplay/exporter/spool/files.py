@@ -21,7 +21,7 @@ def make_private_folder(folder: Path) -> None:
 
 
 def check_private(folder: Path) -> None:
-    """Whoever else could write there could have their own data sent with this process's token."""
+    """Refuse another user's folder, whose files would be sent with this process's token."""
     found = folder.lstat()
     if sys.platform == "win32":  # the user's profile is private already
         return
@@ -36,7 +36,7 @@ def open_private(path: Path) -> FileIO:
 
 
 def append_whole(file: FileIO, data: bytes) -> None:
-    """A full disk leaves the file as it was."""
+    """Append all of the data, or on a full disk leave the file as it was."""
     end, rest = file.tell(), memoryview(data)
     try:
         while rest:
@@ -47,7 +47,7 @@ def append_whole(file: FileIO, data: bytes) -> None:
 
 
 def start_private(path: Path, data: bytes) -> FileIO:
-    """A new file, left open. A full disk leaves none."""
+    """Create a file and leave it open. On a full disk no file is left."""
     file = open_private(path)
     try:
         append_whole(file, data)

@@ -1,4 +1,4 @@
-"""Where records wait for one receiver: a folder of files, shared by every process that sends there."""
+"""One destination's spool: a folder of segment files, shared by every process that sends there."""
 
 from __future__ import annotations
 

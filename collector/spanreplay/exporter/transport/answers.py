@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from spanreplay.exporter.config import OtlpEndpoint
-from spanreplay.otlp.signals import Response
+from spanreplay.otlp.signals import OtlpResponse
 from spanreplay.text.inert import one_line
 
 REPLY_BYTES = 4 * 2**20
@@ -39,7 +39,7 @@ class Retryable:
 Answer: TypeAlias = Accepted | Refused | Retryable
 
 
-def accepted(endpoint: OtlpEndpoint, response: Response) -> Accepted:
+def accepted(endpoint: OtlpEndpoint, response: OtlpResponse) -> Accepted:
     partial = response.partial_success
     rejected = getattr(partial, f"rejected_{endpoint.signal.records}")
     return Accepted(max(rejected, 0), quoted(endpoint, partial.error_message))

@@ -38,7 +38,7 @@ M = TypeVar("M", bound=Message)
 
 
 class HttpTransport:
-    """Uses no `httpx2.Client`, which would put a line in the agent's log for each request."""
+    """Sends through httpx2's transport, since its `Client` would put a line in the agent's log for each request."""
 
     def __init__(self, endpoint: OtlpEndpoint) -> None:
         self._endpoint = endpoint

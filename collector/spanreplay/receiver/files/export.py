@@ -1,4 +1,4 @@
-"""Stored traces as one file that imports again exactly."""
+"""Writing stored traces to one file that imports again exactly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What reading a file yields."""
+"""The results of reading a file: batches, and the flaws found between them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A file's bytes, however they were compressed, and what they look like."""
+"""Decompressing a file, and telling its kind from its first bytes."""
 
 from __future__ import annotations
 

@@ -25,8 +25,8 @@ _ENVELOPES = (
     *("trace", "data", "result", "items", "spans", "sessionSpans"),
     *("events", "logEvents", "results", "message", "@message"),
 )
-# A first line of names, one of them a column that some format's table has.
-_CSV_HEADER = re.compile(r"(?=[^{\[\n]*\n)(?=.*?(?<![\w.])(span_kind|traceId|trace_id|@message)\b).*?(?P<comma>[,;\t])")
+_CSV_HEADER = re.compile(r'(?:sep=.\s+)?(?P<names>(?:[\w.@" -]*+(?P<comma>[,;\t]))++[\w.@" -]*+)[\r\n]')
+_CSV_COLUMNS = {"span_kind", "traceId", "trace_id", "@message"}  # every format's table has one of these
 _LARGEST_CELL = 2**31 - 1
 
 
@@ -55,7 +55,8 @@ def read_text(stream: io.BufferedReader[Any]) -> Iterator[Finding]:
 
 def _findings(text: _Text) -> Iterator[Finding]:
     header = _CSV_HEADER.match(text.head)
-    for found in _rows(text, header["comma"]) if header else scan(text.read):
+    is_table = header and _CSV_COLUMNS.intersection(re.findall(r"[\w.@]+", header["names"]))
+    for found in _rows(text, header["comma"]) if header and is_table else scan(text.read):
         if isinstance(found, Flaw):
             yield found
             continue
@@ -70,11 +71,15 @@ def _findings(text: _Text) -> Iterator[Finding]:
 
 def _rows(text: _Text, comma: str) -> Iterator[ScannedValue | Flaw]:
     csv.field_size_limit(_LARGEST_CELL)
-    rows = csv.DictReader(iter(text.read_line, ""), delimiter=comma, restkey="", strict=True)
+    if text.head.startswith("sep="):  # a hint for Excel
+        text.read_line()
+    rows = csv.reader(iter(text.read_line, ""), delimiter=comma, skipinitialspace=True, strict=True)
     try:
+        names = [name.strip() for name in next(rows)]
         for row in rows:
-            if any(row.values()):
-                yield ScannedValue(rows.line_num, {name: cell or None for name, cell in row.items()}, in_wreckage=False)
+            if any(map(str.strip, row)):
+                cells = {name: cell or None for name, cell in zip(names, row, strict=False)}
+                yield ScannedValue(rows.line_num, cells, in_wreckage=False)
     except csv.Error as error:
         yield Flaw(f"line {rows.line_num}", f"the CSV cannot be read from here on: {error}")
 

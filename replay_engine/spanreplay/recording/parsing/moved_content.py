@@ -73,10 +73,12 @@ def _place(attributes: dict[str, Any], side: str, role: str, contents: list[Any]
     """The whole input or output comes first, if there was one, and then the listed messages in their order."""
     whole = next((keys[side == "output"] for marker, keys in _WHOLE_KEYS.items() if marker in attributes), None)
     first = [whole] if whole and role != "unknown" else []
-    surely_first = first if f"{side}.mime_type" in attributes else []
+    surely_first = first if f"{side}.mime_type" in attributes or side == "output" else []
     prefix = _LISTS[side].get(role)
     certain, possible = _listed_keys(attributes, prefix) if prefix else ([], [])
-    layouts = ([*surely_first, *possible], [*surely_first, *certain], [*first, *certain], [*first, *possible])
+    layouts = [[*surely_first, *possible], [*surely_first, *certain], [*first, *certain], [*first, *possible]]
+    if side == "output":
+        layouts.append(possible)
     keys = next((layout for layout in layouts if len(layout) == len(contents)), None)
     if keys is None:  # a guess could give one turn another's words, and roles alone would pass for empty turns
         keys = surely_first

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from spanreplay.errors import UsageError
 from spanreplay.otlp import Trace
-from spanreplay.otlp.signals import TOO_DEEP, TRACES, Request
+from spanreplay.otlp.signals import TOO_DEEP, TRACES, OtlpRequest
 from spanreplay.otlp.values import encodable
 from spanreplay.store.interface import Digester, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
 from spanreplay.store.remote.connection import Connection
@@ -38,7 +38,7 @@ class RemoteStore(Store):
     def location(self) -> str:
         return self.connection.url
 
-    def write(self, request: Request) -> Written:
+    def write(self, request: OtlpRequest) -> Written:
         try:
             body = request.SerializeToString()
         except EncodeError:

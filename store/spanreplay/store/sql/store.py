@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanreplay.otlp import Trace
-from spanreplay.otlp.signals import Request, Signal
+from spanreplay.otlp.signals import OtlpRequest, Signal
 from spanreplay.redaction.records import Masker
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, Found, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
@@ -70,7 +70,7 @@ class SqlStore(Store):
         """Return the count of each stored trace's spans or log records, and their bytes before compression."""
         return totals.totals(self.database, signal, trace_ids)
 
-    def which_are_new(self, request: Request) -> list[bool]:
+    def which_are_new(self, request: OtlpRequest) -> list[bool]:
         """For each record of the request, in order, whether writing it would add it."""
         return totals.which_are_new(self.database, request)
 

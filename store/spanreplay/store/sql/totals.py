@@ -31,7 +31,7 @@ def totals(database: Database, signal: signals.Signal, trace_ids: Sequence[bytes
     return found
 
 
-def which_are_new(database: Database, request: signals.Request) -> list[bool]:
+def which_are_new(database: Database, request: signals.OtlpRequest) -> list[bool]:
     """False for a record that is stored already, or that repeats an earlier one of the request."""
     key_column = spans.c.span_id if isinstance(request, signals.TRACES.request) else log_keys.c.content_key
     table = key_column.table
@@ -53,7 +53,7 @@ def which_are_new(database: Database, request: signals.Request) -> list[bool]:
     return answers
 
 
-def _keys(request: signals.Request) -> list[tuple[bytes, bytes]]:
+def _keys(request: signals.OtlpRequest) -> list[tuple[bytes, bytes]]:
     """The trace id and the key of each record, in order. A log record without a trace gets an empty key."""
     if isinstance(request, signals.TRACES.request):
         return [(span.trace_id, span.span_id) for some in signals.TRACES.record_lists(request) for span in some]

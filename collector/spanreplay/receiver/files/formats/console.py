@@ -13,11 +13,11 @@ from spanreplay.otlp.json_decoder import from_document
 from spanreplay.otlp.signals import LOGS, TRACES, Batch
 from spanreplay.receiver.files.formats.plain import any_value, key_values, nanoseconds
 
-_Attributes = dict[str, Any] | None
+_PrintedAttributes = dict[str, Any] | None
 
 
 class _PrintedResource(Struct, frozen=True):
-    attributes: _Attributes = None
+    attributes: _PrintedAttributes = None
     schema_url: str | None = None
 
 
@@ -35,12 +35,12 @@ class _PrintedContext(Struct):
 class _PrintedEvent(Struct):
     name: str
     timestamp: datetime | None = None
-    attributes: _Attributes = None
+    attributes: _PrintedAttributes = None
 
 
 class _PrintedLink(Struct):
     context: _PrintedContext
-    attributes: _Attributes = None
+    attributes: _PrintedAttributes = None
 
 
 class _PrintedStatus(Struct, frozen=True):
@@ -56,7 +56,7 @@ class _PrintedSpan(Struct):
     start_time: datetime | None = None
     end_time: datetime | None = None
     status: _PrintedStatus = _PrintedStatus()
-    attributes: _Attributes = None
+    attributes: _PrintedAttributes = None
     events: list[_PrintedEvent] | None = None
     links: list[_PrintedLink] | None = None
     resource: _PrintedResource = _PrintedResource()
@@ -66,7 +66,7 @@ class _PrintedLog(Struct):
     body: Any
     severity_number: int | str | None = None  # older SDKs print "<SeverityNumber.INFO: 9>"
     severity_text: str | None = None
-    attributes: _Attributes = None
+    attributes: _PrintedAttributes = None
     dropped_attributes: int = 0
     timestamp: datetime | None = None
     observed_timestamp: datetime | None = None
