@@ -76,16 +76,17 @@ def test_equal_calls_keep_their_results_when_ids_are_absent_or_reused(spans, cal
     assert not any(step.transition for step in recording.model_steps)
 
 
-@pytest.mark.parametrize(
-    "history",
-    [
-        [asks(LIMA, OSLO), result("19", "c1"), result("2", "c2")],
-        [asks(LIMA), result("19", "c1"), result("2", "c2")],
-    ],
-)
-def test_a_reply_that_lists_fewer_calls_than_were_answered_blocks_every_mode(spans, history):
+def test_a_reply_that_lists_fewer_calls_than_the_next_request_is_taken_from_there(spans):
     spans.chat([ASK], asks(LIMA), tools=TOOLS)
-    spans.chat([ASK, *history], says("Mixed."), tools=TOOLS)
+    spans.chat([ASK, asks(LIMA, OSLO), result("19", "c1"), result("2", "c2")], says("Mixed."), tools=TOOLS)
+    recording = spans.read()
+    assert [step.result for step in tool_steps(recording)] == ["19", "2"]
+    assert gaps(recording) == {"sources_differ": "nothing"}
+
+
+def test_more_results_than_any_source_has_calls_for_block_every_mode(spans):
+    spans.chat([ASK], asks(LIMA), tools=TOOLS)
+    spans.chat([ASK, asks(LIMA), result("19", "c1"), result("2", "c2")], says("Mixed."), tools=TOOLS)
     assert [(gap.code, gap.step, gap.blocks) for gap in spans.read().gaps] == [("inconsistent_calls", 1, "all")]
 
 

@@ -138,7 +138,8 @@ def test_what_a_trace_lacks_is_a_named_gap(name):
 def test_the_same_run_has_the_same_steps_in_every_stack(name):
     assert outline(name) == [("agent", None), *[("llm", 0), ("tool", 0)] * 2, ("llm", 0)]
     *_, (_, request, response) = exchanges(name)
-    assert (recording(name).input, recording(name).output) == (request.messages[0].text, response.message.text)
+    answer = response.message.text or canonical(response.message.tool_calls[0].arguments)  # DSPy's is a call
+    assert (recording(name).input, canonical(recording(name).output)) == (request.messages[0].text, answer)
 
 
 @pytest.mark.parametrize("name", runs_of("subagent"))

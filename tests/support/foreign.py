@@ -9,6 +9,7 @@ from spanreplay.otlp.values import encode_attributes, encode_value
 from spanreplay.recording.read import read_trace
 
 TRACE_ID = "ab" * 16
+KNOWN_SCOPE = "opentelemetry.util.genai"  # of an unknown one, the reader says that settings may be missing
 
 
 class Spans:
@@ -19,7 +20,7 @@ class Spans:
         self._group = self.trace.span_data.resource_spans.add()
         self._scopes, self._parents, self._now = {}, {}, 1000
 
-    def add(self, name, attributes=None, parent=None, *, scope="test", at=None, error=None, events=(), dropped=0):
+    def add(self, name, attributes=None, parent=None, *, scope=KNOWN_SCOPE, at=None, error=None, events=(), dropped=0):
         if scope not in self._scopes:
             self._scopes[scope] = self._group.scope_spans.add(scope={"name": scope})
         start, end = at or (self._now + 10, self._now + 20)
@@ -45,7 +46,7 @@ class Spans:
         return span
 
     def log(self, span, name, body=None, attributes=None):
-        group = self.trace.log_data.resource_logs.add().scope_logs.add()
+        group = self.trace.log_data.resource_logs.add().scope_logs.add(scope={"name": KNOWN_SCOPE})
         group.log_records.add(
             trace_id=span.trace_id,
             span_id=span.span_id,

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -38,7 +39,11 @@ class Conversation:
     results: dict[str, str] = field(default_factory=dict)  # id -> result text
 
     def hear(self, text: str) -> None:
-        self.user, self.calls, self.results = text, {}, {}
+        """A new question. DSPy wraps it in tags, and it and AgentScope add user turns that ask nothing."""
+        if question := re.search(r"<question>\n(.*?)\n</question>", text, re.DOTALL):
+            text = question[1]
+        if not text.startswith(("<turn_budget>", "<system-reminder>")):
+            self.user, self.calls, self.results = text, {}, {}
 
 
 @dataclass
@@ -95,7 +100,19 @@ def read_messages(body: Json) -> Conversation:
     return seen
 
 
-def decide(seen: Conversation) -> Reply:  # noqa: C901 - one flat script a scenario
+def decide(seen: Conversation) -> Reply:
+    """DSPy and AgentScope want the answer as a call to a tool of their own."""
+    reply = follow_script(seen)
+    output_tool = next((name for name in seen.tools if name in ("submit", "GenerateStructuredOutput")), None)
+    if output_tool and not reply.calls and output_tool not in seen.calls.values():
+        answer = json.loads(reply.text) if reply.text.startswith("{") else {"answer": reply.text}
+        return Reply(calls=[(output_tool, answer)])
+    if output_tool == "submit" and reply.text:
+        reply.text = f"<next_thought>\n{reply.text}\n</next_thought>"
+    return reply
+
+
+def follow_script(seen: Conversation) -> Reply:  # noqa: C901 - one flat script a scenario
     ask, called = seen.user.lower(), list(seen.calls.values())
     facts = " | ".join(seen.results[call_id] for call_id in seen.calls)
     billing = next((name for name in seen.tools if "billing" in name), None)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Literal, TypeAlias
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias
 
 from msgspec.structs import asdict, replace
 
@@ -12,6 +13,7 @@ from spanreplay.messages import Api, Message, OutputFormat, Parameters, Response
 from spanreplay.messages.exchange import Extras
 from spanreplay.recording.attachments import Evaluation, Retrieval
 from spanreplay.recording.blueprint import GuardrailSpec, Stage
+from spanreplay.recording.completeness import is_abridged, is_fuller_conversation, is_fuller_tool_list, says_more
 
 SpanKind: TypeAlias = Literal["agent", "model", "tool", "guardrail", "other"]
 LossCause: TypeAlias = Literal["absent", "content_off", "redacted", "cut_short", "dropped", "elsewhere", "unreadable"]
@@ -60,11 +62,16 @@ class Observation:
     parameters: Parameters | None = None
     extras: Extras | None = None
     whole_request: bool | None = None  # its settings are recorded as sent, so one that is absent was not sent
+    verbatim: bool | None = None  # the request's own body is recorded, so its messages and tools are as sent too
+    bare_prompt: bool | None = None  # `messages` is one text that was recorded without a role
     reply: Message | None = None
     served_model: str | None = None
     response_id: str | None = None
     finish_reason: str | None = None
     usage: Usage | None = None
+    total_usage: Usage | None = None  # what an enclosing span says that the calls in it used
+    unpacked: bool | None = None  # messages were parsed out of text
+    disputed: str | None = None  # a fact of which two accounts differed; the fuller was taken
 
     # A tool call.
     call_id: str | None = None
@@ -93,8 +100,8 @@ class Observation:
         """Take from another account of the same event whatever this one lacks, or holds only in part."""
         if self.parameters and other.parameters:
             self.parameters = with_unset_from(self.parameters, other.parameters)
-        for fact in _FACTS:
-            theirs = getattr(other, fact)
+        self._give_way_to_fuller(other)
+        for fact, theirs in zip(_FACTS, _all_facts(other), strict=True):
             if theirs is not None and (getattr(self, fact) is None or (fact in self.losses and other.holds(fact))):
                 setattr(self, fact, theirs)
                 self.losses.pop(fact, None)
@@ -104,9 +111,25 @@ class Observation:
             if getattr(self, fact) is None:
                 self.losses.setdefault(fact, cause)
 
+    def _give_way_to_fuller(self, other: Observation) -> None:
+        if self.verbatim:
+            return
+        for fact, is_fuller in _FULLER.items():
+            own, theirs = getattr(self, fact), getattr(other, fact)
+            if own and theirs and own != theirs and fact not in other.losses and is_fuller(theirs, own):
+                setattr(self, fact, None)
+                self.disputed = fact if fact != "reply" or own.parts else self.disputed
+
 
 def with_unset_from(own: Parameters, other: Parameters) -> Parameters:
     return replace(own, **{name: getattr(other, name) for name, value in asdict(own).items() if value is None})
 
 
 _FACTS = tuple(fact.name for fact in fields(Observation) if fact.name != "losses")
+_all_facts = attrgetter(*_FACTS)
+_FULLER: dict[str, Callable[[Any, Any], bool]] = {
+    "system": lambda full, part: is_abridged(part, full),
+    "messages": is_fuller_conversation,
+    "tools": is_fuller_tool_list,
+    "reply": lambda full, part: says_more(full, part) or is_abridged(part.text, full.text),
+}

@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from spanreplay.messages import Parameters
 from spanreplay.otlp.trace import LogRecord, Span, Trace
 from spanreplay.recording.dialects import DIALECTS, evaluations, unknown
 from spanreplay.recording.observation import Observation
-from spanreplay.recording.parsing.attributes import ParseCache, SpanSource, text
+from spanreplay.recording.parsing import structures
+from spanreplay.recording.parsing.attributes import SpanSource, text
+from spanreplay.recording.parsing.cache import ParseCache
 from spanreplay.recording.parsing.damage import length_limit, note_damage, note_silence
 from spanreplay.recording.parsing.errors import note_error
 from spanreplay.recording.parsing.moved_content import with_moved_content
@@ -54,7 +59,7 @@ def _observe(source: SpanSource, limit: int | None) -> Observation:
     accounts.sort(key=lambda account: account.kind == "other")
     for account in accounts:
         account.limit = limit
-        note_damage(account)
+        note_damage(account, source.cache.checked_length(account.messages or ()))
     seen = accounts[0] if accounts else Observation()
     for account in accounts[1:]:
         seen.absorb(account)
@@ -65,5 +70,29 @@ def _observe(source: SpanSource, limit: int | None) -> Observation:
         unknown.recognise(source, seen)
     note_error(source, seen)
     if seen.kind == "model":
+        unknown.find_content(source, seen)
+        _check_content(seen, source.cache)
         note_silence(seen, source.span)
+        seen.parameters = seen.parameters and _without_placeholders(seen.parameters)
     return seen
+
+
+def _check_content(seen: Observation, cache: ParseCache) -> None:
+    """Parse what was packed as text, and keep one copy of each message."""
+    known = cache.checked_length(seen.messages or ())
+    if structures.unpack(seen, known):
+        seen.unpacked = True
+        known = cache.checked_length(seen.messages or ())
+    if seen.messages:
+        seen.messages = cache.shared(seen.messages, known)
+        if "messages" not in seen.losses:
+            cache.checked = seen.messages
+
+
+def _without_placeholders(parameters: Parameters) -> Parameters:
+    """Some instrumentations write -1 or 0 for a setting that was not sent."""
+    unsent = [
+        name for name in ("max_tokens", "top_k") if (value := getattr(parameters, name)) is not None and value < 1
+    ]
+    unsent += (name for name in ("temperature", "top_p", "seed") if (getattr(parameters, name) or 0) == -1)
+    return replace(parameters, **dict.fromkeys(unsent)) if unsent else parameters

@@ -41,8 +41,14 @@ class Profile:
     elsewhere: str = f"Unset OTEL_INSTRUMENTATION_GENAI_COMPLETION_HOOK and set {_CAPTURE}=SPAN_ONLY."
     tools: str = "Record `gen_ai.tool.definitions` on the model span."
     omits: tuple[Omission, ...] = ()
+    known: bool = True  # False: nothing is known of what it leaves out
+    writes_blocks_as_text: bool = False  # results are JSON text of content blocks, of which the model saw the text
     invents_conversation_id: bool = False  # it makes up a version 7 UUID where the application gives no id
     pauses_in_empty_tool_span: bool = False  # a call that awaits approval leaves a span with no result and no error
+
+    def has_scope(self, scope: str) -> bool:
+        """A very short name must be the whole scope."""
+        return any(scope == own or (len(own) > 2 and scope.startswith(own)) for own in self.scopes)
 
     def for_cause(self, cause: LossCause) -> str:
         fixes = {
@@ -56,6 +62,7 @@ class Profile:
 
 
 _OTEL = Profile(
+    scopes=("opentelemetry.instrumentation.genai", "opentelemetry.instrumentation.google_genai", "opentelemetry.util."),
     content=f"Set {_LATEST} and {_CAPTURE}=SPAN_ONLY (there, `true` means off). "
     "If the messages go to log records, export logs to spanreplay too.",
     redacted="Exempt the `gen_ai.*` attributes from redaction, in the application and in the collector.",
@@ -137,8 +144,18 @@ _KNOWN = (
     ),
     _OPENLLMETRY,
     replace(_OTEL, scopes=("opentelemetry.instrumentation.genai.openai_agents",), pauses_in_empty_tool_span=True),
+    _OTEL,
+    replace(_OTEL, scopes=("logfire",), content="Use logfire.configure(scrubbing=False), and instrument the client."),
+    replace(_OTEL, scopes=("agentscope",), omits=("temperature", "max_tokens"), writes_blocks_as_text=True),
     Profile(
-        scopes=("gen_ai",),
+        scopes=("monocle",),
+        convention="monocle",
+        content="Upgrade Monocle, whose `data.input` and `data.output` events hold the content.",
+        tools="Monocle does not record them.",
+        omits=("temperature", "max_tokens"),
+    ),
+    Profile(
+        scopes=("gen_ai", "ai"),
         convention="vercel",
         content="Set recordInputs: true and recordOutputs: true in the call's telemetry settings.",
         tools="Set recordInputs: true in the call's telemetry settings.",
@@ -206,7 +223,10 @@ def profile_of(spans: Iterable[tuple[str, str | None]]) -> Profile:
 @lru_cache(maxsize=256)
 def _best_fit(spans: frozenset[tuple[str, str | None]]) -> Profile:
     conventions = {convention for _, convention in spans if convention}
-    by_scope = [known for known in _KNOWN if any(scope.startswith(known.scopes) for scope, _ in spans)]
+    scopes = [scope for scope, convention in spans if convention != "unknown"]
+    by_scope = [known for known in _KNOWN if any(map(known.has_scope, scopes))]
     # Among those that share a scope, the convention tells the version.
     fitting = [known for known in by_scope if known.scopes == by_scope[0].scopes] or _KNOWN
-    return next((known for known in fitting if known.convention in conventions), by_scope[0] if by_scope else _OTEL)
+    best = next((known for known in fitting if known.convention in conventions), by_scope[0] if by_scope else _OTEL)
+    # Anyone may write a convention's keys by hand, so a convention alone says nothing of what is left out.
+    return best if by_scope or "spanreplay" in conventions else replace(best, known=False)

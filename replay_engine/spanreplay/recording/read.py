@@ -15,7 +15,7 @@ from spanreplay.recording.observing import observe
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.transitions import with_transitions
 
-READER_VERSION = 5  # raise it whenever some trace would be read differently, so that stored digests are rebuilt
+READER_VERSION = 6  # raise it whenever some trace would be read differently, so that stored digests are rebuilt
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from spanreplay.recording.assembly import (
     attaching,
     histories,
     nesting,
-    omissions,
     outcomes,
     pauses,
     placement,
@@ -19,6 +18,7 @@ from spanreplay.recording.assembly import (
     span_tree,
     tool_spans,
 )
+from spanreplay.recording.assembly.audit import evidence, messages, omissions, settings
 from spanreplay.recording.assembly.boundaries import find_runs
 from spanreplay.recording.assembly.building import build_steps, names_its_agent
 from spanreplay.recording.assembly.folding import fold_model_spans, fold_tool_spans
@@ -37,13 +37,21 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
 
     revisions.recover(calls, nodes)
     recovery.from_wrappers(calls)
+    messages.cut_later_turns(calls)
     runs = find_runs(calls)
+    for run in runs:
+        messages.fill_from_neighbours(run)
+        settings.fill_from_neighbours(run)
+        evidence.check_answer(run)
     recovery.from_transcripts(runs)
     recovery.from_later_requests(runs)
 
     calls = sorted((call for run in runs for call in run.calls), key=lambda call: call.order)
     unasked = tool_spans.pair(calls, tools)
     histories.settle(calls)
+    for run in runs:
+        evidence.check_results(run)
+        messages.check_history(run)
 
     runs = placement.place(runs, unasked, nodes)
     outermost = nesting.nest(runs, nodes)
@@ -52,6 +60,7 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
         pauses.mark_resumed(run)
         requests.complete(run)
         omissions.note(run)
+        evidence.check_totals(run)
         outcomes.conclude(run)
     nesting.set_aside(outermost)
 

@@ -151,7 +151,14 @@ def _follows_in_place(call: ModelDraft, last: ModelDraft) -> bool:
     messages = call.seen.messages or ()
     if messages and messages[0].role == "tool":
         return True
-    return same_prompt and same_tools and len(messages) > 1 and _opening(messages) == _opening(last.seen.messages)
+    # The same request with more input tokens held more than was recorded.
+    grew = bool(call.seen.usage and last.seen.usage and call.seen.usage.input_tokens > last.seen.usage.input_tokens)
+    return (
+        same_prompt
+        and same_tools
+        and (len(messages) > 1 or grew)
+        and _opening(messages) == _opening(last.seen.messages)
+    )
 
 
 def _asks_for_handoff(call: ModelDraft) -> bool:

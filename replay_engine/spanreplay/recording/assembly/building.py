@@ -7,10 +7,12 @@ from typing import TypedDict
 
 from spanreplay.messages import Message, Response
 from spanreplay.messages.jsontext import parse_or_text
+from spanreplay.messages.shapes import wire
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
 from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.blueprint import Blueprint, GuardrailSpec
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.fragments import enveloped_result
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
 from spanreplay.recording.tree import Node, numbered, walk
 
@@ -203,7 +205,7 @@ def _tool_step(use: ToolDraft, call: ModelDraft | None) -> ToolStep:
         result=result,
         result_media=use.result.media if use.result else (),
         result_seen=use.result_seen,
-        raw_result=_raw_result(seen, result) if seen and seen.holds("result") else None,
+        raw_result=_raw_result(seen, result) if seen and seen.holds("result") and use.raw_result_known else None,
         error=use.error,
         error_type=seen.error_type if seen and seen.error is not None else None,
         handoff=use.handoff,
@@ -217,7 +219,12 @@ def _tool_step(use: ToolDraft, call: ModelDraft | None) -> ToolStep:
 def _raw_result(seen: Observation, shown: str | None) -> str | None:
     """What the tool returned, if that is not the text that the model was shown, bare or in JSON's quotes."""
     raw = seen.result or ""
-    return None if raw == shown or (raw.startswith('"') and parse_or_text(raw) == shown) else raw
+    if raw == shown or (raw.startswith('"') and parse_or_text(raw) == shown):
+        return None
+    # An envelope with a `state` is the framework's own; the tool returned the text in it.
+    envelope = wire.section(parse_or_text(raw)) if '"state"' in raw else {}
+    inner = enveloped_result(envelope) if "state" in envelope else None
+    return None if inner and inner.content == shown else raw
 
 
 def _checks(nodes: Iterable[SpanNode]) -> list[Node]:

@@ -33,6 +33,7 @@ class ToolDraft:
     span_guessed: bool = False  # several spans fitted, and only their order chose this one
     result: ToolResult | None = None
     result_seen: bool = False
+    raw_result_known: bool = True  # False where its span may be another call's
     handoff: bool = False
     waiting: bool = False
     resumes: str | None = None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 from spanreplay.recording.assembly.drafts import ModelDraft
 from spanreplay.recording.assembly.fingerprints import canonical, outline
 from spanreplay.recording.assembly.span_tree import SpanNode
-from spanreplay.recording.observation import Observation
+from spanreplay.recording.observation import Observation, Payload
 
 _CONCURRENT = 32  # how many spans back a twin is looked for
 _MOST_SPANS = 8  # that are kept for one call
@@ -60,7 +61,7 @@ def _twin_tools(one: SpanNode, other: SpanNode) -> bool:
 def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
     """The model calls in the order they started. The span nearest to the wire has the first word on each fact."""
     inside: defaultdict[SpanNode | None, list[ModelDraft]] = defaultdict(list)
-    loops: set[SpanNode | None] = set()  # model spans that turned out to enclose several calls
+    loops = _handlers(nodes)  # and the model spans that turn out to enclose several calls
     for node in reversed(nodes):
         if node.seen.kind != "model":
             continue
@@ -80,7 +81,7 @@ def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
             inside[node.wrapper].append(call)
         inside[None] += inner
 
-    calls = _fold_streams(_fold_twins(inside[None]))
+    calls = _without_echoes(_fold_streams(_fold_twins(inside[None])))
     for call in calls:
         call.node.model_calls += 1
         if call.failed:
@@ -91,6 +92,49 @@ def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
         if node.parent and node.seen.kind != "tool":
             node.parent.model_calls += node.model_calls
     return calls
+
+
+def _handlers(nodes: Sequence[SpanNode]) -> set[SpanNode | None]:
+    """Spans that are marked as model calls, but enclose a whole agent and have no reply of their own."""
+    last_beneath: dict[SpanNode, SpanNode] = {}  # the last model span under each span, leaving out those in tools
+    handlers: set[SpanNode | None] = set()
+    for node in reversed(nodes):
+        seen, inner = node.seen, last_beneath.get(node)
+        if seen.kind == "model" and inner and inner.agent is not node.agent:
+            bare = not (seen.model or seen.served_model or seen.usage)
+            if bare or (seen.holds("reply") and inner.seen.holds("reply") and not _differ(seen, inner.seen, "reply")):
+                handlers.add(node)
+                seen.payload = partial(Payload, seen.messages or (), (), seen.reply.text if seen.reply else None)
+        if node.parent and seen.kind != "tool" and (last := inner or (node if seen.kind == "model" else None)):
+            last_beneath.setdefault(node.parent, last)
+    return handlers
+
+
+def _without_echoes(calls: list[ModelDraft]) -> list[ModelDraft]:
+    """A span with no content that only repeats the usage of the call beside it is no second call."""
+    kept: list[ModelDraft] = []
+    for call in calls:
+        last = kept[-1] if kept else None
+        same = last and last.seen.usage and last.seen.usage.output_tokens and _counts(last) == _counts(call)
+        if last is None or not same or call.failed or last.failed or _is_bare(last) == _is_bare(call):
+            kept.append(call)
+            continue
+        real, echo = (call, last) if _is_bare(last) else (last, call)
+        # Calls that follow each other differ in their input tokens, and lose their content all alike.
+        if (echo.nodes[0].span.name, echo.nodes[0].span.scope) == (real.nodes[0].span.name, real.nodes[0].span.scope):
+            kept.append(call)
+        else:
+            real.seen.served_model = real.seen.served_model or echo.seen.served_model
+            kept[-1] = real
+    return kept
+
+
+def _counts(call: ModelDraft) -> tuple[int, int] | None:
+    return (usage.input_tokens, usage.output_tokens) if (usage := call.seen.usage) else None
+
+
+def _is_bare(call: ModelDraft) -> bool:
+    return call.seen.messages is None and call.seen.reply is None
 
 
 def _lend_settings(loop: Observation, calls: Sequence[ModelDraft]) -> None:

@@ -33,6 +33,10 @@ _CAUSES: dict[LossCause, str] = {
     "unreadable": ": content is in a form that spanreplay cannot read",
 }
 _FLUSH = "Call force_flush() on the tracer provider before the process exits, and sample whole traces only."
+_DROPPED = (
+    "Check that every model client is instrumented and shares the trace's context, and that no span is dropped on the "
+    "way: by a full queue (OTEL_BSP_MAX_QUEUE_SIZE), a size limit or a filter."
+)
 _INSTRUMENT = "Instrument the model client or the agent framework; docs/frameworks.md has the lines for each."
 _UPGRADE = "Upgrade the instrumentation, or add one for the model client itself"
 _WHOLE_REQUEST = "Add an instrumentation of the model client that records whole requests, such as OpenInference's."
@@ -166,6 +170,75 @@ KINDS = {
     "unasked_tool": _GapKind(
         "missing_span", "nothing", "The model call that asked for {subject} is not in the trace.", _FLUSH
     ),
+    "empty_turn": _GapKind(
+        "input_messages", "live", "A turn of the request has a role and no content.", _WHOLE_REQUEST
+    ),
+    "history_left_out": _GapKind(
+        "input_messages",
+        "live",
+        "The request holds neither the calls of the reply before it nor their results.",
+        _WHOLE_REQUEST,
+    ),
+    "history_rebuilt": _GapKind(
+        "request_recovered",
+        "nothing",
+        "The request was recorded without the tool calls and results before it; they are taken from their own spans.",
+        _WHOLE_REQUEST,
+    ),
+    "request_recovered": _GapKind(
+        "request_recovered",
+        "nothing",
+        "This call's span lacks some of the {subject} that the calls beside it have; they are taken from those.",
+        _WHOLE_REQUEST,
+    ),
+    "later_turns": _GapKind(
+        "request_recovered",
+        "nothing",
+        "The request was recorded with its own reply and later turns in it; they are left out.",
+        "Give the tracer a copy of the list of messages, and not the list that the program goes on adding to.",
+    ),
+    "sources_differ": _GapKind(
+        "sources_differ",
+        "nothing",
+        "The trace holds two versions of the {subject}; the fuller one is used.",
+        _WHOLE_REQUEST,
+    ),
+    "parsed_from_text": _GapKind(
+        "parsed_from_text",
+        "nothing",
+        "Messages were recorded as text (printed objects, JSON, or turns behind role names) and are parsed from it.",
+        _WHOLE_REQUEST,
+    ),
+    "unsaid_system_prompt": _GapKind(
+        "system_prompt",
+        "nothing",
+        "The trace shows no system prompt, and its instrumentation is not one known to record it: one may be missing.",
+        "If the agent has one, record it as `gen_ai.system_instructions`. For this trace, give it with --prompt.",
+    ),
+    "unsaid_temperature": _GapKind(
+        "temperature",
+        "nothing",
+        "The trace shows no temperature, and its instrumentation is not one known to record it: one may be missing.",
+        "If the agent sets one, record `gen_ai.request.temperature`. For this trace, use --set temperature=N.",
+    ),
+    "tokens_beyond_steps": _GapKind(
+        "token_totals",
+        "nothing",
+        "The agent's span counts more tokens than its model calls used, so a call may be missing.",
+        _FLUSH,
+    ),
+    "tokens_below_steps": _GapKind(
+        "token_totals",
+        "nothing",
+        "The agent's span counts fewer tokens than its model calls used, so a call may be counted twice.",
+        "Trace each model call with one instrumentation, or with two that share their context.",
+    ),
+    "stopped": _GapKind(
+        "unfinished",
+        "nothing",
+        "The run ended on tool calls, with no answer after them, and its span ended without an error.",
+        "The program stopped the run, most likely at its limit on steps. Go on from there with `replay --resume`.",
+    ),
     "earlier_steps": _GapKind(
         "missing_span",
         "nothing",
@@ -236,7 +309,15 @@ def _gap(pending: PendingGap, steps: Sequence[int], nodes: Sequence[SpanNode]) -
     if later := len(set(steps)) - 1 if steps else 0:
         message += f" The same holds for {later} later step{'s' * (later > 1)}."
     fix = kind.fix or _setting(pending, nodes)
+    if fix is _FLUSH and nodes and _root_arrived(nodes[0]):
+        fix = _DROPPED  # the root ends last, so the process did not exit before exporting
     return Gap(code=kind.code, step=steps[0] if steps else None, message=message, fix=fix, blocks=kind.blocks)
+
+
+def _root_arrived(node: SpanNode) -> bool:
+    while node.tool or node.top:
+        node = node.top or node.tool or node
+    return node.span.parent_id is None and bool(node.children)
 
 
 def _setting(pending: PendingGap, nodes: Sequence[SpanNode]) -> str:

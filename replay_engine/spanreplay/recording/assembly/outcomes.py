@@ -13,7 +13,7 @@ from spanreplay.recording.steps import AgentStep, Step
 _OUTPUT_NAME = re.compile(
     r"final_?(result|answer|output|response)|set_model_response|structured_?output", re.IGNORECASE
 )
-_OUTPUT_DESCRIPTION = re.compile(r"\bfinal (response|answer|result|output|tool)\b", re.IGNORECASE)
+_OUTPUT_DESCRIPTION = re.compile(r"\bfinal (response|answer|result|output|tool)s?\b", re.IGNORECASE)
 
 
 def conclude(run: RunDraft) -> None:
@@ -37,6 +37,7 @@ def conclude(run: RunDraft) -> None:
         run.outcome, run.error = "failed", last.seen.error
     elif not asked:
         run.output = last.seen.reply.text if last.seen.reply and last.seen.holds("reply") else None
+        run.output = _answer_given_in_code(last) or run.output
         # Only the agent's own span speaks against an answer: any other may have failed for reasons of its own.
         if failure is not None and run.agent and _ends_agent_span(run):
             run.outcome, run.error, run.output = "failed", failure, None
@@ -44,6 +45,12 @@ def conclude(run: RunDraft) -> None:
         run.outcome, run.error = "failed", failure
     else:
         _conclude_on_calls(run, last, asked)
+
+
+def _answer_given_in_code(last: ModelDraft) -> str | None:
+    """A code agent's last reply is a program, which hands the answer to a tool."""
+    answers = (use for use in reversed(last.uses) if _OUTPUT_NAME.search(use.call.name) and use.error is None)
+    return next((use.result.content for use in answers if use.result), None)
 
 
 def _ends_agent_span(run: RunDraft) -> bool:
@@ -66,7 +73,14 @@ def _conclude_on_calls(run: RunDraft, last: ModelDraft, asked: list[ToolDraft]) 
     run.output = next((result for result in results if told and result and gist(result) == gist(told)), None)
     if run.output is None:
         run.outcome = "unfinished"
-        last.gaps.append(PendingGap("unfinished"))
+        # A last model call whose span was lost would have left its time, or its answer, on the span around the run.
+        ended_there = run.enclosing_span is not None and _ends_soon_after(run.enclosing_span, last)
+        last.gaps.append(PendingGap("stopped" if ended_there else "unfinished"))
+
+
+def _ends_soon_after(span: SpanNode, last: ModelDraft) -> bool:
+    done = max([last.end_ns, *(use.node.span.end_ns for use in last.uses if use.node)])
+    return span.span.end_ns - done <= last.end_ns - last.start_ns
 
 
 def _recorded_output(run: RunDraft) -> str | None:

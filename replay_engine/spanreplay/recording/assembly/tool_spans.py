@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
+from spanreplay.guard.literals import parse
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import as_text, parse_or_text
+from spanreplay.messages.shapes import wire
 from spanreplay.recording.assembly.drafts import ModelDraft, ToolDraft
 from spanreplay.recording.assembly.fingerprints import canonical, is_handoff, signature
 from spanreplay.recording.assembly.span_tree import SpanNode
 
 PairingKey: TypeAlias = Callable[[ToolCall], Hashable]
+
+_ENVELOPES = (
+    *("kwargs", "arguments", "args", "input", "inputs", "parameters", "params", "tool_input", "tool_args"),
+    *("tool_arguments", "tool_call", "toolCall", "toolUse", "function"),
+)
+_DEEPEST_ENVELOPE = 4
+_DECORATION = re.compile(r"tools?|function|call|execute(_tool)?|a?run|invoke|__call__")
 
 
 def _by_values(call: ToolCall) -> Hashable:
@@ -22,13 +32,34 @@ def _by_values(call: ToolCall) -> Hashable:
     return call.name, tuple(sorted(canonical(as_text(item)) for item in values))
 
 
+def _by_contents(call: ToolCall) -> Hashable:
+    """The name as a word and the arguments, out of whatever a span wraps them in."""
+    value = parse(call.arguments, call.arguments)
+    for _ in range(_DEEPEST_ENVELOPE):
+        inner = wire.first(value, *_ENVELOPES) if isinstance(value, dict) else None
+        inner = parse(inner) if isinstance(inner, str) else inner
+        if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+            inner = value[0]
+        if not isinstance(inner, dict | list) or not inner:
+            break
+        value = inner
+    return _by_word(call), canonical(as_text(value))
+
+
+def _by_word(call: ToolCall) -> Hashable:
+    """`Tool: find_book`, `tools/call find_book` and `find_book.__call__` all name `find_book`."""
+    words = [word for word in re.findall(r"[\w-]+", call.name.lower()) if not _DECORATION.fullmatch(word)]
+    return words[-1].replace("_", "").replace("-", "") if words else call.name
+
+
 _CERTAIN: tuple[PairingKey, ...] = (
     lambda call: call.id and (call.id, signature(call)),
     lambda call: call.id,
     signature,
     _by_values,
+    _by_contents,
 )
-_BY_ORDER: tuple[PairingKey, ...] = (lambda call: call.name, lambda call: is_handoff(call.name) or None)
+_BY_ORDER: tuple[PairingKey, ...] = (lambda call: call.name, _by_word, lambda call: is_handoff(call.name) or None)
 
 
 def pair(calls: Sequence[ModelDraft], spans: Sequence[SpanNode]) -> list[SpanNode]:

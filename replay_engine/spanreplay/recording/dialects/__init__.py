@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from spanreplay.recording.dialects import (
     adk,
+    dspy,
     evaluations,
     fastaiagent,
     genai,
@@ -17,6 +18,7 @@ from spanreplay.recording.dialects import (
     litellm,
     mastra,
     mlflow,
+    monocle,
     native,
     openinference,
     openllmetry,
@@ -38,6 +40,8 @@ DIALECTS: Sequence[Dialect] = (
     mastra.read,
     adk.read,
     haystack.read,
+    dspy.read,
+    monocle.read,
     openinference.read,
     genai.read,
     genai_events.read,

@@ -19,8 +19,9 @@ from spanreplay.recording.parsing.attributes import (
     as_text,
     json_object,
     parsed,
+    parsed_once,
     quietly,
-    take_conversation,
+    take_history,
     text,
 )
 
@@ -41,7 +42,7 @@ def read(source: SpanSource) -> Observation | None:
         _read_model_call(seen, source)
     elif (runner := text(fields, "fastaiagent.runner.type")) is not None:
         seen.kind, seen.name = "other", text(fields, f"{runner}.name")
-        seen.payload = bodies.payload(None, fields.get(f"{runner}.output"))
+        seen.payload = bodies.payload(fields, f"{runner}.input", f"{runner}.output")
     return seen if seen.kind else None
 
 
@@ -91,9 +92,8 @@ def _read_tool(seen: Observation, fields: Fields) -> None:
 
 def _read_model_call(seen: Observation, source: SpanSource) -> None:
     seen.kind, fields = "model", source.attributes
-    read_messages = source.cache.only_new(detect.read_messages)
-    take_conversation(seen, parsed(seen, "messages", read_messages, fields.get("gen_ai.request.messages")))
-    seen.tools = parsed(seen, "tools", detect.read_tools, fields.get("gen_ai.request.tools"))
+    take_history(seen, detect.read_messages, fields.get("gen_ai.request.messages"), source.cache)
+    seen.tools = parsed_once(seen, "tools", detect.read_tools, fields.get("gen_ai.request.tools"), source.cache)
     seen.finish_reason = detect.finish_reason(fields.get("gen_ai.response.finish_reason"))
     calls = parsed(seen, "reply", _read_calls, fields.get("gen_ai.response.tool_calls"))
     words = as_text(fields.get("gen_ai.response.content"))

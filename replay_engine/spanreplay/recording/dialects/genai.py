@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import Any
 
@@ -13,17 +14,19 @@ from spanreplay.recording.observation import Observation, Payload, SpanKind
 from spanreplay.recording.parsing import bodies, fragments
 from spanreplay.recording.parsing.attributes import (
     Fields,
-    ParseCache,
     SpanSource,
     as_text,
     json_object,
     parsed,
+    parsed_once,
     quietly,
-    take_conversation,
+    take_history,
     text,
+    under,
     usage,
     with_cached_input,
 )
+from spanreplay.recording.parsing.cache import ParseCache
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _MODEL_CALLS = ("chat", "generate_content", "text_completion", "completion", "chat.completions", "responses")
@@ -40,6 +43,15 @@ _CONTENT = {
     "tools": "gen_ai.tool.definitions",
 }
 OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"  # its count of input never has the cached tokens
+_NO_MODEL_CALL = re.compile(
+    r"agent|workflow|task|chain|step|cycle|loop|turn|session|plan|memory|embed|retriev|rerank|guardrail|image|speech|"
+    r"audio|transcri|moderat|eval",
+    re.IGNORECASE,
+)
+_SIGNS_OF_A_CALL = (
+    *("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.usage.output_tokens", "gen_ai.prompt"),
+    *("gen_ai.usage.completion_tokens", "gen_ai.response.finish_reasons", "gen_ai.response.id"),
+)
 _REQUEST = "gen_ai.request."
 
 
@@ -48,7 +60,7 @@ def read(source: SpanSource) -> Observation | None:
     if fields is source.attributes and "gen_ai" not in source.namespaces:
         return None
     operation = text(fields, "gen_ai.operation.name")
-    kind = _KINDS.get(operation, "other") if operation else None
+    kind = _KINDS.get(operation) or _kind_by_keys(operation, fields) if operation else _kind_without_operation(fields)
     seen = Observation(kind=kind, agent_name=text(fields, "gen_ai.agent.name"))
     if kind == "tool":
         _read_tool(seen, fields, source.span.name)
@@ -57,14 +69,30 @@ def read(source: SpanSource) -> Observation | None:
         _read_request(seen, fields, source.cache)
     if kind in ("agent", "other"):
         seen.name = seen.agent_name if kind == "agent" else text(fields, "gen_ai.workflow.name")
-        given, produced = fields.get("gen_ai.input.messages"), fields.get("gen_ai.output.messages")
-        seen.payload = partial(read_payload, given, produced) if given or produced else None
+        if _CONTENT["messages"] in fields or _CONTENT["reply"] in fields:
+            seen.payload = lambda: read_payload(fields.get(_CONTENT["messages"]), fields.get(_CONTENT["reply"]))
+        seen.total_usage = _read_usage(fields, "gen_ai.aggregated_usage.") or _read_usage(fields)
     else:
         _read_exchange(seen, fields, source.cache)
         if seen.usage and source.span.scope == OPENLLMETRY_BEDROCK:
             fresh = wire.count(fields, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
             seen.usage = with_cached_input(replace(seen.usage, input_tokens=fresh))
     return seen
+
+
+def _kind_by_keys(operation: str, fields: Fields) -> SpanKind:
+    """Operation names are an open set, so an unfamiliar one is a model call if its span is described like one."""
+    if _NO_MODEL_CALL.search(operation):
+        return "other"
+    if "gen_ai.tool.name" in fields and "gen_ai.request.model" not in fields:
+        return "tool"
+    has_model = "gen_ai.request.model" in fields or "gen_ai.response.model" in fields
+    return "model" if has_model and any(key in fields for key in _SIGNS_OF_A_CALL) else "other"
+
+
+def _kind_without_operation(fields: Fields) -> SpanKind | None:
+    ran = any(key in fields for key in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"))
+    return "tool" if ran and "gen_ai.tool.name" in fields and "gen_ai.request.model" not in fields else None
 
 
 def _with_details(source: SpanSource) -> Fields:
@@ -108,13 +136,13 @@ def _read_request(seen: Observation, fields: Fields, cache: ParseCache) -> None:
     else:
         seen.system = parsed(seen, "system", lambda value: genai.read_system(value) or "", instructions) or None
     definitions = wire.first(fields, "gen_ai.tool.definitions", "gen_ai.agent.tools")
-    seen.tools = parsed(seen, "tools", cache.unless_same(_read_tools), definitions)
-    settings = {key.removeprefix(_REQUEST): value for key, value in fields.items() if key.startswith(_REQUEST)}
+    seen.tools = parsed_once(seen, "tools", _read_tools, definitions, cache)
+    settings = under(fields, _REQUEST)
     settings["stop"] = wire.decoded(settings.get("stop_sequences"))
     settings["reasoning_effort"] = wire.first(settings, "reasoning.level", "reasoning_effort")
     settings.setdefault("seed", fields.get("gen_ai.openai.request.seed"))
     any_set = any(value is not None for name, value in settings.items() if name != "model")
-    parameters = quietly(cache.unless_same(detect.read_parameters), settings) if any_set else None
+    parameters = quietly(partial(cache.unless_same, detect.read_parameters), settings) if any_set else None
     if parameters and (parameters.top_p, parameters.frequency_penalty, parameters.presence_penalty) == (1, 0, 0):
         # Some fill in a default for whatever was not sent, and 0 for the seed.
         parameters = replace(fragments.without_defaults(parameters), seed=parameters.seed or None)
@@ -135,7 +163,7 @@ def _read_tools(value: object) -> tuple[ToolDefinition, ...]:
 def _read_exchange(seen: Observation, fields: Fields, cache: ParseCache) -> None:
     instructions = seen.system
     given = fields.get("gen_ai.input.messages")
-    take_conversation(seen, parsed(seen, "messages", cache.only_new(read_messages), given))
+    take_history(seen, read_messages, given, cache)
     if instructions and seen.system and instructions not in seen.system:
         seen.system = f"{instructions}\n\n{seen.system}"
     if choices := parsed(seen, "reply", wire.one_or_many, fields.get("gen_ai.output.messages")):
@@ -209,9 +237,9 @@ def _read_output_format(seen: Observation, fields: Fields) -> None:
         seen.losses["output_format"] = "absent"
 
 
-def _read_usage(fields: Fields) -> Usage | None:
+def _read_usage(fields: Fields, prefix: str = "gen_ai.usage.") -> Usage | None:
     return usage(
-        {key.removeprefix("gen_ai.usage."): value for key, value in fields.items() if key.startswith("gen_ai.usage.")},
+        under(fields, prefix),
         input_tokens=("input_tokens", "prompt_tokens"),
         output_tokens=("output_tokens", "completion_tokens"),
         cache_read_tokens=("cache_read.input_tokens", "cache_read_input_tokens", "details.cache_read_tokens"),

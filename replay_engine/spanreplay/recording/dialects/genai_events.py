@@ -16,7 +16,7 @@ from spanreplay.recording.parsing.attributes import (
     json_object,
     parsed,
     quietly,
-    take_conversation,
+    take_history,
     text,
 )
 from spanreplay.recording.parsing.damage import damage_in_text, is_broken_json
@@ -30,6 +30,8 @@ _NAMES = {*_ROLES, _CHOICE, _PROMPT, _COMPLETION}
 
 
 def read(source: SpanSource) -> Observation | None:
+    if not (source.logs or source.span.events or "events" in source.attributes):
+        return None
     events = list(_events(source))
     if not events:
         return None
@@ -44,7 +46,7 @@ def read(source: SpanSource) -> Observation | None:
         seen.payload = partial(_payload, turns, choices)
         return seen
 
-    take_conversation(seen, parsed(seen, "messages", source.cache.only_new(_read_turns), turns or None))
+    take_history(seen, _read_turns, turns or None, source.cache)
     seen.omits_words = bool(turns) or None
     seen.reply = parsed(seen, "reply", _read_choices, choices or None)
     seen.finish_reason = detect.finish_reason(choices[-1].get("finish_reason")) if choices else None
@@ -64,10 +66,25 @@ def _events(source: SpanSource) -> Iterator[MessageEvent]:
     for event in source.span.events if not logged else ():
         if event.name in _NAMES:
             yield event.name, event.attributes | json_object(event.attributes.get("gen_ai.event.content"))
+    for record in source.logs if not logged else ():
+        yield from _gathered(json_object(record.body))
     listed = source.attributes.get("events")  # Pydantic AI's first format
     for body in map(wire.section, wire.one_or_many(wire.decoded(listed))):
         if (name := text(body, "event.name")) in _NAMES:
             yield name or "", body
+
+
+def _gathered(body: dict[str, Any]) -> Iterator[MessageEvent]:
+    """AWS's distribution takes the messages off a span and gathers them in one record, each with its event's body."""
+    for side in ("input", "output"):
+        for message in map(wire.section, wire.one_or_many(wire.section(body.get(side)).get("messages"))):
+            content, name = message.get("content"), f"gen_ai.{message.get('role')}.message"
+            is_event = isinstance(content, dict) and content.keys() & {"content", "message", "tool_calls"}
+            fields = wire.section(content) if is_event else {"content": content}
+            if side == "output":
+                yield _CHOICE, fields
+            elif name in _ROLES:
+                yield name, fields
 
 
 def _read_turns(events: Sequence[MessageEvent]) -> tuple[Message, ...]:

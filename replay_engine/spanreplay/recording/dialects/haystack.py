@@ -9,7 +9,14 @@ from spanreplay.messages import Message, Part, Text, ToolDefinition, ToolResult
 from spanreplay.messages.shapes import ShapeError, normal, normalize, wire
 from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing import bodies, fragments
-from spanreplay.recording.parsing.attributes import SpanSource, json_object, quietly, take_conversation, text
+from spanreplay.recording.parsing.attributes import (
+    SpanSource,
+    json_object,
+    parsed_once,
+    quietly,
+    take_history,
+    text,
+)
 
 _MESSAGE = "ChatMessage(_role="
 
@@ -20,8 +27,8 @@ def read(source: SpanSource) -> Observation | None:
         return None
     given, returned = json_object(fields["input.value"]), json_object(fields.get("output.value"))
     seen = Observation(kind="model")
-    take_conversation(seen, quietly(source.cache.only_new(_read_messages), given.get("messages")))
-    seen.tools = quietly(source.cache.unless_same(_read_tools), given.get("tools")) or None
+    take_history(seen, _read_messages, given.get("messages"), source.cache)
+    seen.tools = parsed_once(seen, "tools", _read_tools, given.get("tools"), source.cache) or None
     seen.reply = next(iter(quietly(_read_messages, returned.get("replies")) or ()), None)
     bodies.take_settings(seen, wire.section(given.get("generation_kwargs")))
     return seen

@@ -36,7 +36,7 @@ def read(source: SpanSource) -> Observation | None:
     else:
         if seen.kind == "agent" and fields.get("metadata.langgraph_node") == source.span.name:
             seen.kind = "other"  # a graph's node that merely has "agent" in its name
-        seen.payload = bodies.payload(given, returned)
+        seen.payload = bodies.payload(source.attributes, f"{_PREFIX}input", f"{_PREFIX}output")
     if fields.get("level") == "ERROR":
         seen.error = text(fields, "status_message") or "failed"
     return seen
@@ -56,4 +56,6 @@ def _read_usage(details: dict[str, Any]) -> Usage | None:
     written = wire.count(details, "input_cache_creation", "cache_creation_input_tokens")
     reasoning = wire.count(details, "output_reasoning_tokens", "output_reasoning")
     given, produced = wire.count(details, "input"), wire.count(details, "output")
+    if given + produced == wire.count(details, "total"):  # an integration that gave the provider's counts as they were
+        return Usage(given if given >= read + written else given + read + written, produced, read, written, reasoning)
     return Usage(given + read + written, produced + reasoning, read, written, reasoning)

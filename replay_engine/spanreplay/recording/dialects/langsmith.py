@@ -31,7 +31,7 @@ def read(source: SpanSource) -> Observation | None:
         output = wire.section(wire.decoded(returned))
         bodies.take_tool_run(seen, given, output["output"] if output.keys() == {"output"} else returned)
     else:
-        seen.payload = bodies.payload(given, returned)
+        seen.payload = bodies.payload(fields, "gen_ai.prompt", "gen_ai.completion", _unless_hidden)
     return seen
 
 

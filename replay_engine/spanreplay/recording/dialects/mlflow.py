@@ -40,7 +40,7 @@ def read(source: SpanSource) -> Observation | None:
     elif seen.kind == "tool":
         bodies.take_tool_run(seen, _unquoted(given), returned)
     else:
-        seen.payload = bodies.payload(given, returned)
+        seen.payload = bodies.payload(fields, "mlflow.spanInputs", "mlflow.spanOutputs", _unquoted)
     return seen
 
 

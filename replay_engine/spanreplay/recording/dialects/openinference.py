@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolDefinition
 from spanreplay.messages.shapes import detect, extras, normal, normalize, wire
+from spanreplay.recording.completeness import is_fuller_conversation, is_fuller_tool_list
 from spanreplay.recording.observation import Observation, SpanKind
 from spanreplay.recording.parsing import bodies, fragments
 from spanreplay.recording.parsing.attributes import (
@@ -18,8 +19,10 @@ from spanreplay.recording.parsing.attributes import (
     indexed,
     json_object,
     note_dropped,
+    note_holes,
     parsed,
-    take_conversation,
+    parsed_once,
+    take_history,
     text,
     usage,
 )
@@ -28,14 +31,19 @@ from spanreplay.recording.parsing.damage import note_damage
 _KINDS: dict[str, SpanKind] = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "GUARDRAIL": "guardrail"}
 _TOOLS_AS_TEXT = {"tool-call": "assistant", "tool-response": "user"}  # smolagents' roles, and what it sends for them
 _SIGNS_OF_A_CALL = ("llm.input_messages.", "llm.output_messages.", "llm.prompts", "llm.token_count.")
+_MESSAGES = ("llm.input_messages.", "llm.output_messages.")
 _METHOD = re.compile(r"(?<=.)\.(_\w+|a?(run|kickoff|chat|execute|forward)(_\w+)?)$")  # as in `support.run`
 
 
 def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
     told = text(fields, "openinference.span.kind")
-    if told is None and "llm" in source.namespaces and any(key.startswith("llm.input_messages.") for key in fields):
+    if told in (None, "UNKNOWN") and "llm" in source.namespaces and any(key.startswith(_MESSAGES) for key in fields):
         told = "LLM"  # the kind itself can be lost to the attribute limit
+    elif told is None and "tool.name" in fields and "input.value" in fields:
+        told = "TOOL"
+    elif told == "CHAIN" and "llm.model_name" in fields and "llm.output_messages.0.message.role" in fields:
+        told = "LLM"
     if told is None:
         return None
     if told == "LLM" and _only_prepares(source):
@@ -43,13 +51,12 @@ def read(source: SpanSource) -> Observation | None:
     metadata = json_object(fields.get("metadata"))
     seen = Observation(kind=_KINDS.get(told.upper(), "other"), convention="openinference")
     seen.agent_name = text(fields, "agent.name") or text(metadata, "lc_agent_name")
-    given, returned = fields.get("input.value"), fields.get("output.value")
     if seen.kind == "model":
         _read_model_call(seen, source)
     elif seen.kind == "tool":
-        seen.name = text(fields, "tool.name") or source.span.name
+        seen.name = text(fields, "tool.name") or _METHOD.sub("", source.span.name)
         seen.call_id = text(fields, "tool.id", "tool_call.id") or text(metadata, "lc_tool_call_id")
-        bodies.take_tool_run(seen, given, returned)
+        bodies.take_tool_run(seen, fields.get("input.value"), fields.get("output.value"))
         schema = json_object(fields.get("tool.parameters"))
         is_schema = schema.get("type") == "object" and "properties" in schema  # some put the arguments there
         seen.definition = ToolDefinition(seen.name, text(fields, "tool.description"), schema if is_schema else None)
@@ -58,14 +65,15 @@ def read(source: SpanSource) -> Observation | None:
             seen.kind = "other"  # a graph's node that merely has "agent" in its name
         seen.name = text(fields, "agent.name", "graph.node.name") or seen.agent_name
         seen.name = seen.name or _METHOD.sub("", source.span.name)
-        seen.payload = bodies.payload(given, returned)
+        seen.payload = bodies.payload(fields, "input.value", "output.value")
     return seen
 
 
 def _only_prepares(source: SpanSource) -> bool:
     """Every traced method of a model's class may be of this kind, also a private one that sends nothing."""
     span = source.span
-    if not span.name.rpartition(".")[2].startswith("_") or span.dropped_attributes or span.failed:
+    method = span.name.rpartition(".")[2]
+    if not method.startswith("_") or method.endswith("__") or span.dropped_attributes or span.failed:
         return False
     return not any(key.startswith(_SIGNS_OF_A_CALL) for key in span.attributes)
 
@@ -85,16 +93,17 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
         reasoning_tokens=["llm.token_count.completion_details.reasoning"],
     )
     definitions = [tool.get("tool.json_schema") for tool in indexed(fields, "llm.tools")]
-    seen.tools = parsed(seen, "tools", source.cache.unless_same(detect.read_tools), definitions or None)
+    seen.tools = parsed_once(seen, "tools", detect.read_tools, definitions or None, source.cache)
     inputs, outputs = indexed(fields, "llm.input_messages"), indexed(fields, "llm.output_messages")
-    take_conversation(seen, parsed(seen, "messages", source.cache.only_new(_read_messages), inputs or None))
+    take_history(seen, _read_messages, inputs or None, source.cache)
     seen.reply = parsed(seen, "reply", _read_reply, outputs or None)
     if any(item == {"message.role": "tool"} for item in inputs):  # a result was left out, which is not an empty one
         seen.losses["messages"] = "absent"
+    note_holes(seen, fields, messages="llm.input_messages.", tools="llm.tools.")
     note_dropped(seen, source.span, reply="llm.output_messages.", tools="llm.tools.")
     note_damage(seen)
 
-    settings = source.cache.unless_same(_read_settings)(fields.get("llm.invocation_parameters"))
+    settings = source.cache.unless_same(_read_settings, fields.get("llm.invocation_parameters"))
     raw = dataclasses.replace(settings, losses={})
     bodies.take_request(raw, fields.get("input.value"))
     bodies.take_response(raw, fields.get("output.value"))
@@ -103,6 +112,21 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
     seen.absorb(raw)
     if seen.usage and raw.usage and raw.usage.input_tokens >= seen.usage.input_tokens:
         seen.usage = raw.usage  # the provider's own also has what is priced apart, such as searches
+    if seen.messages is None and len(prompts := _prompts(fields)) == 1:
+        seen.messages, seen.bare_prompt = (Message.user(prompts[0]),), True
+        seen.losses.pop("messages", None)
+        note_damage(seen)
+    if seen.reply is None and (choices := indexed(fields, "llm.choices")):
+        seen.reply = Message.assistant(text(choices[0], "completion.text") or "")
+        seen.losses.pop("reply", None)
+
+
+def _prompts(fields: Fields) -> list[str]:
+    """Those of a text completion: a list, or numbered attributes."""
+    listed = wire.one_or_many(fields.get("llm.prompts")) or [
+        p.get("prompt.text") for p in indexed(fields, "llm.prompts")
+    ]
+    return [prompt for prompt in listed if isinstance(prompt, str)]
 
 
 def _read_settings(value: object) -> Observation:
@@ -131,13 +155,15 @@ def _prefer_raw(seen: Observation, raw: Observation) -> None:
         if seen.served_model and raw.served_model.startswith(f"{seen.served_model}-"):
             seen.model = seen.model or raw.model or seen.served_model  # that was the name asked for
         seen.served_model = raw.served_model
-    if raw.tools and len(raw.tools) > len(seen.tools or ()):
+    if raw.tools and (len(raw.tools) > len(seen.tools or ()) or is_fuller_tool_list(raw.tools, seen.tools or ())):
         seen.tools = None
 
 
 def _says_as_much(raw: Sequence[Message], flattened: Sequence[Message]) -> bool:
     raw_tools, flat_tools = (sum(len(m.tool_calls) + len(m.tool_results) for m in side) for side in (raw, flattened))
-    return raw_tools > flat_tools or [*map(_words, raw)] == [*map(_words, flattened)]
+    if raw_tools > flat_tools or [*map(_words, raw)] == [*map(_words, flattened)]:
+        return True
+    return is_fuller_conversation(raw, flattened)
 
 
 def _words(message: Message) -> tuple[object, ...]:

@@ -13,9 +13,11 @@ from spanreplay.recording.parsing.attributes import (
     SpanSource,
     indexed,
     note_dropped,
+    note_holes,
     parsed,
+    parsed_once,
     quietly,
-    take_conversation,
+    take_history,
     text,
 )
 
@@ -24,9 +26,12 @@ _KINDS: dict[str, SpanKind] = {"agent": "agent", "tool": "tool"}
 
 def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
-    if not source.namespaces & {"traceloop", "llm", "gen_ai"}:
+    has_prompts = "gen_ai" in source.namespaces and any(key.startswith("gen_ai.prompt.") for key in fields)
+    if not has_prompts and source.namespaces.isdisjoint(("traceloop", "llm")):
         return None
     prompts = indexed(fields, "gen_ai.prompt") or indexed(fields, "llm.prompts")
+    if any("prompt.text" in prompt for prompt in prompts):  # OpenInference's, under the same prefix
+        return None
     request_type, kind = text(fields, "llm.request.type"), text(fields, "traceloop.span.kind")
     if request_type in ("embedding", "rerank"):
         return Observation(kind="other")
@@ -45,7 +50,7 @@ def read(source: SpanSource) -> Observation | None:
         if isinstance(unquoted := wire.decoded(seen.result), str):
             seen.result = unquoted
     else:
-        seen.payload = bodies.payload(given, returned)
+        seen.payload = bodies.payload(fields, "traceloop.entity.input", "traceloop.entity.output")
     return seen
 
 
@@ -53,16 +58,19 @@ def _read_model_call(source: SpanSource, prompts: Sequence[Fields]) -> Observati
     fields = source.attributes
     seen = Observation(kind="model", convention="openllmetry")
     completions = indexed(fields, "gen_ai.completion") or indexed(fields, "llm.completions")
-    take_conversation(seen, parsed(seen, "messages", source.cache.only_new(_read_prompts), prompts or None))
+    take_history(seen, _read_prompts, prompts or None, source.cache)
     seen.reply = parsed(seen, "reply", _read_completions, completions or None)
     seen.finish_reason = next(filter(None, (detect.finish_reason(c.get("finish_reason")) for c in completions)), None)
-    seen.tools = parsed(seen, "tools", _read_functions, indexed(fields, "llm.request.functions") or None)
+    seen.tools = parsed_once(
+        seen, "tools", _read_functions, indexed(fields, "llm.request.functions") or None, source.cache
+    )
     settings = {name: fields.get(f"llm.{name}") for name in ("frequency_penalty", "presence_penalty", "top_k")}
     settings["stop"] = wire.decoded(fields.get("llm.chat.stop_sequences"))
     settings["reasoning_effort"] = fields.get("llm.request.reasoning_effort")
     parameters = quietly(detect.read_parameters, settings)
     seen.parameters = parameters if parameters != Parameters() else None
     if prompts:
+        note_holes(seen, fields, messages="gen_ai.prompt.", tools="llm.request.functions.")
         note_dropped(seen, source.span, reply="gen_ai.completion.", tools="llm.request.functions.")
     return seen
 

@@ -17,11 +17,13 @@ from spanreplay.recording.parsing.attributes import (
     as_text,
     json_object,
     parsed,
+    parsed_once,
     quietly,
-    take_conversation,
+    take_history,
     text,
     usage,
 )
+from spanreplay.recording.parsing.cache import ParseCache
 
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 _SETTINGS = {
@@ -55,15 +57,15 @@ def read(source: SpanSource) -> Observation | None:
             seen.output_format = OutputFormat(schema, text(fields, "ai.schema.name"))
     elif operation.endswith((".doGenerate", ".doStream")):
         seen.kind = "model"
-        _read_request(seen, fields)
+        _read_request(seen, fields, source.cache)
         _read_response(seen, fields)
     return seen
 
 
-def _read_request(seen: Observation, fields: Fields) -> None:
+def _read_request(seen: Observation, fields: Fields, cache: ParseCache) -> None:
     seen.provider, seen.model = text(fields, "ai.model.provider"), text(fields, "ai.model.id")
-    take_conversation(seen, parsed(seen, "messages", read_messages, fields.get("ai.prompt.messages")))
-    seen.tools = parsed(seen, "tools", detect.read_tools, fields.get("ai.prompt.tools"))
+    take_history(seen, read_messages, fields.get("ai.prompt.messages"), cache)
+    seen.tools = parsed_once(seen, "tools", detect.read_tools, fields.get("ai.prompt.tools"), cache)
     settings = {ours: fields.get(f"ai.settings.{theirs}") for theirs, ours in _SETTINGS.items()}
     settings["tool_choice"] = (
         text(json_object(fields.get("ai.prompt.toolChoice")), "toolName", "type") if seen.tools else None

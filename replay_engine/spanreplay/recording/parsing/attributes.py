@@ -9,42 +9,18 @@ from spanreplay.messages import Message, Usage
 from spanreplay.messages.shapes import ShapeError, split_system, wire
 from spanreplay.otlp.trace import LogRecord, Span
 from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing.cache import MessageReader, ParseCache
 from spanreplay.recording.parsing.damage import damage_in_text, is_broken_json
 
 T = TypeVar("T")
 Fields: TypeAlias = Mapping[str, Any]
 
 
-class ParseCache:
-    """Each model span repeats the tools, settings and history of the one before, which need not be read again."""
-
-    def __init__(self) -> None:
-        self._last: dict[object, tuple[Any, Any]] = {}
-
-    def unless_same(self, reader: Callable[[Any], T]) -> Callable[[Any], T]:
-        def read(value: object) -> T:
-            if reader not in self._last or self._last[reader][0] != value:
-                self._last[reader] = value, reader(value)
-            found: T = self._last[reader][1]
-            return found
-
-        return read
-
-    def only_new(self, reader: Callable[[Any], Sequence[Message]]) -> Callable[[Any], tuple[Message, ...]]:
-        def read(value: object) -> tuple[Message, ...]:
-            items, known = self._last.get(reader, ([], ()))
-            new: Sequence[Message] = ()
-            if known and known[-1].role != "assistant" and isinstance(value, list) and value[: len(items)] == items:
-                new = reader(value[len(items) :])
-            # A reply means the same whatever stands before it; other turns may not.
-            messages = (*known, *new) if new and new[0].role == "assistant" else tuple(reader(value))
-            self._last[reader] = wire.one_or_many(value), messages
-            return messages
-
-        return read
-
-
 class SpanSource:
+    """One span with its log records, as the dialects get it."""
+
+    __slots__ = ("attributes", "cache", "logs", "namespaces", "span")
+
     def __init__(self, span: Span, logs: Sequence[LogRecord], cache: ParseCache) -> None:
         self.span, self.logs, self.cache = span, logs, cache
         self.attributes: Fields = span.attributes
@@ -68,6 +44,11 @@ def as_text(value: object) -> str | None:
         return None if value is None else wire.json_text(value)
     except ShapeError:
         return None
+
+
+def under(fields: Fields, prefix: str) -> dict[str, Any]:
+    """The attributes whose keys begin with the prefix, without it."""
+    return {key[len(prefix) :]: fields[key] for key in fields if key.startswith(prefix)}
 
 
 def indexed(fields: Fields, prefix: str) -> list[dict[str, Any]]:
@@ -108,12 +89,41 @@ def parsed(seen: Observation, fact: str, reader: Callable[[Any], T], value: obje
     return found
 
 
+def parsed_once(seen: Observation, fact: str, reader: Callable[[Any], T], value: object, cache: ParseCache) -> T | None:
+    """Like `parsed`, for a value that the span before most likely had too."""
+    found = cache.recall(reader, value) if value is not None else None
+    if found is None and (found := parsed(seen, fact, reader, value)) is not None:
+        cache.keep(reader, value, found)
+    return found
+
+
+def take_history(seen: Observation, reader: MessageReader, value: object, cache: ParseCache) -> None:
+    """Read a request's messages, of which only those are parsed that an earlier span did not have."""
+    messages = quietly(lambda items: cache.extended(reader, items), value)
+    messages = messages or tuple(parsed(seen, "messages", reader, value) or ())
+    cache.remember(reader, value, messages)
+    take_conversation(seen, messages)
+
+
+def note_holes(seen: Observation, fields: Fields, **prefixes: str) -> None:
+    """A list that is spread over numbered attributes has lost an item if a number is skipped."""
+    for fact, prefix in prefixes.items():
+        numbers = {key[len(prefix) :].partition(".")[0] for key in fields if key.startswith(prefix)}
+        first = 1 if fact == "messages" and "0" not in numbers else 0  # some keep 0 for a system prompt
+        if getattr(seen, fact) and any(str(number) not in numbers for number in range(first, first + len(numbers))):
+            seen.losses.setdefault(fact, "absent")
+
+
 def take_conversation(seen: Observation, messages: Sequence[Message] | None) -> None:
     """Leading system messages are the system prompt."""
     if messages:
         system, role, seen.messages = split_system(messages)
         if system is not None:
             seen.system, seen.system_role = system, role
+        elif (
+            messages[0].role in ("system", "developer") and seen.system is None and any(turn.parts for turn in messages)
+        ):
+            seen.losses.setdefault("system", "absent")  # the turn is there, without its content
 
 
 def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> None:

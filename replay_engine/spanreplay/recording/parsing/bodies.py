@@ -12,7 +12,7 @@ from spanreplay.messages import Message, Parameters, Response
 from spanreplay.messages.shapes import ShapeError, detect, extras, split_system, wire
 from spanreplay.recording.observation import Observation, Payload
 from spanreplay.recording.parsing import fragments, langchain
-from spanreplay.recording.parsing.attributes import as_text, parsed, quietly, take_conversation, text
+from spanreplay.recording.parsing.attributes import Fields, as_text, parsed, quietly, take_conversation, text
 
 _ENVELOPES = ("messages", "update", "inputs", "outputs", "kwargs", "args", "input", "output")
 _DEEPEST_ENVELOPE = 4
@@ -59,14 +59,17 @@ def _read_request(value: object) -> Observation:
         request = detect.read_request(body)
         seen.system, seen.messages, seen.tools = request.system, request.messages, request.tools or None
         seen.model, seen.parameters, seen.output_format = request.model, request.parameters, request.output_format
-        seen.extras = request.extras
+        seen.extras, seen.verbatim = request.extras, bool(request.model) or None
         return seen
     if not body or "role" in body:
         listed = [wire.section(item)["content"] for item in wire.one_or_many(value) if _is_definition(item)]
         seen.tools = quietly(detect.read_tools, listed or None)
         take_conversation(seen, read_conversation(value))
+        seen.bare_prompt = isinstance(value, str) or None
         return seen
-    if (turns := wire.first(body, "messages", "input", "prompt", "prompts")) is None:
+    if (
+        turns := wire.first(body, "messages", "input", "prompt", "prompts") or _positional(wire.section(value))
+    ) is None:
         raise ShapeError("an input holds no messages")
     if isinstance(body.get("messages"), list) and any(isinstance(turn, str) for turn in turns):
         seen.losses["messages"] = "unreadable"  # they were printed as text
@@ -75,7 +78,13 @@ def _read_request(value: object) -> Observation:
         take_conversation(seen, [*(fragments.message("system", prompt) if prompt else ()), *read_conversation(turns)])
     take_settings(seen, body)
     seen.api = detect.api_of(body) if seen.model else None
+    seen.verbatim = (seen.whole_request and isinstance(turns, list) and "messages" not in seen.losses) or None
     return seen
+
+
+def _positional(body: dict[str, Any]) -> list[Any] | None:
+    """The messages among a traced method's positional arguments."""
+    return next(filter(None, map(_messages_in, wire.one_or_many(body.get("args")))), None)
 
 
 def take_settings(seen: Observation, body: dict[str, Any]) -> None:
@@ -139,6 +148,8 @@ def take_tool_run(seen: Observation, given: object, returned: object) -> None:
     turns = quietly(langchain.read_message, fields) if fields and fields["role"] == "tool" else None
     if not turns:
         seen.result = as_text(returned)
+        if (enveloped := fragments.enveloped_result(value)) and enveloped.is_error:
+            seen.error = enveloped.content or "failed"
         return
     result = turns[0].tool_results[0]
     seen.result, seen.call_id = result.content, seen.call_id or result.call_id
@@ -151,9 +162,13 @@ def _is_langchains_envelope(value: dict[str, Any]) -> bool:
     return value.keys() == {"output", "kwargs"}
 
 
-def payload(given: object, returned: object) -> Callable[[], Payload] | None:
-    """For the input and output of an agent's, a chain's or a graph node's span."""
-    return None if given is None and returned is None else partial(_payload, given, returned)
+def payload(
+    fields: Fields, input_key: str, output_key: str, prepare: Callable[[object], object] = lambda value: value
+) -> Callable[[], Payload] | None:
+    """For the span of an agent, a chain or a graph's node. Its values, which may be huge, are looked up on demand."""
+    if input_key not in fields and output_key not in fields:
+        return None
+    return lambda: _payload(prepare(fields.get(input_key)), prepare(fields.get(output_key)))
 
 
 def _payload(given: object, returned: object) -> Payload:

@@ -55,15 +55,16 @@ def length_limit(spans: Iterable[Span]) -> int | None:
     return longest if (is_round and len(values) > 1) or (broken and (is_round or len(values) > 1)) else None
 
 
-def note_damage(seen: Observation) -> None:
-    """Record as losses the marks that instrumentations leave in place of content."""
+def note_damage(seen: Observation, known: int = 0) -> None:
+    """Record as losses the marks that instrumentations leave in place of content. `known` messages have none."""
     found: dict[str, LossCause | None] = {
         fact: damage_in_text(text, seen.limit)
         for fact in ("system", "arguments", "result")
         if (text := getattr(seen, fact))
     }
     if seen.messages:
-        found["messages"] = damage_in_messages(seen.messages, seen.limit)
+        new = seen.messages[known:]
+        found["messages"] = _damage_in(new, seen.limit) if known else damage_in_messages(new, seen.limit)
     if seen.reply:
         hollow = found.get("messages") == "content_off" and not _has_content([seen.reply])
         found["reply"] = "content_off" if hollow else _damage_in([seen.reply], seen.limit)

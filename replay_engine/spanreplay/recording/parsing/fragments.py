@@ -30,7 +30,11 @@ _PROVIDER_DEFAULTS = {
 def blocks_or_text(content: object) -> object:
     """Content blocks that were written into a text field as JSON; any other text stays text."""
     value = wire.decoded(content) if isinstance(content, str) and content.startswith("[") else None
-    return value if value and isinstance(value, list) and all(map(_is_block, value)) else content
+    return value if are_blocks(value) else content
+
+
+def are_blocks(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(_is_block, value))
 
 
 def _is_block(value: object) -> bool:
@@ -86,6 +90,16 @@ def result(value: object, call_id: str | None = None, name: str | None = None) -
     if value and isinstance(value, list) and all(map(_is_output_block, value)):
         value = "\n".join(wire.json_text(wire.first(block, "text", "json")) for block in value)
     return ToolResult(wire.json_text(value), call_id, name, failed)
+
+
+def enveloped_result(value: object) -> ToolResult | None:
+    """The text and the error flag of a result in the form `{content: [blocks], ...}`, as MCP and others have it."""
+    envelope = wire.section(value)
+    blocks = envelope.get("content")
+    if not (blocks and isinstance(blocks, list) and all(map(_is_output_block, blocks))):
+        return None
+    failed = wire.first(envelope, "isError", "is_error") is True or wire.first(envelope, "state", "status") == "error"
+    return replace(result(blocks), is_error=failed)
 
 
 def _is_output_block(value: object) -> bool:

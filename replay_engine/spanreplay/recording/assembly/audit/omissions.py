@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from spanreplay.messages.jsontext import parse_or_text
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
-from spanreplay.recording.profiles import profile_of
+from spanreplay.recording.profiles import Profile, profile_of
+
+_NOUNS = {"system": "system prompt", "messages": "messages", "tools": "tool definitions", "reply": "response"}
 
 
 def note(run: RunDraft) -> None:
     if not run.calls:
         return
     first, last = run.calls[0], run.calls[-1]
-    omitted = profile_of((node.span.scope, node.seen.convention) for node in first.nodes).omits
+    profile = profile_of((node.span.scope, node.seen.convention) for node in first.nodes)
+    omitted = profile.omits
+    if not profile.known and not first.seen.verbatim:
+        _doubt_unknown(first)
+    _note_repairs(run, profile)
     for setting in ("temperature", "max_tokens"):
         if setting in omitted and getattr(first.request.parameters, setting) is None and not first.seen.whole_request:
             first.gaps.append(PendingGap(setting))
@@ -23,6 +29,27 @@ def note(run: RunDraft) -> None:
             call.gaps.append(PendingGap("response_words"))
     if _may_have_had_a_schema(last):
         last.gaps.append(PendingGap("unsaid_schema"))
+
+
+def _note_repairs(run: RunDraft, profile: Profile) -> None:
+    for call in run.calls:
+        if call.seen.unpacked and not profile.writes_blocks_as_text:
+            call.gaps.append(PendingGap("parsed_from_text"))
+        if call.seen.disputed and not call.seen.verbatim:
+            call.gaps.append(PendingGap("sources_differ", subject=_NOUNS[call.seen.disputed]))
+
+
+def _doubt_unknown(call: ModelDraft) -> None:
+    """An unknown instrumentation is not assumed complete."""
+    request = call.request
+    if request.system is None and not {"system", "messages"} & {*call.lacks}:
+        call.gaps.append(PendingGap("unsaid_system_prompt"))
+    if call.seen.whole_request:
+        return
+    if request.parameters.temperature is None:
+        call.gaps.append(PendingGap("unsaid_temperature"))
+    if request.parameters.max_tokens is None and call.route.api == "anthropic_messages":  # which requires one
+        call.gaps.append(PendingGap("max_tokens"))
 
 
 def _may_have_said_more(call: ModelDraft) -> bool:

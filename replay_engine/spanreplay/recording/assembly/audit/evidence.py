@@ -1,0 +1,102 @@
+"""Checks against what other spans say: a tool span's result, the agent's output, and the trace's token totals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from spanreplay.messages import Message, Usage
+from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
+from spanreplay.recording.assembly.fingerprints import gist
+from spanreplay.recording.completeness import is_abridged
+
+_NO_RESULT = ("", '""', "null", "None", "{}", "[]")
+
+
+def check_results(run: RunDraft) -> None:
+    """A result that a request holds empty or abridged is taken from the tool's span, in the later requests too."""
+    whole: dict[Message, Message] = {}
+    for call in run.calls:
+        if whole:
+            call.messages = tuple(_restored(message, whole) for message in call.messages)
+        _pair_by_result(call)
+        for use in call.uses:
+            if use.result and use.result_seen and (returned := _fuller_result(use, call)):
+                shown, use.result = use.result, replace(use.result, content=returned)
+                whole[Message.tool(replace(shown, opaque=()))] = Message.tool(use.result)
+                use.gaps.append(PendingGap("sources_differ", subject=f"result of {use.call.name}"))
+
+
+def _restored(message: Message, whole: dict[Message, Message]) -> Message:
+    plain = message.role == "tool" and not any(result.opaque for result in message.tool_results)
+    return whole.get(message, message) if plain and len(message.parts) == len(message.tool_results) else message
+
+
+def _fuller_result(use: ToolDraft, call: ModelDraft) -> str | None:
+    seen, result = use.node.seen if use.node and not use.span_guessed else None, use.result
+    if seen is None or result is None or result.media or result.opaque or not seen.holds("result"):
+        return None
+    returned = seen.result or ""
+    lost = not result.content and returned not in _NO_RESULT
+    as_sent = any(later.seen.verbatim for later in call.followers)
+    return returned if not as_sent and (lost or is_abridged(result.content, returned)) else None
+
+
+def _pair_by_result(call: ModelDraft) -> None:
+    """Spans that only their order gave to calls of one tool go to the calls whose results they hold."""
+    guessed = [use for use in call.uses if use.span_guessed and use.node and use.result_seen]
+    nodes = {(use.call.name, gist(use.node.seen.result or "")): use.node for use in guessed if use.node}
+    keys = [(use.call.name, gist(use.result.content if use.result else "")) for use in guessed]
+    if len(nodes) == len(guessed) and nodes.keys() == set(keys):
+        for use, key in zip(guessed, keys, strict=True):
+            use.node, use.span_guessed = nodes[key], False
+    else:  # what such a span holds may be another call's
+        for use in guessed:
+            use.raw_result_known = False
+
+
+def check_answer(run: RunDraft) -> None:
+    """A last reply that is empty, or only the beginning of what its agent returned, is taken from the agent's span."""
+    last = run.calls[-1] if run.calls else None
+    if last is None or last.asks or last.failed or last.seen.verbatim or last.seen.reply is None:
+        return
+    said, usage = last.seen.reply.text, last.seen.usage
+    # No token is shorter than a character, so a reply with more tokens than characters is not whole.
+    too_short = usage is not None and usage.output_tokens - usage.reasoning_tokens > 2 * len(said.encode()) + 8
+    if not (too_short or said.endswith(("...", "…", "truncated]"))) or run.shares_agent:
+        return
+    span = run.enclosing_span
+    returned = span.payload.output if span and span.seen.kind != "tool" and span.seen.error is None else None
+    if returned and (is_abridged(said, returned) or (too_short and returned != said and returned.startswith(said))):
+        last.seen.reply = Message.assistant(returned)
+        last.gaps.append(PendingGap("sources_differ", subject="response"))
+
+
+def check_totals(run: RunDraft) -> None:
+    """An agent's span may total the tokens of its own calls, or those of its sub-agents too."""
+    total = run.agent.seen.total_usage if run.agent and not run.shares_agent else None
+    answered = [call for call in run.calls if not call.failed]
+    if not total or not total.output_tokens or not answered or not all(call.seen.usage for call in answered):
+        return
+    if run.handoff_from or run.handoff_to or (run.agent and run.agent.model_calls != len(run.calls)):
+        return
+    own, nested = _output_tokens(answered), _output_tokens(_with_subagents(run))
+    # Some keep counting from turn to turn of a conversation, and some give the last call's tokens alone.
+    has_history = sum(message.role == "assistant" for message in run.calls[0].messages) > 0
+    if total.output_tokens > nested and not has_history:
+        run.gaps.append(PendingGap("tokens_beyond_steps"))
+    elif total.output_tokens < own and total.output_tokens != _output_tokens(answered[-1:]):
+        run.gaps.append(PendingGap("tokens_below_steps"))
+
+
+def _output_tokens(calls: Iterator[ModelDraft] | list[ModelDraft]) -> int:
+    return sum((call.seen.usage or Usage()).output_tokens for call in calls)
+
+
+def _with_subagents(run: RunDraft) -> Iterator[ModelDraft]:
+    waiting = [run]
+    while waiting:
+        for call in waiting.pop().calls:
+            yield call
+            waiting += (subagent for use in call.uses for subagent in use.subagents)

@@ -1,0 +1,191 @@
+"""Each request should hold the one before, that call's reply and its tool results, and nothing from later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from spanreplay.messages import Message, ToolResult
+from spanreplay.recording.assembly.drafts import LONGEST_REBUILT, ModelDraft, PendingGap, RunDraft, ToolDraft
+from spanreplay.recording.assembly.fingerprints import gist, signature
+from spanreplay.recording.completeness import covers, says_more
+
+_RECOVERED = PendingGap("request_recovered", subject="messages")
+_LONGEST_ALIGNED = 200
+
+
+def cut_later_turns(calls: Sequence[ModelDraft]) -> None:
+    """An instrumentation that keeps a reference to the program's list of messages records what was added since."""
+    given_before: set[tuple[str, tuple[str, str]]] = set()  # some servers use the same ids in every reply
+    for call in calls:
+        own = {(asked.id, signature(asked)) for asked in call.asks if asked.id}
+        at = _place_of_own_reply(call, not own & given_before) if call.seen.messages else None
+        given_before |= own
+        if at and call.seen.messages:
+            call.seen.messages = call.seen.messages[:at]
+            call.gaps.append(PendingGap("later_turns"))
+
+
+def _place_of_own_reply(call: ModelDraft, ids_are_new: bool) -> int | None:
+    messages, reply = call.seen.messages or (), call.seen.reply
+    if reply is None:
+        return None
+    if not call.asks:
+        last = messages[-1]
+        return len(messages) - 1 if last.role == "assistant" and reply.text and last.text == reply.text else None
+    first = call.asks[0]
+    for at in reversed(range(len(messages)) if ids_are_new and first.id else ()):
+        if messages[at].role == "user":
+            break
+        if any(asked.id == first.id and signature(asked) == signature(first) for asked in messages[at].tool_calls):
+            return at
+    return None
+
+
+def fill_from_neighbours(run: RunDraft) -> None:
+    """A turn that one request lacks, or holds without its content, is taken from the request before or after it."""
+    pairs = [(call.previous, call) for call in run.calls[1:] if call.previous and call.previous.seen.reply]
+    pairs = [(before, after) for before, after in pairs if _is_recorded(before) and after.seen.holds("messages")]
+    unsettled = [pair for pair in pairs if not _only_adds(*pair)]
+    for before, after in reversed(unsettled):
+        _fill_earlier(before, after)
+    for before, after in unsettled:
+        _fill_later(before, after)
+
+
+def _is_recorded(call: ModelDraft) -> bool:
+    """A request whose only turn is empty looks as if capture were off."""
+    return call.seen.messages is not None and call.seen.losses.get("messages") in (None, "content_off")
+
+
+def _only_adds(before: ModelDraft, after: ModelDraft) -> bool:
+    earlier, later, reply = before.seen.messages or (), after.seen.messages or (), before.seen.reply
+    if reply is None or len(later) <= len(earlier) or later[: len(earlier)] != earlier:
+        return False
+    repeated = later[len(earlier)]
+    if repeated.role == "user":
+        return False
+    return repeated == reply or not (says_more(repeated, reply) or says_more(reply, repeated))
+
+
+def _aligned(part: Sequence[Message], full: Sequence[Message]) -> list[int] | None:
+    """The place in `full` of each message of `part`, if `part` is `full` with turns or their content left out."""
+    places: list[int] = []
+    candidates = iter(range(len(full)))
+    for message in part:
+        place = next((at for at in candidates if covers(full[at], message)), None)
+        if place is None:
+            return None
+        places.append(place)
+    return places
+
+
+def _reply_place(before: ModelDraft, later: Sequence[Message]) -> int | None:
+    reply = before.seen.reply
+    at = next((at for at in reversed(range(len(later))) if later[at].role == "assistant"), None)
+    return at if reply and at is not None and (covers(later[at], reply) or covers(reply, later[at])) else None
+
+
+def _fill_earlier(before: ModelDraft, after: ModelDraft) -> None:
+    earlier, later = before.seen.messages or (), after.seen.messages or ()
+    at = _reply_place(before, later)
+    if at is None or before.seen.verbatim or before.seen.reply is None or at > _LONGEST_ALIGNED:
+        return
+    if says_more(later[at], before.seen.reply) and before.seen.holds("reply"):
+        before.seen.reply = later[at]
+        before.gaps.append(PendingGap("sources_differ", subject="response"))
+    prefix = later[:at]
+    if _aligned(earlier, prefix) is None:
+        return
+    if len(prefix) == len(earlier):
+        lost = any(map(says_more, prefix, earlier))
+    else:  # a framework may put turns in, but then the request before was whole without them
+        lost = not _is_well_formed(earlier) or _was_there_before(before, prefix)
+    if lost:
+        before.seen.messages = prefix
+        before.seen.losses.pop("messages", None)
+        before.gaps.append(_RECOVERED)
+
+
+def _was_there_before(call: ModelDraft, prefix: Sequence[Message]) -> bool:
+    older = call.previous.seen.messages if call.previous else None
+    return (
+        bool(older) and prefix[: len(older or ())] == older and (call.seen.messages or ())[: len(older or ())] != older
+    )
+
+
+def _fill_later(before: ModelDraft, after: ModelDraft) -> None:
+    earlier, later, reply = before.seen.messages or (), after.seen.messages or (), before.seen.reply
+    at = _reply_place(before, later)
+    if at is None or after.seen.verbatim or reply is None or len(earlier) > _LONGEST_ALIGNED:
+        return
+    prefix, repeated = later[:at], later[at]
+    if _aligned(prefix, earlier) is not None:
+        emptied = len(prefix) == len(earlier) and any(map(says_more, earlier, prefix))
+        # Trimming the history is a framework's right. It shrinks the request, and leaves one that an API would take.
+        if emptied or (len(prefix) < len(earlier) and not _is_well_formed(later) and not _shrank(before, after)):
+            prefix = earlier
+    # Many frameworks drop the words beside a reply's calls on purpose, but none drops the calls or their arguments.
+    asked, shown = (Message.assistant("", *message.tool_calls) for message in (reply, repeated))
+    if shown.parts and says_more(asked, shown):  # with no call left, `histories` puts the reply back
+        repeated = reply
+    if (*prefix, repeated) != later[: at + 1]:
+        after.seen.messages = (*prefix, repeated, *later[at + 1 :])
+        after.gaps.append(_RECOVERED)
+
+
+def _shrank(before: ModelDraft, after: ModelDraft) -> bool:
+    one, other = before.seen.usage, after.seen.usage
+    return bool(one and other and 0 < other.input_tokens <= one.input_tokens)
+
+
+def _is_well_formed(messages: Sequence[Message]) -> bool:
+    """It opens with a user's turn and does not end with a reply, no two replies meet, and calls have their results."""
+    roles = [message.role for message in messages]
+    calls = sum(len(message.tool_calls) for message in messages)
+    meet = ("assistant", "assistant") in pairwise(roles)
+    return roles[:1] == ["user"] and roles[-1] != "assistant" and not meet and calls == roles.count("tool")
+
+
+def check_history(run: RunDraft) -> None:
+    """Once results are known: add the calls and results that a request was recorded without, and name empty turns."""
+    for call in run.calls:
+        before = call.previous
+        if before and before.asks and call.seen.holds("messages") and not call.seen.verbatim:
+            _add_left_out(before, call)
+        new = call.messages[len(before.messages) if before else 0 :]
+        # An empty reply may stand in a history, but a request never ends with one.
+        hollow = any(not turn.parts and (turn.role != "assistant" or turn is new[-1]) for turn in new)
+        if hollow and "messages" not in call.lacks and not call.seen.verbatim:
+            call.lacks.append("messages")
+            call.gaps.append(PendingGap("empty_turn"))
+
+
+def _add_left_out(before: ModelDraft, call: ModelDraft) -> None:
+    uses = [use for use in before.uses if use.asked]
+    if all(use.result_seen for use in uses) or call.seen.previous_response or before.seen.reply is None:
+        return
+    shown = {result.call_id for message in call.messages for result in message.tool_results}
+    recorded, earlier = call.seen.messages or (), before.seen.messages or ()
+    said = tuple(message for message in recorded if message.role == "user")
+    if said != tuple(message for message in earlier if message.role == "user"):
+        _name_unseen_results(call, uses, recorded)  # the framework wrote a new prompt, which may hold the results
+        return
+    if all(use.call.id in shown for use in uses) or len(before.messages) > LONGEST_REBUILT:
+        return
+    if any(use.result is None for use in uses):
+        call.lacks.append("messages")  # the tool step's own gap blocks every mode
+        return
+    results = (Message.tool(use.result or ToolResult("")) for use in uses)
+    call.messages = (*before.messages, before.seen.reply, *results)
+    call.lacks.append("messages")
+    call.gaps.append(PendingGap("history_rebuilt"))
+
+
+def _name_unseen_results(call: ModelDraft, uses: Sequence[ToolDraft], recorded: Sequence[Message]) -> None:
+    if any(message.role != "user" for message in recorded):
+        return
+    prompt = gist((call.seen.system or "") + "".join(message.text for message in recorded))
+    if not any(use.result and gist(use.result.content)[:200] in prompt for use in uses):
+        call.lacks.append("messages")
+        call.gaps.append(PendingGap("history_left_out"))
