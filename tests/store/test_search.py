@@ -75,7 +75,7 @@ def test_any_part_of_a_preview_is_still_found(any_store):
     preview = 'Refunded 100% of A-1042\'s "total" (€12.50) at C:\\tmp * Maße İzmir 東京\x1b'
     any_store.write(span_request(span(1, attributes={"output_preview": preview}), span(2, attributes={"agent": "q"})))
     index_all(any_store)
-    parts = {preview[start : start + size] for start in range(0, len(preview), 2) for size in (1, 2, 5)}
+    parts = {preview[start : start + size] for start in range(0, len(preview), 2) for size in (1, 3, 7)}
 
     assert [part for part in parts if part.strip() and listed(any_store, search=part) != [1]] == []
     assert listed(any_store, search=preview) == [1]
@@ -83,11 +83,11 @@ def test_any_part_of_a_preview_is_still_found(any_store):
 
 
 @given(st.text(), st.data())
-def test_a_text_has_the_trigrams_of_each_of_its_parts_and_every_term_is_safe_to_quote(text, data):
+def test_a_text_has_the_ngrams_of_each_of_its_parts_and_every_term_is_safe_to_quote(text, data):
     start, end = sorted(data.draw(st.integers(0, len(text))) for _ in range(2))
-    held = terms.trigrams([text])
+    held = terms.ngrams([text])
 
-    for asked in terms.trigrams_within(text[start:end]):
+    for asked in terms.ngrams_within(text[start:end]):
         assert asked in held or (asked.endswith("*") and any(each.startswith(asked[:-1]) for each in held))
     assert not set("".join([*held, *terms.words(text)])) & set(" \0'\"\\*")
 

@@ -19,7 +19,7 @@ from spanreplay.store.columns import MAX_LABEL
 from spanreplay.store.interface import Digest, Digester, Failure, IndexEntry, Passage, RunEnding, TraceSummary
 from spanreplay.store.tools import IndexedCall
 
-DIGEST_VERSION = 3  # raise it whenever `index_entry` would answer differently, or the store would make other terms
+DIGEST_VERSION = 4  # raise it whenever `index_entry` would answer differently, or the store would make other terms
 PREVIEW_LENGTH = 1000
 NAME_LENGTH = 200
 ERROR_LENGTH = 300

@@ -1,17 +1,18 @@
 """The terms of the search index: what a trace is filed under, and what a filter looks up.
 
-There are three kinds, told apart by their first character. A *word* is a whole word of the run's texts. A *trigram*
-(`~`) is up to three characters of its agent's name or previews, by which part of a word is found there. A *label*
+There are three kinds, told apart by their first character. A *word* is a whole word of the run's texts. An *n-gram*
+(`~`) is up to four characters of its agent's name or previews, by which part of a word is found there. A *label*
 (`@`) is the hash of one fact that a filter can ask for, such as a tool's name. No term holds a space, a quote, a
 backslash or an asterisk, so each can be quoted in either database's query language as it is.
 """
 
 from __future__ import annotations
 
-import re
 import string
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Set
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
 
@@ -31,9 +32,11 @@ _LETTERS = r"\p{L}\p{N}\p{M}"
 _BEYOND_ASCII = regex.compile(
     rf"(?V1)([[{_LETTERS}]&&[{_UNSPACED}]]+)|([[{_LETTERS}\-]--[{_UNSPACED}]]+|\p{{So}})",
 )
-_TRIGRAM = re.compile(r"(?=([^ ]{1,3}))")
-_SAFE = dict.fromkeys((*range(32), 127, *map(ord, _UNSAFE)), "?")
-_MOST_TRIGRAMS_ASKED = 24  # enough to single a text out, and every match is checked against the text anyway
+_LONGEST_REMEMBERED = 24
+_SAFE = {code: "?" for code in (*range(32), 127, *map(ord, _UNSAFE)) if not chr(code).isspace()}
+_NGRAM = 4  # with three, a quarter of all runs can have every n-gram of a word that none of them has
+_WORD_START = "^"
+_MOST_NGRAMS_ASKED = 32  # enough to single a text out, and every match is checked against the text anyway
 
 
 def fold(text: str) -> str:
@@ -83,21 +86,38 @@ def _pieces(text: str) -> set[str]:
     return pieces
 
 
-def trigrams(texts: Iterable[str]) -> list[str]:
+def ngrams(texts: Iterable[str]) -> set[str]:
     """One for each position in each word, so those at a word's end are shorter."""
-    return [f"~{each}" for each in set(_TRIGRAM.findall(" ".join(set(_literal_words(" ".join(texts))))))]
+    found: set[str] = set()
+    for word in set(_literal_words(" ".join(texts))):
+        found.update(_remembered_ngrams(word) if len(word) <= _LONGEST_REMEMBERED else _word_ngrams(word))
+    return found
 
 
-def trigrams_within(part: str) -> list[str]:
-    """Terms that `trigrams` gives for every text that holds `part`."""
+def _word_ngrams(word: str) -> list[str]:
+    marked = _WORD_START + word
+    return [sys.intern("~" + marked[at : at + _NGRAM]) for at in range(len(marked))]
+
+
+_remembered_ngrams = lru_cache(maxsize=2**14)(_word_ngrams)  # most words of a text are common ones
+
+
+def ngrams_within(part: str) -> list[str]:
+    """Terms that `ngrams` gives for every text that holds `part`. A space in it is where a word ends or begins."""
     pieces = _literal_words(part)
-    whole = dict.fromkeys(f"~{piece[at : at + 3]}" for piece in pieces for at in range(len(piece) - 2))
-    asked = list(whole) or [f"~{piece}{PREFIX}" for piece in pieces]
-    return asked[:: len(asked) // _MOST_TRIGRAMS_ASKED + 1]
+    asked = []
+    for number, piece in enumerate(pieces, 1):
+        marked = _WORD_START + piece if number > 1 else piece
+        asked += [f"~{marked[at : at + _NGRAM]}" for at in range(len(marked) - _NGRAM + 1)]
+        if number < len(pieces):
+            asked.append(f"~{marked[1 - _NGRAM :]}")
+        elif len(marked) < _NGRAM:
+            asked.append(f"~{marked}{PREFIX}")
+    return asked[:: len(asked) // _MOST_NGRAMS_ASKED + 1]
 
 
 def _literal_words(text: str) -> list[str]:
-    return " ".join(text.casefold().split()).translate(_SAFE).split()
+    return text.casefold().translate(_SAFE).split()
 
 
 def label(kind: str, value: str = "") -> str:

@@ -16,7 +16,7 @@ Position: TypeAlias = tuple[int, bytes]  # a trace's start in microseconds, and 
 class Document(NamedTuple):
     trace_id: bytes
     listed_us: int
-    terms: str  # with spaces between them, labels and trigrams first
+    terms: str  # with spaces between them, labels and n-grams first
 
 
 class Window(NamedTuple):

@@ -52,7 +52,9 @@ class SqliteSearchIndex(SearchIndex):
         _mark(connection, "trace_id = NULL, listed_us = NULL", list(trace_ids))
 
     def newest(self, terms: Sequence[str], window: Window, limit: int) -> list[Position]:
-        match = " ".join(f'"{term.removesuffix(PREFIX)}"*' if term.endswith(PREFIX) else f'"{term}"' for term in terms)
+        match = " ".join(map(_quoted, terms))
+        # FTS5 gathers every match of a prefix before it looks at the other terms, so those are tried first.
+        whole_terms = " ".join(_quoted(term) for term in terms if not term.endswith(PREFIX))
         parts = f"SELECT part, newest_us FROM {_PARTS} WHERE newest_us >= ? AND oldest_us <= ? ORDER BY newest_us DESC"
         found: list[Position] = []
         with self._database.snapshot() as connection:  # in which no part is dropped
@@ -60,12 +62,15 @@ class SqliteSearchIndex(SearchIndex):
                 since_us = found[-1][0] if len(found) == limit else window.since_us
                 if newest_us < since_us:
                     break
-                query = (
+                if whole_terms not in ("", match) and not _has_match(connection, part, whole_terms):
+                    continue
+                # Taking the newest documents first spares the sorter most of its work.
+                hits = (
                     f"SELECT listed_us, trace_id FROM {_table(part)}(?) AS hits CROSS JOIN {TABLE} "
                     "ON document = hits.rowid WHERE listed_us >= ? AND (listed_us, trace_id) < (?, ?) "
-                    "ORDER BY hits.rowid DESC"
+                    "ORDER BY hits.rowid DESC LIMIT -1"
                 )
-                ordered = f"SELECT * FROM ({query} LIMIT -1) ORDER BY 1 DESC, 2 DESC LIMIT ?"
+                ordered = f"SELECT * FROM ({hits}) ORDER BY 1 DESC, 2 DESC LIMIT ?"
                 if rows := _run(connection, ordered, match, since_us, *window.before, limit):
                     found = sorted(found + rows, reverse=True)[:limit]
         return found
@@ -92,6 +97,14 @@ class SqliteSearchIndex(SearchIndex):
                 work = partial(_delete, part, _terms(connection, part, dead[:_MOST_REWRITTEN]))
         self._database.write_even_if_full(work)
         return True
+
+
+def _quoted(term: str) -> str:
+    return f'"{term.removesuffix(PREFIX)}"*' if term.endswith(PREFIX) else f'"{term}"'
+
+
+def _has_match(connection: Connection, part: int, match: str) -> bool:
+    return bool(_run(connection, f"SELECT 1 FROM {_table(part)}(?) LIMIT 1", match))
 
 
 def _drop(part: int, connection: Connection) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Struct, msgpack
@@ -144,20 +144,19 @@ def _computed(trace_id: bytes, arrived_ns: int, entry: IndexEntry) -> Computed:
         tuple(map(as_label, entry.models)),
         {as_label(name): hint for name, hint in tools.items()},
     )
-    found = " ".join(_terms(entry, digest))
+    found = _terms(entry, digest)
     return Computed(
         trace_id, arrived_ns, digest, compress(msgpack.encode(packed), COMPACTION_LEVEL), found, entry.calls
     )
 
 
-def _terms(entry: IndexEntry, digest: Digest) -> Iterator[str]:
+def _terms(entry: IndexEntry, digest: Digest) -> str:
     literal = queries.literal_texts(digest)
-    yield from queries.run_labels(entry, digest)
-    yield from terms.trigrams(literal)
-    # Most texts are ASCII, which is split far faster, and one that is not must not slow the others down.
     texts = {*(each.text for each in entry.texts), *digest.agents} if entry.texts else literal
+    # Most texts are ASCII, which is split far faster, and one that is not must not slow the others down.
     words = terms.words(" ".join(text for text in texts if text.isascii()))
-    yield from words | terms.words(" ".join(text for text in texts if not text.isascii()))
+    words |= terms.words(" ".join(text for text in texts if not text.isascii()))
+    return " ".join([*queries.run_labels(entry, digest), *terms.ngrams(literal), *words])
 
 
 def _row(computed: Computed, digest: Digest) -> list[object]:

@@ -72,7 +72,7 @@ class IndexQuery(Struct, frozen=True, kw_only=True):
     @property
     def literal_terms(self) -> list[str]:
         """A trace with all of these matches if `has_literal` says so."""
-        return [*self.labels, *terms.trigrams_within(self.literal)] if self.literal else []
+        return [*self.labels, *terms.ngrams_within(self.literal)] if self.literal else []
 
     def has_literal(self, digest: Digest | None) -> bool:
         return digest is not None and any(self.literal in text.casefold() for text in literal_texts(digest))
