@@ -13,6 +13,8 @@ from pydantic import BaseModel
 
 from spanreplay.guard import replayable
 from spanreplay.recording.attachments import Retrieval, RetrievedDocument
+from spanreplay.recording.native import write_trace
+from spanreplay.recording.read import read_trace
 from spanreplay.replay import Replay
 from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.project.manual import ROOT, blocks
@@ -180,3 +182,16 @@ def test_a_live_mode_forwards_embeddings_within_the_budget(live, caps, sent):
     assert [seen.body["input"] for seen in live.seen] == [["a"], ["b"]][:sent]
     assert (result.verdict, result.returned) == (("identical", [1.0, 1.0]) if sent == 2 else ("failed", None))
     assert not any("no model was called" in notice for notice in result.notices)
+
+
+@pytest.mark.parametrize("vector", [VECTOR, "AAAAPwAAgL4="], ids=["numbers", "base64"])
+def test_a_stored_rerun_holds_what_it_was_given_and_replays_in_turn(live, vector):
+    live.answers = [Answer(body={"data": [{"embedding": vector}]})]
+    search = replayable(lambda query: pytest.fail("it ran"), name="Index")
+    program = after(lambda: (search(QUESTION), embed(), embed("new")))
+    first = rerun_callable(recorded(SEARCH, EMBEDDING), program, mode="live")
+
+    second = rerun_callable(Replay(read_trace(write_trace(first.recording))).fork(), program)
+
+    assert (second.verdict, second.returned, len(live.seen)) == ("identical", first.returned, 1), why(second)
+    assert second.returned[1:] == (VECTOR, VECTOR)

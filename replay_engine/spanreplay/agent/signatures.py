@@ -62,7 +62,7 @@ def plain(value: object) -> Any:
         return str(value)
 
 
-class Signature:
+class FunctionSignature:
     """A function's parameters as a JSON schema, and the binding of a model's arguments to them."""
 
     def __init__(self, function: Callable[..., object], name: str) -> None:

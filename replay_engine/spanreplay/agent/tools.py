@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
 
-from spanreplay.agent.signatures import Signature, plain
+from spanreplay.agent.signatures import FunctionSignature, plain
 from spanreplay.errors import UsageError
 from spanreplay.guard import ReplayClass
 from spanreplay.guard.classes import replay_class_of, tool_name_of
@@ -23,7 +23,7 @@ class Tool:
     definition: ToolDefinition
     function: Callable[..., object]
     replay_class: ReplayClass
-    signature: Signature = field(compare=False, repr=False)
+    signature: FunctionSignature = field(compare=False, repr=False)
 
     @classmethod
     def from_function(
@@ -38,7 +38,7 @@ class Tool:
         name = name or tool_name_of(function)
         if not callable(function) or not name or name == "<lambda>":
             raise UsageError(f"{function!r} is not a named function. Pass one, or Tool.from_function(code, name=...).")
-        signature = Signature(function, name)
+        signature = FunctionSignature(function, name)
         definition = ToolDefinition(name, description or signature.description, signature.schema)
         return cls(definition, function, replay_class or replay_class_of(function), signature)
 

@@ -65,12 +65,13 @@ def _with_context(rerun: Recording, original: Recording) -> Recording:
         *([step.index for step in run.steps if isinstance(step, AgentStep)] for run in (original, rerun)), strict=False
     )
     agents = dict(places)
+    retrieved = (replace(each, step=agents[each.step]) for each in original.retrievals if each.step in agents)
     return replace(
         rerun,
         conversation_id=original.conversation_id,
         user_id=original.user_id,
         attributes=original.attributes,
-        retrievals=tuple(replace(each, step=agents[each.step]) for each in original.retrievals if each.step in agents),
+        retrievals=rerun.retrievals or tuple(retrieved),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING, Any
 
 from spanreplay.guard.calls import GuardedCall
@@ -62,8 +63,17 @@ def _recorded_whole(text: str) -> dict[str, Any] | None:
     value = parse(text)
     result = value if isinstance(value, dict) and "content" in value else {"content": value}
     blocks = result["content"] if isinstance(result["content"], list) else [result["content"]]
+    if any(isinstance(block, dict) and block.get("type") == "blob" for block in blocks):
+        blocks = list(map(_from_genai_part, blocks))
     return result | {"content": blocks} if blocks and all(map(_is_block, blocks)) else None
 
 
+def _from_genai_part(part: object) -> object:
+    """Pydantic AI records a result with media as a list of texts and OpenTelemetry's `blob` parts."""
+    if isinstance(part, dict) and part.get("type") == "blob":
+        return {"type": part.get("modality"), "data": part.get("content"), "mimeType": part.get("mime_type")}
+    return {"type": "text", "text": part if isinstance(part, str) else json.dumps(part)}
+
+
 def _is_block(value: object) -> bool:
-    return isinstance(value, dict) and _BLOCK_FIELDS.get(str(value.get("type"))) in value
+    return isinstance(value, dict) and value.get(_BLOCK_FIELDS.get(str(value.get("type")))) is not None

@@ -56,6 +56,19 @@ class EmbeddingRequest:
         return {"object": "list", "model": self.model, "data": data, "usage": {"prompt_tokens": 0, "total_tokens": 0}}
 
 
+def read_vectors(reply: Body) -> list[tuple[float, ...]]:
+    items = wire.one_or_many(wire.first(reply, "data", "embeddings") or reply)
+    return [_vector(item) for item in items]
+
+
+def _vector(value: object) -> tuple[float, ...]:
+    while isinstance(value, dict):
+        value = wire.first(value, "embedding", "values")
+    if isinstance(value, str):
+        return tuple(number for (number,) in struct.iter_unpack("<f", base64.b64decode(value)))
+    return tuple(wire.one_or_many(value))
+
+
 def input_tokens_of(reply: Body) -> int:
     """Return 0 where the reply does not say, as Gemini's does not."""
     return wire.count(wire.section(reply.get("usage")), "prompt_tokens") or wire.count(reply, "inputTextTokenCount")

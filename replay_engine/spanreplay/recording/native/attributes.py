@@ -29,6 +29,7 @@ CHILDREN_KEY = "spanreplay.children"  # how many steps are directly beneath, so 
 HANDOFF_KEY = "spanreplay.handoff_from"  # a span id
 BORROWED_KEY = "spanreplay.borrowed_from"  # a trace id
 GAPS_KEY = "spanreplay.gaps"
+RETRIEVALS_KEY = "spanreplay.retrievals"  # the documents and vectors that a rerun gave the user's program
 LINEAGE_PREFIX = "spanreplay.rerun."
 LINEAGE_JSON = ("change", "notices", "simulator_calls")  # fields of the lineage that are stored as JSON text
 

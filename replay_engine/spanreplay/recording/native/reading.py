@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from spanreplay.otlp import Span, Trace
 from spanreplay.otlp.lineage import LINK_KEY, RERUN_OF
+from spanreplay.recording.attachments import Retrieval
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.native import attributes as keys
 from spanreplay.recording.native.histories import History
@@ -50,14 +51,18 @@ def _lineage(facts: dict[str, Any]) -> Lineage | None:
     return lineage
 
 
+Listed = TypeVar("Listed")
+
+
 def read_native(trace: Trace) -> Recording | None:
     """The recording, if spanreplay wrote every step and none is lost. Otherwise it must be assembled like any other."""
     ours = [span for span in trace.spans if keys.FORMAT_KEY in span.attributes]
     if not ours or any(map(_speaks_another_convention, trace.spans)):
         return None
     roots = _tree(ours, {span.span_id: span.parent_id for span in trace.spans})
-    gaps = _gaps(ours)
-    if not roots or gaps is None:
+    gaps = _listed(ours, keys.GAPS_KEY, tuple[Gap, ...])
+    retrievals = _listed(ours, keys.RETRIEVALS_KEY, tuple[Retrieval, ...])
+    if not roots or gaps is None or retrievals is None:
         return None
     service = ours[0].resource.get("service.name")
     return Recording(
@@ -65,6 +70,7 @@ def read_native(trace: Trace) -> Recording | None:
         service=service if isinstance(service, str) else None,
         steps=with_transitions(numbered(roots)),
         gaps=gaps,
+        retrievals=tuple(replace(retrieval, step=0) for retrieval in retrievals),
         lineage=read_lineage(trace),
     )
 
@@ -73,10 +79,11 @@ def _speaks_another_convention(span: Span) -> bool:
     return keys.FORMAT_KEY not in span.attributes and any(key.startswith(_OTHER_CONVENTIONS) for key in span.attributes)
 
 
-def _gaps(spans: list[Span]) -> tuple[Gap, ...] | None:
-    text = next((span.attributes[keys.GAPS_KEY] for span in spans if keys.GAPS_KEY in span.attributes), "[]")
+def _listed(spans: list[Span], key: str, kind: type[Listed]) -> Listed | None:
+    """Read a list that the root holds as JSON, or return None if it is damaged."""
+    text = next((span.attributes[key] for span in spans if key in span.attributes), "[]")
     try:
-        return msgspec.convert(json.loads(str(text)), tuple[Gap, ...])
+        return msgspec.convert(json.loads(str(text)), kind)
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None
 

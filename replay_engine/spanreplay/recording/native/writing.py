@@ -51,6 +51,9 @@ def write_trace(recording: Recording) -> Trace:
         span.trace_id = bytes.fromhex(recording.trace_id)
     if recording.gaps:
         root.attributes.extend(encode_attributes({keys.GAPS_KEY: dump_json(msgspec.to_builtins(recording.gaps))}))
+    if recording.retrievals:
+        retrievals = dump_json(msgspec.to_builtins(recording.retrievals))
+        root.attributes.extend(encode_attributes({keys.RETRIEVALS_KEY: retrievals}))
     if recording.lineage:
         _link(root, recording.lineage)
     return trace

@@ -128,6 +128,7 @@ class RecordingBuilder:
             service=original.service,
             steps=steps,
             gaps=tuple(gap if (gap.step or 0) < len(steps) else replace(gap, step=None) for gap in gaps),
+            retrievals=tuple(findings.retrievals) if steps else (),
             lineage=lineage,
         )
 

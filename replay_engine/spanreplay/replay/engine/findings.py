@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from spanreplay.messages import Parameters
 from spanreplay.recording import Gap, ModelStep
+from spanreplay.recording.attachments import Retrieval
 from spanreplay.recording.notices import Notice, NoticeField
 
 
@@ -27,6 +28,7 @@ class HaltError(Exception):
 class Findings:
     notices: list[Notice] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    retrievals: list[Retrieval] = field(default_factory=list)  # what the user's program was given
     drift: list[Drift] = field(default_factory=list)
     stopped: str | None = None
     failure: str | None = None

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from spanreplay.agent.live import route_of
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Api, Message, Parameters, Request, Response, Usage
 from spanreplay.messages.jsontext import as_text
-from spanreplay.messages.shapes.embeddings import EmbeddingRequest, input_tokens_of
+from spanreplay.messages.shapes.embeddings import EmbeddingRequest, input_tokens_of, read_vectors
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import Provider, choose_provider
 from spanreplay.providers.services import default_service
 from spanreplay.recording import ModelStep
+from spanreplay.recording.attachments import Retrieval, RetrievedDocument
 from spanreplay.recording.price_list import own_price
 from spanreplay.replay.drivers.gateway.advice import GuardAdvice
 from spanreplay.replay.engine.runner import Rerun
+
+_MOST_KEPT = 100  # vectors; a program may embed its whole index when it starts
 
 
 class Embedder:
@@ -30,13 +34,15 @@ class Embedder:
             for document in found.documents
             if found.kind == "embedding" and document.vector
         ]
+        self._kept = 0
+        self._went_live = False
         self.under_way = 0
-        self.went_live = False
 
     async def answer(self, api: Api, request: EmbeddingRequest) -> Body:
         vectors = [self._recorded_vector(request, given) for given in request.inputs]
         if all(vectors):
             self._findings.note("embeddings_served")
+            self._keep(request, vectors)
             return request.write_reply(vectors)
         if not self._plan.live:
             reason = self._why_not_served(request, request.inputs[vectors.index(())])
@@ -44,11 +50,22 @@ class Embedder:
             (self._findings.stop if self._recorded else self._findings.fail)(reason)
         self.under_way += 1
         try:
-            return await self._forward(api, request)
+            reply = await self._forward(api, request)
         except SpanreplayError as error:
             self._findings.fail(str(error))
         finally:
             self.under_way -= 1
+        self._keep(request, read_vectors(reply))
+        return reply
+
+    def _keep(self, request: EmbeddingRequest, vectors: Sequence[tuple[float, ...]]) -> None:
+        """Store the vectors with the rerun, so that it can be replayed in turn."""
+        pairs = zip(request.inputs, vectors, strict=False)
+        documents = [RetrievedDocument(content=text, vector=vector) for text, vector in pairs if isinstance(text, str)]
+        if documents and self._kept + len(documents) <= _MOST_KEPT:
+            self._kept += len(documents)
+            kept = Retrieval(kind="embedding", name="embeddings", model=request.model, documents=tuple(documents))
+            self._findings.retrievals.append(kept)
 
     def _recorded_vector(self, request: EmbeddingRequest, given: object) -> tuple[float, ...]:
         for model, text, vector in self._recorded:
@@ -83,9 +100,9 @@ class Embedder:
         price = own_price(self._plan.options.own_prices, route, request.model)
         call = ModelStep(name=request.model or "", route=route, request=priced, source="live", price=price)
         async with self._budget.paying_for(call) as answered:
-            if not self.went_live:
+            if not self._went_live:
                 self._plan.options.say(f"Sending embedding requests to {provider.endpoint} ({request.model}).")
-            self.went_live = True
+            self._went_live = True
             self._findings.note("embeddings_live", model=str(request.model))
             charge = partial(self._budget.charge_lost_attempt, call)
             reply = await provider.embed(request, before_paying_again=charge, backoff=self._budget.backoff)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from spanreplay.recording.attachments import Retrieval
 from spanreplay.replay.drivers.gateway.protocol import GuardCall, GuardInstruction, ServedDocument
@@ -35,6 +38,8 @@ class RecordedRetrievals:
             return None
         self._unused.remove(retrieval)
         self._findings.tools_served += 1
+        now = time.time_ns()
+        self._findings.retrievals.append(replace(retrieval, step=0, span_id=None, start_ns=now, end_ns=now))
         self._findings.note("retrieval_served", function=call.name, retriever=retrieval.name)
         if retrieval.error is not None:
             return GuardInstruction("raise", NO_STEP, retrieval.error)
