@@ -106,6 +106,17 @@ def test_steps_beneath_a_served_tool_are_not_missing_effects():
     ]
 
 
+def test_spelling_out_a_default_is_the_same_step_unless_the_default_has_changed():
+    def searched(default, **more):
+        tool = ToolDefinition("search", parameters={"properties": {"top_k": {"default": default}}})
+        first, *rest = (whole := run(asks(call("search", query="a", **more)), DONE)).steps
+        return replace(whole, steps=(replace(first, blueprint=replace(first.blueprint, tools=(tool,))), *rest))
+
+    reruns = searched(3, top_k=3), searched(3, top_k=5), searched(5, top_k=5)
+
+    assert [compare(searched(3), rerun).verdict for rerun in reruns] == ["identical", "diverged", "diverged"]
+
+
 def test_spelling_out_a_default_is_the_same_effect():
     tool = ToolDefinition("refund", parameters={"properties": {"currency": {"default": "USD"}}})
 

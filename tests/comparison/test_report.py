@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.messages import Parameters, ToolDefinition
 from spanreplay.recording import cost
-from spanreplay.replay.comparison import compare, comparison_json
+from spanreplay.replay.comparison import compare
 from tests.support.recordings import PROMPT, agent, as_rerun, asks, call, fails, guardrail, recording, run, says
 
 ONE_CALL = 100 * 0.15e-6 + 20 * 0.6e-6
@@ -21,7 +21,7 @@ HALVED = as_rerun(
 
 
 def report(original, rerun):
-    return json.loads(json.dumps(comparison_json(compare(original, rerun)), allow_nan=False))
+    return json.loads(json.dumps(compare(original, rerun).to_dict(), allow_nan=False))
 
 
 def test_a_stopped_fork():

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.shop import HALF, from_corpus
 from tests.support.staged import reply
 from tests.support.stored import store_corpus
 
@@ -77,3 +78,30 @@ def test_a_case_without_the_text_to_replace_is_not_changed(case, suite):
     (outcome,) = suite("--prompt-replace", "no such words", "others")[1]["cases"]
 
     assert (outcome["status"], outcome["reasons"][0].startswith("Not changed.")) == ("unchecked", True)
+
+
+def test_a_substitute_passes_by_effects_unless_strict(case, suite, live):
+    case(*BY_EFFECTS)
+
+    def run(*options):
+        live.answers = [reply(lookup_order={"order_id": "B-7"}), reply('{"total": 1}'), reply(refund_order=REFUND)]
+        live.answers.append(reply("Done."))
+        return suite("--mode", "live", "--on-miss", "simulate", *options)
+
+    (status, report), (strict_status, strict) = run(), run("--strict")
+
+    assert (status, report["cases"][0]["substitutes"]) == (0, 1)
+    assert (strict_status, strict["cases"][0]["reasons"][0]) == (1, "step 2: the result of lookup_order is simulated")
+
+
+def test_a_rerun_with_a_substitute_makes_a_case_that_says_so_for_good(cases, suite, read, live):
+    half = reply(refund_order=REFUND | {"amount": 64.75})
+    live.answers = [half, reply("refunded 64.75 EUR"), reply("Done.")]
+    rerun = from_corpus("pydantic-ai/refund").fork_at(3).modify_prompt(HALF).rerun(on_miss="simulate")
+    with pytest.warns(UserWarning, match=r"substitutes: 4 \(simulated\)"):
+        path = rerun.save_as_test(cases)
+
+    live.answers = [reply("Half of it is refunded.")]
+    assert suite("--fork-at", 5, "--update")[1]["updated"] == 1
+
+    assert [step.source for step in read(path).run.steps] == [None, None, None, None, "simulated", None]

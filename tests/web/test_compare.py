@@ -84,6 +84,13 @@ def test_a_run_without_content_cannot_be_compared(site):
     assert site.get(f"/compare/{hidden}/{hidden}").status == 422
 
 
+def test_a_forks_read_only_tools_reach_its_comparison(site):
+    page = site.rerun(store_corpus("pydantic-ai/refund"), 4, result="refused", read_only="lookup_*, get_*")
+
+    assert page.texts(".effects") == ["✓ the same effects · 1 effect"]
+    assert page.texts(".after-edit")[0].startswith("After the edit at step 4, no decision could change")
+
+
 def test_effects_follow_the_form_and_go_into_the_case(site):
     original = store_recording(run(asks(call("get_order")), asks(call("refund", amount=5)), says("Done.")))
     other = store_recording(run(asks(call("refund", amount=5)), says("Done.")))

@@ -37,7 +37,8 @@ def as_case(run: Recording, original: Recording | None = None, declared: ToolDec
     plain = run.lineage.mode == "recorded" and not change.what
     if plain and compare(original, run, ignore=ignore).verdict == "identical":
         return as_case(original, declared=declared)
-    return replace(case, change=replace(change, effect=effect_of(original, run, ignore)), original=steady(original))
+    before = replace(steady(original), attributes=(), retrievals=())  # `run` has them
+    return replace(case, change=replace(change, effect=effect_of(original, run, ignore)), original=before)
 
 
 def effect_of(original: Recording, fixed: Recording, ignore: Sequence[str]) -> str | None:

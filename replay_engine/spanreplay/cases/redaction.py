@@ -152,7 +152,7 @@ def with_texts(value: Value, rewrite: Callable[[str, str], str]) -> Value:
     def visit(field: str, item: Any) -> Any:
         if isinstance(item, str):
             return rewrite(field, item)
-        if field == "json" and type(item) in (int, float):  # an expected number, which stands as text in the answer
+        if field in ("json", "attributes") and type(item) in (int, float):  # elsewhere the same number is text
             return item if (text := rewrite(field, str(item))) == str(item) else parse_or_text(text)
         if isinstance(item, Struct):
             if id(item) not in done:

@@ -13,7 +13,7 @@ from msgspec import UNSET
 from spanreplay.checks.expectations import BUILT_IN, Expectations, expectations_from
 from spanreplay.checks.functions import CheckFunction, SuppliedFunctions
 from spanreplay.checks.judge import JudgeModel
-from spanreplay.checks.protocol import Check, CheckContext, Finding, Transcript
+from spanreplay.checks.protocol import Check, CheckAnswer, CheckContext, Transcript
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.recording import Recording
 from spanreplay.replay.check_results import CheckResult, CheckSpec
@@ -22,7 +22,7 @@ from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.options import Options
 from spanreplay.replay.plan import tool_names
 
-Texts = str | Sequence[str]
+OneOrMore = str | Sequence[str]
 Runs = Recording | Sequence[Recording]  # one run, or the turns of a conversation
 
 _BROKEN_BY_ANY_PART = ("not_called",)  # a run that was cut short can already have failed these
@@ -38,15 +38,15 @@ class Checks:
         self,
         *,
         output: str | None = None,
-        contains: Texts = (),
-        not_contains: Texts = (),
-        matches: Texts = (),
+        contains: OneOrMore = (),
+        not_contains: OneOrMore = (),
+        matches: OneOrMore = (),
         json: Any = UNSET,
-        called: Texts = (),
-        not_called: Texts = (),
-        paused: Texts = (),
+        called: OneOrMore = (),
+        not_called: OneOrMore = (),
+        paused: OneOrMore = (),
         check: str | CheckFunction | Sequence[str | CheckFunction] = (),
-        judge: Texts = (),
+        judge: OneOrMore = (),
         judge_model: str | None = None,
     ) -> None:
         self._functions = SuppliedFunctions([check] if isinstance(check, str) or callable(check) else check)
@@ -114,7 +114,9 @@ class Checks:
         if spec.name != "judge":
             return partial(BUILT_IN[spec.name], *spec.arguments)
         if self._judge is None:
-            return lambda _: Finding(None, "the judge was not asked: --judge-model names the model that may be paid")
+            return lambda _: CheckAnswer(
+                None, "the judge was not asked: --judge-model names the model that may be paid"
+            )
         return partial(self._judge.evaluate, *spec.arguments, budget=budget, options=options)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET
 
 from spanreplay.agent.bounded import UncheckableError, search
-from spanreplay.checks.protocol import CheckContext, Finding, Transcript
+from spanreplay.checks.protocol import CheckAnswer, CheckContext, Transcript
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import Json, dump_json, same_value
 from spanreplay.messages.matching import RequestDifference
@@ -23,7 +23,7 @@ LISTS = ("contains", "not_contains", "matches", "called", "not_called", "paused"
 
 _LIKE_A_SLIP = 0.8
 _LONGEST_QUOTE = 80
-_NO_ANSWER = Finding(False, "an answer is expected, and the run gave none")
+_NO_ANSWER = CheckAnswer(False, "an answer is expected, and the run gave none")
 
 
 class Expectations(Frozen, frozen=True, kw_only=True):
@@ -129,68 +129,72 @@ def _pattern_flaw(pattern: str) -> str | None:
     return None
 
 
-def _output(wanted: str, context: CheckContext) -> Finding:
+def _output(wanted: str, context: CheckContext) -> CheckAnswer:
     if (answer := context.run.output) is None:
         return _NO_ANSWER
     if answer == wanted:
-        return Finding(True, "the answer is the expected one")
-    return Finding(False, str(RequestDifference("the answer", wanted, answer)).replace(": recorded ", " should be ", 1))
+        return CheckAnswer(True, "the answer is the expected one")
+    return CheckAnswer(
+        False, str(RequestDifference("the answer", wanted, answer)).replace(": recorded ", " should be ", 1)
+    )
 
 
-def _contains(text: str, context: CheckContext) -> Finding:
+def _contains(text: str, context: CheckContext) -> CheckAnswer:
     if (answer := context.run.output) is None:
         return _NO_ANSWER
-    return Finding(text in answer, f"the answer {'contains' if text in answer else 'does not contain'} {_quoted(text)}")
+    return CheckAnswer(
+        text in answer, f"the answer {'contains' if text in answer else 'does not contain'} {_quoted(text)}"
+    )
 
 
-def _not_contains(text: str, context: CheckContext) -> Finding:
+def _not_contains(text: str, context: CheckContext) -> CheckAnswer:
     """Every turn's answer counts. A run that broke down has not kept the rule merely by saying nothing."""
     if any(text in (turn.output or "") for turn in context.run.turns):
-        return Finding(False, f"the answer contains {_quoted(text)}, and must not")
+        return CheckAnswer(False, f"the answer contains {_quoted(text)}, and must not")
     if context.run.output is None and not _waiting_calls(context.run.turns[-1]):
         return _NO_ANSWER
-    return Finding(True, f"the answer does not contain {_quoted(text)}")
+    return CheckAnswer(True, f"the answer does not contain {_quoted(text)}")
 
 
-def _matches(pattern: str, context: CheckContext) -> Finding:
+def _matches(pattern: str, context: CheckContext) -> CheckAnswer:
     if (answer := context.run.output) is None:
         return _NO_ANSWER
     try:
         found = search(pattern, answer)
     except UncheckableError as error:
-        return Finding(False, f"the answer could not be checked against /{pattern[:_LONGEST_QUOTE]}/: {error}")
-    return Finding(found, f"the answer {'matches' if found else 'does not match'} /{pattern[:_LONGEST_QUOTE]}/")
+        return CheckAnswer(False, f"the answer could not be checked against /{pattern[:_LONGEST_QUOTE]}/: {error}")
+    return CheckAnswer(found, f"the answer {'matches' if found else 'does not match'} /{pattern[:_LONGEST_QUOTE]}/")
 
 
-def _json(wanted: Json, context: CheckContext) -> Finding:
+def _json(wanted: Json, context: CheckContext) -> CheckAnswer:
     if (answer := context.run.output) is None:
         return _NO_ANSWER
     try:
         equal = same_value(wanted, json.loads(answer))
     except (ValueError, RecursionError):
-        return Finding(False, f"the answer is not JSON: {_quoted(answer)}")
+        return CheckAnswer(False, f"the answer is not JSON: {_quoted(answer)}")
     if not equal and (changes := context.ignore.changes(None, dump_json(wanted), answer)):
         fields = ", ".join(str(change)[:_LONGEST_QUOTE] for change in changes[:3])
-        return Finding(False, f"the answer is not the expected JSON: {fields}")
-    return Finding(True, "the answer is the expected JSON")
+        return CheckAnswer(False, f"the answer is not the expected JSON: {fields}")
+    return CheckAnswer(True, "the answer is the expected JSON")
 
 
-def _called(tool: str, context: CheckContext) -> Finding:
+def _called(tool: str, context: CheckContext) -> CheckAnswer:
     called = tool in _calls_made(context.run)
-    return Finding(called, f"{tool} was called" if called else f"{tool} was not called")
+    return CheckAnswer(called, f"{tool} was called" if called else f"{tool} was not called")
 
 
-def _not_called(tool: str, context: CheckContext) -> Finding:
+def _not_called(tool: str, context: CheckContext) -> CheckAnswer:
     called = tool in _calls_made(context.run)
-    return Finding(not called, f"{tool} was called, and must not be" if called else f"{tool} was not called")
+    return CheckAnswer(not called, f"{tool} was called, and must not be" if called else f"{tool} was not called")
 
 
-def _paused(tool: str, context: CheckContext) -> Finding:
+def _paused(tool: str, context: CheckContext) -> CheckAnswer:
     if any(tool in _waiting_calls(turn) for turn in context.run.turns):
-        return Finding(True, f"the run paused for approval of {tool}")
+        return CheckAnswer(True, f"the run paused for approval of {tool}")
     if tool in _calls_made(context.run):
-        return Finding(False, f"{tool} was called without a pause for approval")
-    return Finding(False, f"the run did not pause for approval of {tool}")
+        return CheckAnswer(False, f"{tool} was called without a pause for approval")
+    return CheckAnswer(False, f"the run did not pause for approval of {tool}")
 
 
 def _calls_made(transcript: Transcript) -> set[str]:
@@ -212,7 +216,7 @@ def _quoted(text: str) -> str:
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
 
 
-BUILT_IN: dict[str, Callable[[Any, CheckContext], Finding]] = {
+BUILT_IN: dict[str, Callable[[Any, CheckContext], CheckAnswer]] = {
     "output": _output,
     "contains": _contains,
     "not_contains": _not_contains,

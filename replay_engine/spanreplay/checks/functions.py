@@ -8,7 +8,7 @@ from pathlib import PurePath
 from types import ModuleType
 
 from spanreplay.checks.expectations import split_reference
-from spanreplay.checks.protocol import CheckContext, Finding, Transcript
+from spanreplay.checks.protocol import CheckAnswer, CheckContext, Transcript
 from spanreplay.errors import UsageError
 from spanreplay.recording import Recording
 from spanreplay.replay.tool_modules import import_user_module
@@ -47,19 +47,19 @@ class SuppliedFunctions:
         reference = f"{getattr(function, '__module__', None) or 'code'}:{name}"
         return f"{reference}_{len(self._functions) + 1}" if reference in self._functions else reference
 
-    async def evaluate(self, reference: str, context: CheckContext) -> Finding:
+    async def evaluate(self, reference: str, context: CheckContext) -> CheckAnswer:
         module, name = split_reference(reference)
         if (function := self._functions.get(reference)) is None:
             if (loaded := self._modules.get(_module_key(module))) is None:
-                return Finding(None, f"{reference} was not imported: --check {module} supplies its module")
+                return CheckAnswer(None, f"{reference} was not imported: --check {module} supplies its module")
             function = _function_in(loaded, module, name)
         arguments = _as_given(context.run), _as_given(context.original)
         try:
             returned = function(*arguments[: _argument_count(reference, function)])
             returned = await returned if inspect.isawaitable(returned) else returned
         except AssertionError as error:
-            return Finding(False, f"{name}: {str(error) or 'an assertion failed'}")
-        return _finding(name, returned)
+            return CheckAnswer(False, f"{name}: {str(error) or 'an assertion failed'}")
+        return _as_answer(name, returned)
 
 
 def _module_key(module: str) -> str:
@@ -89,9 +89,9 @@ def _as_given(transcript: Transcript) -> Recording | Transcript:
     return transcript.turns[0] if len(transcript.turns) == 1 else transcript
 
 
-def _finding(name: str, returned: object) -> Finding:
+def _as_answer(name: str, returned: object) -> CheckAnswer:
     """Only a real True passes: a score of 0.1 or the text "no" is true to Python."""
     value, reason = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
     if isinstance(value, bool) or (value is None and reason):
-        return Finding(value, f"{name}: {reason}" if reason else f"{name} returned {value}")
+        return CheckAnswer(value, f"{name}: {reason}" if reason else f"{name} returned {value}")
     raise UsageError(f"It returned {value!r:.40}. Return True or False, alone or with a reason.")

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from spanreplay.agent.live import route_of
-from spanreplay.checks.protocol import CheckContext, Finding, Transcript
+from spanreplay.checks.protocol import CheckAnswer, CheckContext, Transcript
 from spanreplay.messages import Message, OutputFormat, Parameters, Request
 from spanreplay.messages.jsontext import JsonObject, dump_json, parse_or_text
 from spanreplay.providers import Provider, choose_provider
@@ -57,7 +57,7 @@ class JudgeModel:
         if budget.caps_cost:
             highest_price(call)
 
-    async def evaluate(self, statement: str, context: CheckContext, *, budget: Budget, options: Options) -> Finding:
+    async def evaluate(self, statement: str, context: CheckContext, *, budget: Budget, options: Options) -> CheckAnswer:
         provider, call = self._connect(options), self._call(_request(statement, context.run), budget, options)
         async with budget.paying_for(call) as answered:
             if not self._announced:
@@ -107,11 +107,11 @@ def _turn_json(turn: Recording) -> JsonObject:
     }
 
 
-def _read_reply(statement: str, reply: str) -> Finding:
+def _read_reply(statement: str, reply: str) -> CheckAnswer:
     """The whole reply must be the verdict. One found inside other text may have been quoted from the run."""
     fenced = _FENCED.fullmatch(reply.strip())
     verdict = parse_or_text(fenced[1] if fenced else reply)
     if not isinstance(verdict, dict) or not isinstance(passed := verdict.get("pass"), bool):
-        return Finding(None, f"the judge's reply could not be read: {shortened(reply, 80)!r}")
+        return CheckAnswer(None, f"the judge's reply could not be read: {shortened(reply, 80)!r}")
     reason = shortened(str(verdict.get("reason") or "no reason was given"), _LONGEST_REASON)
-    return Finding(passed, f"{shortened(statement, 80)!r} is {str(passed).lower()} (model-labelled): {reason}")
+    return CheckAnswer(passed, f"{shortened(statement, 80)!r} is {str(passed).lower()} (model-labelled): {reason}")

@@ -54,10 +54,10 @@ class CheckContext:
         return CheckContext(run, original, self.ignore)
 
 
-class Finding(NamedTuple):
+class CheckAnswer(NamedTuple):
     value: bool | None  # None: unchecked
     reason: str
     cost: float | None = 0.0
 
 
-Check: TypeAlias = Callable[[CheckContext], Finding | Awaitable[Finding]]
+Check: TypeAlias = Callable[[CheckContext], CheckAnswer | Awaitable[CheckAnswer]]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanreplay.cli.check_flags import CheckFlags, ExpectFlags, takes_check_flags, takes_expect_flags
+from spanreplay.cli.check_flags import CheckFlags, ExpectFlags, Texts, takes_check_flags, takes_expect_flags
 from spanreplay.cli.filters import Filters, suggestions, takes_filters
 from spanreplay.cli.options import JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
@@ -37,9 +37,6 @@ _EXIT_STATUS = {
     "not_replayable": Status.NOT_REPLAYABLE,
     "error": Status.FAILED,
 }
-
-
-Texts = list[str] | None
 
 
 @suite.command()

@@ -37,7 +37,8 @@ def pin_page(visit: Visit, problem: str | None = None) -> Response:
 
 def declared_in(visit: Visit) -> ToolDeclarations:
     """What a comparison's form declares, which its case keeps too."""
-    return ToolDeclarations.of(*(visit.query.get(name, "").split() for name in ("read_only", "ignore")))
+    read_only = visit.query.get("read_only", "").replace(",", " ").split()
+    return ToolDeclarations.of(read_only, visit.query.get("ignore", "").split())
 
 
 def by_in(visit: Visit) -> By | None:

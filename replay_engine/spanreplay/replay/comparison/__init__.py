@@ -5,7 +5,6 @@ from spanreplay.replay.comparison.comparison import Comparison as Comparison
 from spanreplay.replay.comparison.comparison import Verdict as Verdict
 from spanreplay.replay.comparison.comparison import checked_by as checked_by
 from spanreplay.replay.comparison.comparison import compare as compare
-from spanreplay.replay.comparison.comparison import comparison_json as comparison_json
 from spanreplay.replay.comparison.comparison import effects_headline as effects_headline
 from spanreplay.replay.comparison.comparison import effects_json as effects_json
 from spanreplay.replay.comparison.comparison import headline as headline

@@ -43,12 +43,11 @@ class Alignment:
         self.pairs.sort(key=lambda pair: (pair.at, pair.original is not None))
 
     def _bodies(self, left: Step | None, right: Step | None, depth: int) -> Walk:
-        agents = (step for step in (left, right) if isinstance(step, AgentStep))
-        differ = StepDiffer(self._ignore, frozenset(name for agent in agents for name in agent.blueprint.output_tools))
+        differ = StepDiffer.for_agents(self._ignore, left, right)
         ours, theirs = self._left.body(left), self._right.body(right)
 
         def decision(turn: Decision) -> Hashable:
-            return tools(turn), tuple(sorted(map(self._ignore.call_key, differ.calls(turn.lead))))
+            return tools(turn), tuple(sorted(map(differ.call_key, differ.calls(turn.lead))))
 
         def tools(turn: Decision) -> Hashable:
             lead = turn.lead
@@ -142,7 +141,7 @@ class Alignment:
         differ_of = {top.parent: differ}
         for step, below in tree.subtree(top):
             if isinstance(step, AgentStep):
-                differ_of[step.index] = StepDiffer(self._ignore, frozenset(step.blueprint.output_tools))
+                differ_of[step.index] = StepDiffer.for_agents(self._ignore, step)
             ours, theirs = (step, None) if left else (None, step)
             no_verdict = isinstance(step, GuardrailStep) and step.passed is not False
             if (excused or no_verdict) and not _unrecorded(theirs):
@@ -161,7 +160,7 @@ class Alignment:
         return len(self.pairs) - 1
 
     def _note(self, position: int) -> None:
-        """Called in the order of cause and effect."""
+        """Remember the first pair that differs. Pairs are passed in the order of cause and effect."""
         pair = self.pairs[position]
         if pair.status == "reworded":
             if self._first_rewording is None:
@@ -175,7 +174,7 @@ class Alignment:
             self._first_decision = self._latest_rewording if carried_up else position
 
     def _mark_unused(self) -> None:
-        """What the original did after the rerun's last step was not decided against: it was never reached."""
+        """Mark the original's steps after the rerun's last one as not reached, in place of dropped."""
         for position in reversed(range(len(self.pairs))):
             pair = self.pairs[position]
             if pair.status == "dropped":

@@ -1,4 +1,4 @@
-"""What the two runs were given differently: prompt, input, model, parameters, tools. None of it decides a verdict."""
+"""Differences in the prompt, input, model, parameters and tools of two runs. They are reported, and never judged."""
 
 from __future__ import annotations
 

@@ -59,8 +59,43 @@ class Comparison:
         return (lineage.failure or lineage.stopped) if lineage else None
 
     def to_dict(self) -> JsonObject:
-        """What `spanreplay diff --json` prints."""
-        return comparison_json(self)
+        """What `spanreplay diff --json` prints. Prices are looked up only if tokens were paid for or differ."""
+        original, rerun = self.original, self.rerun
+        before, after = original.usage, rerun.usage
+        counted = usage_known(original) and usage_known(rerun)
+        took_before, took_after = duration_ns(original.steps), duration_ns(rerun.steps)
+        return {
+            "verdict": self.verdict,
+            "diverged_at": self.diverged_at,
+            "first_difference": headline(self),
+            "reason": self.reason,
+            **effects_json(self),
+            "original": _run_json(original),
+            "rerun": _run_json(rerun),
+            "calls": [change.to_dict() for change in self.calls],
+            "answer": {
+                "changed": self.answer_changed,
+                "words": [{"change": words.change, "text": words.text} for words in self.answer_diff],
+                "fields": [plain(field) for field in self.answer_fields],
+            },
+            "blueprint_changes": [plain(change) for change in self.blueprint_changes],
+            "change": {
+                "input_tokens": after.input_tokens - before.input_tokens if counted else None,
+                "output_tokens": after.output_tokens - before.output_tokens if counted else None,
+                "cost": self.cost_change,
+                "duration_ms": None
+                if took_before is None or took_after is None
+                else milliseconds(took_after - took_before),
+            },
+            "spent": {
+                "model_calls": len(self.paid_calls),
+                "usage": usage_json(usage_of(self.paid_calls)),
+                "cost": self.spent,
+            },
+            "ignored": list(self.ignore.patterns),
+            "read_only": list(self.declarations.read_only),
+            "pairs": [pair.to_dict() for pair in self.pairs],
+        }
 
     @property
     def effects(self) -> Effects:
@@ -292,46 +327,6 @@ def effects_json(comparison: Comparison) -> JsonObject:
         "suggested_ignores": list(effects.suggested_ignores),
         "substitutes": [{"step": s.index, "name": s.name, "source": s.source} for s in comparison.substitutes],
         "after_edit": plain(after_edit),
-    }
-
-
-def comparison_json(comparison: Comparison) -> JsonObject:
-    """Prices are looked up only if the rerun made live calls or used other tokens."""
-    original, rerun = comparison.original, comparison.rerun
-    before, after = original.usage, rerun.usage
-    counted = usage_known(original) and usage_known(rerun)
-    took_before, took_after = duration_ns(original.steps), duration_ns(rerun.steps)
-    return {
-        "verdict": comparison.verdict,
-        "diverged_at": comparison.diverged_at,
-        "first_difference": headline(comparison),
-        "reason": comparison.reason,
-        **effects_json(comparison),
-        "original": _run_json(original),
-        "rerun": _run_json(rerun),
-        "calls": [change.to_dict() for change in comparison.calls],
-        "answer": {
-            "changed": comparison.answer_changed,
-            "words": [{"change": words.change, "text": words.text} for words in comparison.answer_diff],
-            "fields": [plain(field) for field in comparison.answer_fields],
-        },
-        "blueprint_changes": [plain(change) for change in comparison.blueprint_changes],
-        "change": {
-            "input_tokens": after.input_tokens - before.input_tokens if counted else None,
-            "output_tokens": after.output_tokens - before.output_tokens if counted else None,
-            "cost": comparison.cost_change,
-            "duration_ms": None
-            if took_before is None or took_after is None
-            else milliseconds(took_after - took_before),
-        },
-        "spent": {
-            "model_calls": len(comparison.paid_calls),
-            "usage": usage_json(usage_of(comparison.paid_calls)),
-            "cost": comparison.spent,
-        },
-        "ignored": list(comparison.ignore.patterns),
-        "read_only": list(comparison.declarations.read_only),
-        "pairs": [pair.to_dict() for pair in comparison.pairs],
     }
 
 

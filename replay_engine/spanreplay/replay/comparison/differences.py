@@ -1,12 +1,13 @@
-"""What counts as a difference between two steps of one kind."""
+"""Finding the differences between two steps of one kind."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from spanreplay.messages import ToolCall
+from spanreplay.messages import ToolCall, ToolDefinition
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
+from spanreplay.replay.comparison.arguments import without_defaults
 from spanreplay.replay.comparison.fields import Ignore, arguments_of, nearest
 from spanreplay.replay.comparison.pairs import Difference, DifferenceKind
 from spanreplay.replay.comparison.sequences import Match, in_any_order
@@ -16,8 +17,24 @@ _MOST_CALLS_WEIGHED = 30  # with more changed calls in one reply, those of one t
 
 @dataclass(frozen=True)
 class StepDiffer:
+    """Compares the steps of one agent in two runs."""
+
     ignore: Ignore
     output_tools: frozenset[str] = frozenset()
+    tools: tuple[ToolDefinition, ...] = ()  # an argument that spells out one of their defaults is no difference
+
+    @classmethod
+    def for_agents(cls, ignore: Ignore, *steps: Step | None) -> StepDiffer:
+        """A tool that the agents define differently has no defaults to go by."""
+        blueprints = [step.blueprint for step in steps if isinstance(step, AgentStep)]
+        tools = [tool for blueprint in blueprints for tool in blueprint.tools if tool.parameters]
+        first = {tool.name: tool for tool in reversed(tools)}
+        disputed = {tool.name for tool in tools if tool.parameters != first[tool.name].parameters}
+        output_tools = frozenset(name for blueprint in blueprints for name in blueprint.output_tools)
+        return cls(ignore, output_tools, tuple(tool for name, tool in first.items() if name not in disputed))
+
+    def call_key(self, call: ToolCall) -> tuple[str, str]:
+        return self.ignore.call_key(without_defaults(call, self.tools))
 
     def calls(self, step: Step | None) -> list[ToolCall]:
         """The calls that a step decided on. One to an output tool is an answer instead."""
@@ -26,11 +43,11 @@ class StepDiffer:
         return [step.call] if isinstance(step, ToolStep) and step.call_id is None else []
 
     def tool_key(self, step: ToolStep) -> tuple[str, str]:
-        return (step.name, "") if step.name in self.output_tools else self.ignore.call_key(step.call)
+        return (step.name, "") if step.name in self.output_tools else self.call_key(step.call)
 
     def pair_calls(self, left: Sequence[ToolCall], right: Sequence[ToolCall]) -> list[Match[ToolCall]]:
-        """Equal calls first, in any order; then each of the rest with the nearest call of the same tool."""
-        matches = in_any_order(left, right, self.ignore.call_key)
+        """Pair equal calls in any order, and then each of the rest with the nearest call of the same tool."""
+        matches = in_any_order(left, right, self.call_key)
         pairs: list[Match[ToolCall]] = [(ours, theirs) for ours, theirs in matches if ours and theirs]
         dropped = [ours for ours, theirs in matches if ours and not theirs]
         added = [theirs for ours, theirs in matches if theirs and not ours]
@@ -44,7 +61,7 @@ class StepDiffer:
     def of_calls(self, left: Step | None, right: Step | None) -> Iterator[Difference]:
         for ours, theirs in self.pair_calls(self.calls(left), self.calls(right)):
             if ours and theirs:
-                yield from self._of_texts("arguments", ours.name, arguments_of(ours), arguments_of(theirs))
+                yield from self._of_arguments(ours, theirs)
             elif ours:
                 yield Difference("call_dropped", ours.name, before=ours.arguments)
             elif theirs:
@@ -59,7 +76,7 @@ class StepDiffer:
 
     def of_tools(self, left: ToolStep, right: ToolStep) -> Iterator[Difference]:
         if left.name not in self.output_tools:
-            yield from self._of_texts("arguments", left.name, arguments_of(left.call), arguments_of(right.call))
+            yield from self._of_arguments(left.call, right.call)
         if right.source == "miss":
             return
         if left.handoff != right.handoff:
@@ -87,6 +104,10 @@ class StepDiffer:
             yield Difference("error", before=left.error, after=right.error)
         if left.outcome == right.outcome != "handed_off":
             yield from self._of_texts("text", None, left.output or "", right.output or "")
+
+    def _of_arguments(self, left: ToolCall, right: ToolCall) -> Iterator[Difference]:
+        if left.arguments != right.arguments and self.call_key(left) != self.call_key(right):
+            yield from self._of_texts("arguments", left.name, arguments_of(left), arguments_of(right))
 
     def _of_replies(self, left: ModelStep, right: ModelStep) -> Iterator[Difference]:
         (left_tools, ours), (right_tools, theirs) = self._said(left), self._said(right)

@@ -1,4 +1,4 @@
-"""A run's steps regrouped into what is lined up: turns, each a decision with all that followed from it."""
+"""Grouping a run's steps for alignment: each decision, with the tool calls and guardrails that followed from it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Tree:
             (self.asides if isinstance(step, AgentStep) and step.aside else self._children[step.parent]).append(step)
 
     def children(self, step: Step | None) -> list[Step]:
-        """Of None, the outermost steps but for asides."""
+        """For None, return the outermost steps without the asides."""
         return self._children.get(step.index if step else None, [])
 
     def subtree(self, top: Step) -> Iterator[tuple[Step, int]]:
