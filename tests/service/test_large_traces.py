@@ -8,8 +8,16 @@ import pytest
 
 from benchmarks.long_runs import requests_of_run
 from spanreplay.otlp import Trace, trace
+from spanreplay.receiver.files.binary import length_prefixed
+from spanreplay.recording.native import writing
 from spanreplay.recording.read import read_trace
+from spanreplay.replay import Replay
+from spanreplay.service import Service
+from spanreplay.service.api import routes
+from spanreplay.store import open_store
 from spanreplay.store.sql import reader
+from tests.receiver.transports import http
+from tests.support.exports import log_record, log_request
 
 
 @pytest.fixture
@@ -38,6 +46,32 @@ def test_a_large_trace_reads_exactly_as_a_small_one(any_store, request):
     for seen in (dict(ours), {**ours}, ours | {}, {} | ours, ours.copy(), pickle.loads(pickle.dumps(ours))):
         assert (type(seen), seen) == (dict, plain)
     assert (json.dumps(ours), list(ours.values())) == (json.dumps(plain), list(plain.values()))
+
+
+def test_a_large_trace_is_streamed_from_a_service(sqlite_location, small_is_large, monkeypatch):
+    monkeypatch.setattr(routes, "LARGE_TRACE_BYTES", 2**18)
+    with Service(sqlite_location, jobs=lambda _: ()) as service, open_store(service.http_endpoint) as remote:
+        trace_id = stored_run(service.store, 8)
+        service.store.write(log_request(log_record(int(trace_id, 16), "said")))
+        own, fetched = service.store.load(trace_id), remote.load(trace_id)
+        plain = http(service, "GET", f"/api/v1/traces/{trace_id}/spans?format=proto").body
+
+    assert type(fetched) is not Trace
+    assert (fetched.spans, fetched.logs, fetched.span_data) == (own.spans, own.logs, own.span_data)
+    assert plain == b"".join(length_prefixed(data.SerializeToString()) for data in (own.span_data, own.log_data))
+
+
+def test_a_large_rerun_is_written_in_several_requests(sqlite_location, small_is_large, monkeypatch):
+    monkeypatch.setattr(writing, "REQUEST_BYTES", 2**17)
+    with open_store(sqlite_location) as store:
+        trace_id, write, sizes = stored_run(store, 8), store.write, []
+        monkeypatch.setattr(store, "write", lambda request: sizes.append(request.ByteSize()) or write(request))
+        result = Replay.load(trace_id, store).rerun()
+        [rerun] = store.children(trace_id)
+        stored = read_trace(store.load(rerun))
+
+    assert (result.verdict, len(stored.steps), stored.blocking_gaps("recorded")) == ("identical", 16, ())
+    assert max(sizes) < sum(sizes) / 2
 
 
 def test_reading_takes_memory_for_the_distinct_text_alone(any_store, small_is_large):

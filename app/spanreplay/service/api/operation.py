@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
+
+from starlette.responses import Response
 
 from spanreplay.otlp.signals import Signal
 from spanreplay.store.tokens import Scope
@@ -15,7 +17,8 @@ from spanreplay.store.tokens import Scope
 class Operation:
     """`handler` runs in a thread. Its docstring describes the operation, and its annotations give the schemas.
 
-    It takes the store, the path's parameters by name, and `query` and `body` if it has arguments of those names.
+    It takes the store, the path's parameters by name, and `query`, `body` and `caller` (who asks, in words) if it has
+    arguments of those names.
     """
 
     method: Literal["GET", "PUT", "POST", "DELETE"]
@@ -26,6 +29,14 @@ class Operation:
     @cached_property
     def types(self) -> dict[str, Any]:
         return get_type_hints(self.handler)
+
+
+class PiecesResponse(Response):
+    """A reply whose body is given in pieces, so that a large one need not be joined in memory."""
+
+    def __init__(self, pieces: Sequence[bytes], headers: Mapping[str, str], media_type: str) -> None:
+        super().__init__(headers=headers, media_type=media_type)
+        self.pieces = pieces
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import gzip
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+import zlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,14 +14,15 @@ import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from spanreplay.errors import UsageError
+from spanreplay.otlp.trace import LARGE_TRACE_BYTES
 from spanreplay.receiver.routes import JSON, OtlpRoutes, read_body
-from spanreplay.service.api import finding, retention, traces
+from spanreplay.service.api import finding, privacy, retention, traces
 from spanreplay.service.api.openapi import DOCUMENT_PATH, document
-from spanreplay.service.api.operation import Operation, Upload
+from spanreplay.service.api.operation import Operation, PiecesResponse, Upload
 from spanreplay.service.api.problems import problem, problem_for
 from spanreplay.service.security import admit
 from spanreplay.store.remote.contract import API
@@ -28,9 +30,10 @@ from spanreplay.store.sql.store import SqlStore
 
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
-OPERATIONS = (*finding.OPERATIONS, *traces.OPERATIONS, *retention.OPERATIONS)
+OPERATIONS = (*finding.OPERATIONS, *traces.OPERATIONS, *retention.OPERATIONS, *privacy.OPERATIONS)
 MAX_BODY_BYTES = 2**16  # of anything but OTLP
 _WORTH_COMPRESSING = 2**18
+_PIECES_AT_ONCE = 32
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 log = logging.getLogger("spanreplay.service")
@@ -57,6 +60,8 @@ class Api:
             raise UsageError("this operation takes no query")
         if body := operation.types.get("body"):
             arguments["body"] = _body(await read_body(request, _hold, self._door.intake.limits.slow_seconds), body)
+        if "caller" in operation.types:
+            arguments["caller"] = f"token {token.name}" if token else "a caller without a token"
         response = await run_in_threadpool(lambda: _encoded(request, operation.handler(self._store, **arguments)))
         if operation.method != "GET":
             log.info("%s %s", operation.method, request.scope["path"], extra={"token": token and token.name})
@@ -132,8 +137,24 @@ def _body(data: bytes, kind: Any) -> object:
     raise UsageError(f"the body is wrong: {fault}. It is a JSON object that takes {', '.join(fields)}")
 
 
+def _streamed(pieces: Sequence[bytes], *, compress: bool) -> Iterator[bytes]:
+    compressor = zlib.compressobj(1, wbits=zlib.MAX_WBITS | 16)  # with gzip's header
+    for start in range(0, len(pieces), _PIECES_AT_ONCE):
+        data = b"".join(pieces[start : start + _PIECES_AT_ONCE])
+        yield compressor.compress(data) if compress else data
+    if compress:
+        yield compressor.flush()
+
+
 def _encoded(request: Request, reply: object) -> Response:
-    if isinstance(reply, Response):
+    accepts_gzip = "gzip" in request.headers.get("accept-encoding", "")
+    if isinstance(reply, PiecesResponse):
+        headers = {name: value for name, value in reply.headers.items() if name != "content-length"}
+        if sum(map(len, reply.pieces)) > LARGE_TRACE_BYTES:
+            headers |= {"Content-Encoding": "gzip"} if accepts_gzip else {}
+            return StreamingResponse(_streamed(reply.pieces, compress=accepts_gzip), headers=headers)
+        response = Response(b"".join(reply.pieces), headers=headers)
+    elif isinstance(reply, Response):
         response = reply
     else:
         try:
@@ -141,7 +162,7 @@ def _encoded(request: Request, reply: object) -> Response:
         except UnicodeEncodeError:  # a trace's JSON text can spell out half of a surrogate pair
             body = json.dumps(msgspec.to_builtins(reply)).encode()
         response = Response(body, media_type=JSON)
-    if len(response.body) > _WORTH_COMPRESSING and "gzip" in request.headers.get("accept-encoding", ""):
+    if len(response.body) > _WORTH_COMPRESSING and accepts_gzip:
         response.body = gzip.compress(response.body, 1)
         response.headers.update({"Content-Encoding": "gzip", "Content-Length": str(len(response.body))})
     return response

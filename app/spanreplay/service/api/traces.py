@@ -8,11 +8,10 @@ from starlette.responses import Response
 
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
-from spanreplay.receiver.files.binary import length_prefixed
 from spanreplay.receiver.routes import JSON, PROTOBUF
-from spanreplay.service.api.operation import Operation, Upload
+from spanreplay.service.api.operation import Operation, PiecesResponse, Upload
 from spanreplay.store import Pin, Store, TraceSummary
-from spanreplay.store.remote import contract
+from spanreplay.store.remote import contract, framing
 from spanreplay.store.remote.contract import Links, PinRequest, PinState, SpansQuery
 
 
@@ -24,10 +23,10 @@ def get_trace(store: Store, id: str) -> TraceSummary:
 def get_spans(store: Store, id: str, query: SpansQuery) -> Response:
     """Fetch a trace's spans and log records exactly as they were sent."""
     trace = store.load(id)
-    headers, parts = {contract.TRACE_ID_HEADER: trace.trace_id}, (trace.span_data, trace.log_data)
+    headers = {contract.TRACE_ID_HEADER: trace.trace_id}
     if query.format == "json":
-        return Response(encode_json(*parts), 200, headers, JSON)
-    return Response(b"".join(length_prefixed(part.SerializeToString()) for part in parts), 200, headers, PROTOBUF)
+        return Response(encode_json(trace.span_data, trace.log_data), 200, headers, JSON)
+    return PiecesResponse(framing.framed(trace), headers, PROTOBUF)
 
 
 def get_run(store: Store, id: str) -> dict[str, Any]:

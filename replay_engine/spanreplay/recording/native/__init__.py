@@ -5,4 +5,5 @@ from spanreplay.recording.native.reading import read_lineage as read_lineage
 from spanreplay.recording.native.reading import read_native as read_native
 from spanreplay.recording.native.writing import new_trace_id as new_trace_id
 from spanreplay.recording.native.writing import with_new_span_ids as with_new_span_ids
+from spanreplay.recording.native.writing import write_requests as write_requests
 from spanreplay.recording.native.writing import write_trace as write_trace

@@ -15,6 +15,7 @@ from spanreplay.messages import Message, Request
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.messages.shapes import genai
 from spanreplay.otlp import Span
+from spanreplay.otlp.lineage import BORROWED_KEY
 from spanreplay.otlp.values import encodable
 from spanreplay.recording.blueprint import Route
 from spanreplay.recording.native.histories import History
@@ -27,7 +28,6 @@ STEP_KEY = "spanreplay.step"
 POSITION_KEY = "spanreplay.position"  # among the steps beneath one parent
 CHILDREN_KEY = "spanreplay.children"  # how many steps are directly beneath, so that a lost span is noticed
 HANDOFF_KEY = "spanreplay.handoff_from"  # a span id
-BORROWED_KEY = "spanreplay.borrowed_from"  # a trace id
 GAPS_KEY = "spanreplay.gaps"
 RETRIEVALS_KEY = "spanreplay.retrievals"  # the documents and vectors that a rerun gave the user's program
 LINEAGE_PREFIX = "spanreplay.rerun."

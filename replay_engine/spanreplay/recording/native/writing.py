@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
 
 import msgspec
 from msgspec.structs import replace
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanreplay.messages.jsontext import dump_json
@@ -18,6 +20,8 @@ from spanreplay.recording.native import attributes as keys
 from spanreplay.recording.native.histories import History
 from spanreplay.recording.recording import Lineage, Recording
 from spanreplay.recording.steps import AgentStep, ModelStep, Step
+
+REQUEST_BYTES = 8 * 2**20
 
 
 def new_trace_id() -> str:
@@ -30,25 +34,53 @@ def with_new_span_ids(steps: Sequence[Step]) -> tuple[Step, ...]:
 
 def write_trace(recording: Recording) -> Trace:
     """The trace that reads back as this recording. Every step needs a span id of its own."""
-    trace = Trace(recording.trace_id)
-    group = trace.span_data.resource_spans.add()
+    return Trace(recording.trace_id, _request(recording, _spans(recording)))
+
+
+def write_requests(recording: Recording) -> Iterator[ExportTraceServiceRequest]:
+    """Yield the same spans in one request, or in several if they are many megabytes. The first has the root."""
+    spans: list[Span] = []
+    size = 0
+    for span in _spans(recording):
+        if size > REQUEST_BYTES:
+            yield _request(recording, spans)
+            spans, size = [], 0
+        spans.append(span)
+        size += span.ByteSize()
+    yield _request(recording, spans)
+
+
+def _request(recording: Recording, spans: Iterable[Span]) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
+    group = request.resource_spans.add()
     if recording.service is not None:
         group.resource.attributes.extend(encode_attributes({"service.name": recording.service}))
     scoped = group.scope_spans.add()
     scoped.scope.name = keys.SCOPE
-    beneath = Counter(step.parent for step in recording.steps)
-    spans = [scoped.spans.add() for _ in recording.steps]
-    # A trace has one root, so a handoff or a chain gets a span around its agents.
-    root = spans[0] if beneath[None] == 1 else scoped.spans.add()
-    if beneath[None] != 1:
+    scoped.spans.extend(spans)
+    return request
+
+
+def _spans(recording: Recording) -> Iterator[Span]:
+    trace_id, beneath = bytes.fromhex(recording.trace_id), Counter(step.parent for step in recording.steps)
+    root_id = b""
+    if beneath[None] != 1:  # a trace has one root, so a handoff or a chain gets a span around its agents
+        root = Span(trace_id=trace_id)
         _enclose(root, recording, beneath[None])
+        _describe_run(root, recording)
+        root_id = root.span_id
+        yield root
     histories: defaultdict[int | None, History] = defaultdict(History)
-    for span, step in zip(spans, recording.steps, strict=True):
+    for step in recording.steps:
+        parent_id = root_id if step.parent is None else bytes.fromhex(recording.steps[step.parent].span_id or "")
+        span = Span(trace_id=trace_id, parent_span_id=parent_id)
         _describe(span, step, recording, beneath[step.index], histories[step.parent])
-        if span is not root:
-            span.parent_span_id = (root if step.parent is None else spans[step.parent]).span_id
-    for span in scoped.spans:
-        span.trace_id = bytes.fromhex(recording.trace_id)
+        if step.parent is None and not root_id:
+            _describe_run(span, recording)
+        yield span
+
+
+def _describe_run(root: Span, recording: Recording) -> None:
     if recording.gaps:
         root.attributes.extend(encode_attributes({keys.GAPS_KEY: dump_json(msgspec.to_builtins(recording.gaps))}))
     if recording.retrievals:
@@ -56,7 +88,6 @@ def write_trace(recording: Recording) -> Trace:
         root.attributes.extend(encode_attributes({keys.RETRIEVALS_KEY: retrievals}))
     if recording.lineage:
         _link(root, recording.lineage)
-    return trace
 
 
 def _describe(span: Span, step: Step, recording: Recording, children: int, history: History) -> None:
@@ -72,7 +103,8 @@ def _describe(span: Span, step: Step, recording: Recording, children: int, histo
 
 
 def _enclose(root: Span, recording: Recording, children: int) -> None:
-    root.span_id, root.name, root.kind = secrets.token_bytes(8), "run", Span.SPAN_KIND_INTERNAL
+    root.span_id = blake2b(root.trace_id, digest_size=8).digest()  # the same if the recording is written again
+    root.name, root.kind = "run", Span.SPAN_KIND_INTERNAL
     root.start_time_unix_nano = min((step.start_ns for step in recording.steps), default=0)
     root.end_time_unix_nano = max((step.end_ns for step in recording.steps), default=0)
     root.attributes.extend(encode_attributes({keys.FORMAT_KEY: keys.FORMAT, keys.CHILDREN_KEY: children}))

@@ -8,7 +8,7 @@ from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.receiver.ingest import ingest, require_whole
 from spanreplay.recording import Recording
-from spanreplay.recording.native import write_trace
+from spanreplay.recording.native import write_requests
 from spanreplay.store import Store
 
 
@@ -18,14 +18,14 @@ class NotStoredError(SpanreplayError):
 
 def write_back(recording: Recording, store: Store) -> None:
     """A rerun may have cost money, so one that the store refuses is kept in a file."""
-    spans = write_trace(recording).span_data
     try:
-        ingest(store, Batch(TRACES, spans), require_whole)
+        for request in write_requests(recording):
+            ingest(store, Batch(TRACES, request), require_whole)
     except (Exception, KeyboardInterrupt) as error:  # a second Ctrl-C, too, comes while a busy store is waited for
         refusal = "Storing it was interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
         try:
             with tempfile.NamedTemporaryFile(prefix="spanreplay-rerun-", suffix=".pb", delete=False) as file:
-                file.write(spans.SerializeToString())
+                file.writelines(request.SerializeToString() for request in write_requests(recording))
         except OSError as fault:
             raise NotStoredError(f"The rerun could be neither stored ({refusal}) nor saved ({fault}).") from error
         raise NotStoredError(

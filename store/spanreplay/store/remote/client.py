@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import gzip
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 
+import httpx2
 from google.protobuf.message import DecodeError, EncodeError
 from msgspec.structs import asdict
 
 from spanreplay.errors import UsageError
-from spanreplay.otlp import Trace
-from spanreplay.otlp.signals import TOO_DEEP, TRACES, OtlpRequest
+from spanreplay.otlp.signals import TOO_DEEP, TRACES, OtlpError, OtlpRequest
+from spanreplay.otlp.trace import Trace, trace_from_parts
 from spanreplay.otlp.values import encodable
 from spanreplay.store.interface import Digester, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
+from spanreplay.store.remote import framing
 from spanreplay.store.remote.connection import Connection
 from spanreplay.store.remote.contract import (
     MAX_PAGE,
@@ -56,20 +59,13 @@ class RemoteStore(Store):
         return self.summary(reference).trace_id
 
     def load(self, reference: str) -> Trace:
-        response = self.connection.send("GET", f"{trace_path(reference)}/spans", {"format": "proto"})
-        trace, rest = Trace(response.headers.get(TRACE_ID_HEADER, "")), memoryview(response.content)
-        if not trace.trace_id:
+        def read(response: httpx2.Response) -> Trace:
+            if trace_id := response.headers.get(TRACE_ID_HEADER):
+                with suppress(DecodeError, OtlpError):
+                    return trace_from_parts(trace_id, framing.parts(response.iter_bytes()))
             raise self.connection.not_a_service(response)
-        for message in (trace.span_data, trace.log_data):
-            end = 4 + int.from_bytes(rest[:4])
-            try:
-                whole = end <= len(rest) and message.MergeFromString(bytes(rest[4:end])) == end - 4
-            except DecodeError:
-                whole = False
-            if not whole:
-                raise self.connection.not_a_service(response)
-            rest = rest[end:]
-        return trace
+
+        return self.connection.stream("GET", f"{trace_path(reference)}/spans", read, {"format": "proto"})
 
     def summary(self, reference: str) -> TraceSummary:
         return self.connection.call("GET", trace_path(reference), TraceSummary)

@@ -6,7 +6,7 @@ import os
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -65,22 +65,39 @@ class Connection:
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> httpx2.Response:
-        """A successful response. No operation of the API does harm when it is repeated."""
+        """Return a successful response, read whole."""
+
+        def whole(response: httpx2.Response) -> httpx2.Response:
+            response.read()
+            return response
+
+        return self.stream(method, path, whole, query, content, headers)
+
+    def stream(
+        self,
+        method: str,
+        path: str,
+        read: Callable[[httpx2.Response], T],
+        query: Mapping[str, Any] | None = None,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> T:
+        """`read` a successful response as it arrives. No operation of the API does harm when it is repeated."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
         pauses = iter(PAUSES)
         while True:
             try:
-                response = self._client.request(
-                    method, self.url + API + path, params=given, content=content, headers=headers
-                )
+                url = self.url + API + path
+                with self._client.stream(method, url, params=given, content=content, headers=headers) as response:
+                    if response.is_success:
+                        return read(response)
+                    response.read()
             except httpx2.InvalidURL as error:
                 raise UsageError(f"The request cannot be sent to {self.url}: {error}") from None
             except httpx2.HTTPError as error:
                 dropped = isinstance(error, httpx2.ReadError | httpx2.WriteError | httpx2.RemoteProtocolError)
                 failure, passing = self._unreachable(error), dropped
             else:
-                if response.is_success:
-                    return response
                 failure, passing = self._refusal(response), response.status_code in _BUSY
             if not passing or (pause := next(pauses, None)) is None:
                 raise failure

@@ -23,7 +23,12 @@ def fill_from_neighbours(run: RunDraft) -> None:
     """A failed call is expected to be incomplete, and `requests` fills it in without a gap."""
     calls = run.calls
     for place, call in enumerate(calls):
-        if call.failed or call.seen.verbatim or call.nodes[0].span.dropped_attributes or not call.seen.holds("messages"):
+        if (
+            call.failed
+            or call.seen.verbatim
+            or call.nodes[0].span.dropped_attributes
+            or not call.seen.holds("messages")
+        ):
             continue
         around = [*calls[max(place - 1, 0) : place], *calls[place + 1 : place + 2]]
         around = [
