@@ -54,7 +54,7 @@ def test_the_family_is_a_tree(site):
     page = site.get(f"/compare/{edited}/{grandchild}")
 
     assert page.texts(".member-title") == ["original", "result of step 4 from step 4", "no change", "no change"]
-    assert [member.attributes["href"] for member in page.all(".family ul ul .member")] == [page.path]
+    assert [member.attributes["href"] for member in page.all(".rerun-tree ul ul .member")] == [page.path]
     assert page.texts(".member .bad") == ["✗ diverged at step 4"]
 
 

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from spanreplay.errors import UsageError
-from spanreplay.web import Console, reruns
+from spanreplay.web import Console, jobs
 from tests.support import scripted_provider
 from tests.support.recordings import asks, call, run, says
 from tests.support.service import wait_until
@@ -157,7 +157,7 @@ def test_progress_shows_the_steps_so_far(live_site, held_model, refund):
 
 @pytest.mark.parametrize("by", ["button", "shutdown"])
 def test_a_stopped_rerun_is_stored(live_site, held_model, refund, monkeypatch, by):
-    monkeypatch.setattr(reruns, "MOST_AT_ONCE", 1)
+    monkeypatch.setattr(jobs, "MOST_AT_ONCE", 1)
     page = live_site.fork(refund, 3, prompt=POLICY)
     wait_until(lambda: "is thinking" in live_site.get(page.path).text)
     assert "under way already" in live_site.fork(refund, 3).text

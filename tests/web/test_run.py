@@ -3,8 +3,8 @@ import pytest
 from spanreplay.messages import Message
 from spanreplay.recording.read import read_trace
 from spanreplay.web.views import timeline
-from spanreplay.web.views.conversation import conversation
 from spanreplay.web.views.json_tree import json_tree
+from spanreplay.web.views.request_messages import request_messages
 from spanreplay.wording.figures import exact_time
 from tests.support.corpus import CORPUS, corpus_trace
 from tests.support.recordings import asks, call, run, says
@@ -32,7 +32,7 @@ def test_a_long_conversation_shows_what_is_new_and_folds_the_rest(site):
 def test_only_the_last_input_and_fresh_results_are_new(source):
     def new_roles(scenario):
         recording = read_trace(corpus_trace(f"{source}/{scenario}"))
-        talks = (conversation(recording, step) for step in recording.model_steps)
+        talks = (request_messages(recording, step) for step in recording.model_steps)
         return [[turn.message.role for turn in talk.recent if turn.new] for talk in talks]
 
     assert new_roles("parallel") == [["user"], ["tool"] * 3]
@@ -43,7 +43,7 @@ def test_a_trimmed_history_is_not_taken_for_new():
     first, second, third = map(Message.user, "abc")
     recording = run(says("x", request={"messages": (first, second)}), says("y", request={"messages": (second, third)}))
 
-    assert [turn.new for turn in conversation(recording, recording.steps[2]).recent] == [False, True]
+    assert [turn.new for turn in request_messages(recording, recording.steps[2]).recent] == [False, True]
 
 
 def test_a_failed_run_opens_at_the_step_that_failed_and_leads_to_its_span(site):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from spanreplay.store import StoreUnavailableError
-from spanreplay.web.site import PAGES
+from spanreplay.web.routes import PAGES
 from tests.support.markup import MARKUP, store_markup
 from tests.support.service import new_token
 from tests.support.stored import store_corpus

@@ -1,4 +1,4 @@
-"""The console as a part of a service."""
+"""`Console`, which adds the web pages to a service and loads them on first use."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from spanreplay.errors import UsageError
 from spanreplay.service import Service
 
 if TYPE_CHECKING:
-    from spanreplay.web.site import Site
+    from spanreplay.web.routes import ConsoleApp
 
 _SECTIONS = ("", "runs", "failures", "reruns", "compare", "retention", "sign-in", "sign-out", "static", "favicon.ico")
 _FOR_PROGRAMS = ("v1", "api")
@@ -41,12 +41,12 @@ class Console(BaseRoute):
 
             parse_prices(prices)
         self._prices = tuple(prices)
-        self._site: Site | None = None
+        self._app: ConsoleApp | None = None
         self._loading = asyncio.Lock()
 
     @property
     def live_reruns(self) -> str:
-        """Whether there are any, in words."""
+        """A phrase for the start-up message that says whether live reruns are allowed."""
         if self._live_budget is None:
             return "live reruns are off; see --live-budget"
         return f"live reruns may spend ${self._live_budget:g} in all"
@@ -56,29 +56,29 @@ class Console(BaseRoute):
         return [self]
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        """Its own sections, and a browser's wrong turns. A program that has the wrong path gets the service's hint."""
+        """Match the console's sections, and any unknown path that a browser asks for. Programs get the API's 404."""
         section = scope["path"].removeprefix("/").partition("/")[0]
-        looks = scope["method"] in ("GET", "HEAD")
+        reads = scope["method"] in ("GET", "HEAD")
         if section in _SECTIONS:
-            ours = looks or section != ""
+            ours = reads or section != ""
         else:
-            ours = looks and section not in _FOR_PROGRAMS and "text/html" in Headers(scope=scope).get("accept", "")
+            ours = reads and section not in _FOR_PROGRAMS and "text/html" in Headers(scope=scope).get("accept", "")
         return Match.FULL if ours else Match.NONE, {}
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with self._loading:
-            site = self._site = self._site or await run_in_threadpool(self._load)
-        await site(scope, receive, send)
+            app = self._app = self._app or await run_in_threadpool(self._load)
+        await app(scope, receive, send)
 
-    def _load(self) -> Site:
-        from spanreplay.web.reruns import Reruns
-        from spanreplay.web.site import Site
+    def _load(self) -> ConsoleApp:
+        from spanreplay.web.jobs import RerunJobs
+        from spanreplay.web.routes import ConsoleApp
 
-        return Site(self._service, Reruns(self._live_budget, self._model_url, self._prices))
+        return ConsoleApp(self._service, RerunJobs(self._live_budget, self._model_url, self._prices))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._site:
-            self._site.reruns.close()
+        if self._app:
+            self._app.jobs.close()

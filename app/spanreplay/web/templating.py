@@ -1,4 +1,4 @@
-"""The templates. Whatever they print is escaped and made inert, and none of them marks a value as safe."""
+"""The Jinja environment. It escapes every value and spells out control codes; no template marks one as safe."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _printable(value: object) -> object:
 
 
 def _editable(text: str) -> Markup:
-    """For a text area, where a spelt-out character would be sent back spelt out. HTML drops the first line break."""
+    """Escape text for a text area, keeping control codes since it is sent back. HTML drops the first line break."""
     return escape("\n" + as_edited(text))
 
 

@@ -1,1 +1,1 @@
-"""Each page takes a `Visit` and gives the answer. `site` says which has which address."""
+"""Page handlers. Each takes a `PageRequest` and returns a response; `routes` gives them their addresses."""

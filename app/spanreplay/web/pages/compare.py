@@ -6,33 +6,33 @@ from starlette.responses import Response
 
 from spanreplay.replay.comparison import compare
 from spanreplay.replay.tool_settings import declarations_for
-from spanreplay.web.pages.keeping import by_in, declared_in, keeping_of
-from spanreplay.web.views.columns import columns, marked_sides, setting_changes
-from spanreplay.web.views.family import family
-from spanreplay.web.visit import Visit, redirect
+from spanreplay.web.pages.pins_and_cases import by_in, declared_in, pin_and_case_of
+from spanreplay.web.request import PageRequest, redirect
+from spanreplay.web.views.rerun_tree import rerun_tree
+from spanreplay.web.views.side_by_side import aligned_rows, marked_sides, setting_changes
 from spanreplay.wording import comparisons
 from spanreplay.wording.totals import spending, totals
 
 _MOST_RERUNS = 15
 
 
-def choose(visit: Visit) -> Response:
-    """From the form that asks for any other run."""
-    original, rerun = (visit.store.resolve(visit.query.get(side, "").strip()) for side in ("original", "rerun"))
+def choose(request: PageRequest) -> Response:
+    """Redirect to the comparison of the two runs that a form names."""
+    original, rerun = (request.store.resolve(request.query.get(side, "").strip()) for side in ("original", "rerun"))
     return redirect(f"/compare/{original}/{rerun}")
 
 
-def page(visit: Visit) -> Response:
-    original, rerun = (visit.library.run(visit.path[side]) for side in ("original", "rerun"))
-    declared = declarations_for(original.recording, visit.store.tool_settings()) | declared_in(visit)
-    by = by_in(visit) or "steps"
+def page(request: PageRequest) -> Response:
+    original, rerun = (request.runs.run(request.path[side]) for side in ("original", "rerun"))
+    declared = declarations_for(original.recording, request.store.tool_settings()) | declared_in(request)
+    by = by_in(request) or "steps"
     comparison = compare(
         original.recording, rerun.recording, ignore=declared.ignore, read_only=declared.read_only, by=by
     )
     related = rerun.summary.parent_trace_id == original.id
-    job = visit.reruns.job_that_made(rerun.id) if related else None
+    job = request.jobs.job_that_made(rerun.id) if related else None
     lineage = rerun.recording.lineage if related else None
-    return visit.render(
+    return request.render(
         "compare.html",
         original=original,
         rerun=rerun,
@@ -45,7 +45,7 @@ def page(visit: Visit) -> Response:
         effect_changes=[(change, comparisons.effect_words(change)) for change in comparison.effect_changes],
         advice=comparisons.effects_advice(comparison),
         forked_at=original.step_forked_by(rerun.recording.lineage) if related else None,
-        rows=columns(comparison),
+        rows=aligned_rows(comparison),
         settings=setting_changes(comparison.blueprint_changes),
         answers=marked_sides(original.recording.output or "", rerun.recording.output or ""),
         stale=comparisons.STALE_ANSWER
@@ -55,6 +55,6 @@ def page(visit: Visit) -> Response:
         spending=spending(comparison),
         notes=[*comparisons.not_checked(comparison), *map(str, lineage.notices if lineage else ())],
         job=job,
-        family=family(visit.library, rerun.summary, most=_MOST_RERUNS),
-        keeping=keeping_of(visit, rerun),
+        rerun_tree=rerun_tree(request.runs, rerun.summary, most=_MOST_RERUNS),
+        pin_and_case=pin_and_case_of(request, rerun),
     )

@@ -1,4 +1,4 @@
-"""The page for what went wrong."""
+"""The error page, and the HTTP status of each kind of error."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from starlette.responses import Response
 from spanreplay.errors import NotReplayableError, SpanreplayError, UsageError
 from spanreplay.receiver.statuses import ForbiddenError, UnauthenticatedError
 from spanreplay.store import DamagedTraceError, StoreUnavailableError, UnknownTraceError
-from spanreplay.web.visit import Visit
+from spanreplay.web.request import PageRequest
 
 _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (UnauthenticatedError, 401, "Sign in first"),
@@ -33,13 +33,13 @@ def status_of(error: Exception) -> int:
     return _kind(error)[0]
 
 
-def page(visit: Visit, error: Exception) -> Response:
+def page(request: PageRequest, error: Exception) -> Response:
     status, title = _kind(error)
     message = "This is a fault in spanreplay. The service's log has the details."
     if isinstance(error, HTTPException | SpanreplayError):
         message = error.detail if isinstance(error, HTTPException) else str(error)
-    return visit.render("error.html", status=status, code=status, title=title, message=message)
+    return request.render("error.html", status=status, code=status, title=title, message=message)
 
 
-def no_such_page(visit: Visit) -> Response:
-    return page(visit, HTTPException(404, "The console has nothing at this address."))
+def no_such_page(request: PageRequest) -> Response:
+    return page(request, HTTPException(404, "The console has nothing at this address."))

@@ -18,7 +18,7 @@ from spanreplay.retention.usage import unknown_names
 from spanreplay.retention.values import Share
 from spanreplay.store import UnknownTraceError
 from spanreplay.text.units import format_size, parse_size
-from spanreplay.web.visit import Visit, redirect
+from spanreplay.web.request import PageRequest, redirect
 
 DRY_RUN_SECONDS = 5.0
 _TURN_SECONDS = 0.5  # enough for the dry run of a page that was just left to end
@@ -31,81 +31,83 @@ _LABELS = FieldNames("“Keep for”", "“Protect the newest”", "“At most�
 _one_dry_run = threading.Lock()
 
 
-def page(visit: Visit) -> Response:
-    retention, library = _retention(visit), visit.library
-    usage, every_pin, after = retention.usage(), retention.pins(), visit.query.get("pins_after")
+def page(request: PageRequest) -> Response:
+    retention, runs = _retention(request), request.runs
+    usage, every_pin, after = retention.usage(), retention.pins(), request.query.get("pins_after")
     start = next((place + 1 for place, pin in enumerate(every_pin) if pin.trace_id == after), 0)
     pins = every_pin[start : start + _PINS_A_PAGE]
     sweeps = retention.history(_SWEEPS_SHOWN + 1)
-    explanation, unexplained = _explain(visit, visit.query.get("explain"))
-    return visit.render(
-        "retention.html",
+    explanation, unexplained = _explain(request, request.query.get("explain"))
+    return request.render(
+        "retention/overview.html",
         policies=retention.policies(),
         usage=usage,
         by_agent=_largest(usage.by_agent),
         pin_count=len(every_pin),
-        pins=[(pin, library.find(pin.trace_id)) for pin in pins],
+        pins=[(pin, runs.find(pin.trace_id)) for pin in pins],
         more_pins=start + len(pins) < len(every_pin),
         history=sweeps[:_SWEEPS_SHOWN],
         more_history=len(sweeps) > _SWEEPS_SHOWN,
-        next_sweep=visit.service.next_sweep,
+        next_sweep=request.service.next_sweep,
         explanation=explanation,
         unexplained=unexplained,
     )
 
 
-def sweep_page(visit: Visit) -> Response:
-    """The dry run, which the Retention page loads by itself since it can be slow."""
-    return visit.render("sweep.html", sweep=_dry_run(visit))
+def sweep_page(request: PageRequest) -> Response:
+    """Show the dry run, which the Retention page loads by itself since it can be slow."""
+    return request.render("retention/dry_run.html", sweep=_dry_run(request))
 
 
-def history_page(visit: Visit) -> Response:
-    return visit.render("sweeps.html", history=_retention(visit).history(history.KEPT), kept=history.KEPT)
+def history_page(request: PageRequest) -> Response:
+    return request.render(
+        "retention/history.html", history=_retention(request).history(history.KEPT), kept=history.KEPT
+    )
 
 
-def policy_page(visit: Visit) -> Response:
-    """The form for a new policy, or with `?name=` for editing one."""
-    existing = _named(visit, visit.query.get("name", ""))
-    return _policy_form(visit, _fields_of(existing) if existing else {}, existing)
+def policy_page(request: PageRequest) -> Response:
+    """Show the form for a new policy, or with `?name=` for editing one."""
+    existing = _named(request, request.query.get("name", ""))
+    return _policy_form(request, _fields_of(existing) if existing else {}, existing)
 
 
-def set_policy(visit: Visit) -> Response:
+def set_policy(request: PageRequest) -> Response:
     """Save a policy, but show first what it would do if it replaces one or has a name that may be mistyped."""
-    retention = _retention(visit)
-    fields = {name: text.strip() for name, text in visit.form.items() if text.strip()}
-    existing = _named(visit, fields.get("name", ""))
+    retention = _retention(request)
+    fields = {name: text.strip() for name, text in request.form.items() if text.strip()}
+    existing = _named(request, fields.get("name", ""))
     if existing and fields.get("editing") != existing.name:  # the form did not show its terms, so none was cleared
         fields = _fields_of(existing) | fields
     try:
         policy = _policy(fields)
     except UsageError as error:
-        return _policy_form(visit, fields, existing, problem=str(error))
+        return _policy_form(request, fields, existing, problem=str(error))
     doubts = list(unknown_names(policy, retention.usage())) if policy.agent or policy.service else []
     reviewed = fields.get("reviewed") == _signature(policy)
     if "preview" in fields or ((existing or doubts) and not reviewed):
-        return _policy_form(visit, fields, existing, proposed=policy, doubts=doubts)
+        return _policy_form(request, fields, existing, proposed=policy, doubts=doubts)
     retention.set_policy(policy)
     return redirect("/retention")
 
 
-def remove_policy(visit: Visit) -> Response:
-    _retention(visit).remove_policy(visit.form.get("name", ""))
+def remove_policy(request: PageRequest) -> Response:
+    _retention(request).remove_policy(request.form.get("name", ""))
     return redirect("/retention")
 
 
-def _retention(visit: Visit) -> Retention:
-    return Retention(visit.store, DIGESTER)
+def _retention(request: PageRequest) -> Retention:
+    return Retention(request.store, DIGESTER)
 
 
 @contextmanager
-def _bounded(visit: Visit) -> Iterator[Callable[[Progress], None]]:
+def _bounded(request: PageRequest) -> Iterator[Callable[[Progress], None]]:
     """Yield a progress callback that gives up after `DRY_RUN_SECONDS`, or once the browser has gone."""
     if not _one_dry_run.acquire(timeout=_TURN_SECONDS):
         raise GaveUpError("another dry run is under way")
     deadline = time.monotonic() + DRY_RUN_SECONDS
 
     def check(_: Progress) -> None:
-        if visit.abandoned.is_set() or time.monotonic() > deadline:
+        if request.abandoned.is_set() or time.monotonic() > deadline:
             raise GaveUpError("it takes too long for a page")
 
     try:
@@ -114,35 +116,35 @@ def _bounded(visit: Visit) -> Iterator[Callable[[Progress], None]]:
         _one_dry_run.release()
 
 
-def _dry_run(visit: Visit, proposed: Policy | None = None) -> Sweep | None:
+def _dry_run(request: PageRequest, proposed: Policy | None = None) -> Sweep | None:
     """Return None while another is under way."""
     try:
-        with _bounded(visit) as progress:
-            return _retention(visit).preview(progress, proposed=proposed)
+        with _bounded(request) as progress:
+            return _retention(request).preview(progress, proposed=proposed)
     except GaveUpError:
         return None
 
 
-def _explain(visit: Visit, reference: str | None) -> tuple[Explanation | None, str | None]:
+def _explain(request: PageRequest, reference: str | None) -> tuple[Explanation | None, str | None]:
     """Return the explanation that was asked for, or else why there is none."""
     if not reference:
         return None, None
     try:
-        trace_id = visit.store.resolve(reference)
-        with _bounded(visit) as progress:
-            return _retention(visit).explain(trace_id, progress), None
+        trace_id = request.store.resolve(reference)
+        with _bounded(request) as progress:
+            return _retention(request).explain(trace_id, progress), None
     except UnknownTraceError:
         return None, f"No stored run has the id {reference[:40]}. A sweep may have deleted it."
     except GaveUpError as error:
         return None, f"That cannot be worked out here, since {error}. Run `spanreplay retention explain {trace_id}`."
 
 
-def _named(visit: Visit, name: str) -> Policy | None:
-    return next((policy for policy in _retention(visit).policies() if policy.name == name), None)
+def _named(request: PageRequest, name: str) -> Policy | None:
+    return next((policy for policy in _retention(request).policies() if policy.name == name), None)
 
 
 def _policy_form(
-    visit: Visit,
+    request: PageRequest,
     fields: Mapping[str, str],
     existing: Policy | None,
     *,
@@ -150,8 +152,8 @@ def _policy_form(
     proposed: Policy | None = None,
     doubts: Sequence[str] = (),
 ) -> Response:
-    return visit.render(
-        "policy.html",
+    return request.render(
+        "retention/policy.html",
         status=400 if problem else 200,
         fields=fields,
         existing=existing,
@@ -159,7 +161,7 @@ def _policy_form(
         proposed=proposed,
         reviewed=proposed and _signature(proposed),
         doubts=doubts,
-        sweep=proposed and _dry_run(visit, proposed),
+        sweep=proposed and _dry_run(request, proposed),
     )
 
 

@@ -1,63 +1,92 @@
-"""One run: its steps, its gaps and its reruns."""
+"""One run: its steps, gaps, reruns and spans."""
 
 from __future__ import annotations
 
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from spanreplay.catalog.readiness import readiness_of
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step
-from spanreplay.web.library import Run
-from spanreplay.web.pages.keeping import keeping_of
-from spanreplay.web.views.conversation import conversation
-from spanreplay.web.views.family import family
+from spanreplay.web.pages.pins_and_cases import pin_and_case_of
+from spanreplay.web.request import PageRequest, redirect
+from spanreplay.web.run_cache import Run
+from spanreplay.web.views.request_messages import request_messages
+from spanreplay.web.views.rerun_tree import rerun_tree
 from spanreplay.web.views.timeline import timeline
-from spanreplay.web.visit import Visit, redirect
+from spanreplay.wording.traces import reading_order
 
 _MOST_RERUNS = 100
 
 
-def render_tab(visit: Visit, run: Run, tab: str, /, **values: object) -> Response:
-    """Beneath the heading that all the pages of a run share."""
+def render_tab(request: PageRequest, run: Run, tab: str, /, **values: object) -> Response:
+    """Render one tab, beneath the heading that all the pages of a run share."""
     parent_id = run.summary.parent_trace_id
-    return visit.render(
-        f"{tab}.html",
+    return request.render(
+        f"run/{tab}.html",
         status=200,
         run=run,
         tab=tab,
-        keeping=keeping_of(visit, run),
+        pin_and_case=pin_and_case_of(request, run),
         failed=_failed_steps(run.recording),
         readiness=readiness_of(run.recording),
-        rerun_count=len(visit.library.children(run.id)),
-        original=visit.library.find(parent_id) if parent_id else None,
+        rerun_count=len(request.runs.children(run.id)),
+        original=request.runs.find(parent_id) if parent_id else None,
         **values,
     )
 
 
-def step_page(visit: Visit) -> Response:
-    run = visit.run()
+def step_page(request: PageRequest) -> Response:
+    run = request.run()
     recording, steps = run.recording, run.recording.steps
-    if not steps and "step" not in visit.path:
+    if not steps and "step" not in request.path:
         return redirect(f"{run.url}/spans")
-    step = visit.step(run) if "step" in visit.path else (_failed_steps(recording) or steps)[0]
+    step = request.step(run) if "step" in request.path else (_failed_steps(recording) or steps)[0]
     return render_tab(
-        visit,
+        request,
         run,
         "steps",
         step=step,
         rows=timeline(steps, [each.parent for each in steps], step.index),
-        talk=conversation(recording, step) if isinstance(step, ModelStep) else None,
+        shown=request_messages(recording, step) if isinstance(step, ModelStep) else None,
     )
 
 
-def gaps_page(visit: Visit) -> Response:
-    return render_tab(visit, visit.run(), "gaps")
+def gaps_page(request: PageRequest) -> Response:
+    return render_tab(request, request.run(), "gaps")
 
 
-def reruns_page(visit: Visit) -> Response:
-    run = visit.run()
-    return render_tab(visit, run, "reruns", family=family(visit.library, run.summary, most=_MOST_RERUNS))
+def reruns_page(request: PageRequest) -> Response:
+    run = request.run()
+    return render_tab(request, run, "reruns", rerun_tree=rerun_tree(request.runs, run.summary, most=_MOST_RERUNS))
 
 
 def _failed_steps(recording: Recording) -> list[Step]:
-    """An agent only repeats the failure of one of its steps."""
+    """Return the failed steps, less the agents, which only repeat the failure of one of their steps."""
     return [step for step in recording.steps if step.error is not None and not isinstance(step, AgentStep)]
+
+
+def spans_page(request: PageRequest) -> Response:
+    """Show the spans and log records as they were sent."""
+    run = request.run()
+    spans, parents = reading_order(run.trace.spans)
+    ids = [span.span_id for span in spans]
+    if (wanted := request.path.get("span")) and wanted not in ids:
+        raise HTTPException(404, f"Trace {run.id} has no span {wanted[:40]!r}.")
+    chosen = ids.index(wanted) if wanted else 0
+    span, known = spans[chosen] if spans else None, set(ids)
+    # A record whose span never arrived is shown with the first.
+    logs = [
+        record
+        for record in run.trace.logs
+        if (span and record.span_id == span.span_id) or (chosen == 0 and record.span_id not in known)
+    ]
+    return render_tab(
+        request,
+        run,
+        "spans",
+        span=span,
+        rows=timeline(spans, parents, chosen),
+        neighbours=[ids[n] if 0 <= n < len(ids) else None for n in (chosen - 1, chosen + 1)],
+        step=next((step for step in run.recording.steps if span and step.span_id == span.span_id), None),
+        logs=logs,
+    )

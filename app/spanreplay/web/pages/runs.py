@@ -12,10 +12,10 @@ from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import UsageError
 from spanreplay.store import TraceSummary
 from spanreplay.store.interface import Found
+from spanreplay.web.request import PageRequest, redirect
 from spanreplay.web.views import filter_form
 from spanreplay.web.views.filter_form import FilterForm
-from spanreplay.web.views.groups import grouped
-from spanreplay.web.visit import Visit, redirect
+from spanreplay.web.views.rerun_tree import grouped
 from spanreplay.wording.figures import dollars_aligned
 from spanreplay.wording.traces import id_length
 
@@ -23,25 +23,25 @@ PAGE_LENGTH = 50
 _LIKE_AN_ID = re.compile(r"[0-9a-f]{8,32}|00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}", re.IGNORECASE)
 
 
-def page(visit: Visit) -> Response:
-    text = visit.query.get("q", "").strip()
+def page(request: PageRequest) -> Response:
+    text = request.query.get("q", "").strip()
     if _LIKE_AN_ID.fullmatch(text):
         with suppress(UsageError):  # then it is text like any other
-            return redirect(f"/runs/{visit.store.resolve(text)}")
-    form = FilterForm.of(visit)
+            return redirect(f"/runs/{request.store.resolve(text)}")
+    form = FilterForm.of(request)
     found, problem, suggestions = Found([]), None, []
     try:
-        before = _position(cursor) if (cursor := visit.query.get("before")) else None
+        before = _position(cursor) if (cursor := request.query.get("before")) else None
         wanted = form.wanted(before=before, limit=PAGE_LENGTH + 1, passages=True)  # one more tells if there are more
-        found = visit.store.find_within(filter_form.INDEXING_SECONDS, wanted, DIGESTER)
-        suggestions = [] if found.page else form.suggestions(visit, wanted)
+        found = request.store.find_within(filter_form.INDEXING_SECONDS, wanted, DIGESTER)
+        suggestions = [] if found.page else form.suggestions(request, wanted)
     except UsageError as error:
         problem = str(error)
     last = found.page[PAGE_LENGTH - 1] if len(found.page) > PAGE_LENGTH else found.gave_up_after
-    groups = grouped(visit.library, found.page[:PAGE_LENGTH])
+    groups = grouped(request.runs, found.page[:PAGE_LENGTH])
     shown = [trace for group in groups for trace in (group.original, *(rerun for rerun, _ in group.reruns))]
     costs = dollars_aligned([trace.digest.cost if trace.digest else None for trace in shown])
-    return visit.render(
+    return request.render(
         "runs.html",
         status=400 if problem else 200,
         form=form,
@@ -56,7 +56,7 @@ def page(visit: Visit) -> Response:
 
 
 def _cursor(last: TraceSummary) -> str:
-    """A page goes on from a trace and not from a count, so a late page costs no more than the first."""
+    """Return the cursor of the next page. It names a trace, not an offset, so late pages are as fast as the first."""
     return f"{last.started_at.astimezone(UTC):%Y%m%dT%H%M%S.%fZ}-{last.trace_id}"
 
 

@@ -7,31 +7,33 @@ from starlette.responses import Response
 from spanreplay.receiver.statuses import ForbiddenError, UnauthenticatedError
 from spanreplay.service.security import TOKEN_COOKIE
 from spanreplay.web.pages.errors import status_of
-from spanreplay.web.visit import Visit, redirect
+from spanreplay.web.request import PageRequest, redirect
 
 
-def page(visit: Visit) -> Response:
-    if visit.access.is_open:
-        return visit.go_back("/")
-    return visit.render("sign_in.html", next=visit.query.get("next", "/"), problem=None)
+def page(request: PageRequest) -> Response:
+    if request.access.is_open:
+        return request.go_back("/")
+    return request.render("sign_in.html", next=request.query.get("next", "/"), problem=None)
 
 
-def sign_in(visit: Visit) -> Response:
-    secret = visit.form.get("token", "").strip()
+def sign_in(request: PageRequest) -> Response:
+    secret = request.form.get("token", "").strip()
     try:
-        token = visit.access.admit(secret, "read")
+        token = request.access.admit(secret, "read")
     except (UnauthenticatedError, ForbiddenError) as error:
         problem = str(error) if secret else "paste a token first"
-        return visit.render("sign_in.html", status=status_of(error), next=visit.form.get("next", "/"), problem=problem)
-    response = visit.go_back("/")
+        return request.render(
+            "sign_in.html", status=status_of(error), next=request.form.get("next", "/"), problem=problem
+        )
+    response = request.go_back("/")
     if token:
         # Lax, so that a link to a run from a chat or a ticket opens it. No link changes anything.
-        secure = visit.service_url.startswith("https:") or visit.request.headers.get("origin", "").startswith("https:")
+        secure = request.service_url.startswith("https:") or request.http.headers.get("origin", "").startswith("https:")
         response.set_cookie(TOKEN_COOKIE, secret, secure=secure, httponly=True, samesite="lax")
     return response
 
 
-def sign_out(visit: Visit) -> Response:
+def sign_out(request: PageRequest) -> Response:
     response = redirect("/sign-in")
     response.delete_cookie(TOKEN_COOKIE)
     return response

@@ -1,5 +1,5 @@
 // Opens at the first difference, and goes from one to the next.
-import { focusAmong, isUpOrDown, nextAndPrevious, onKeys } from "./parts.js";
+import { focusAmong, isUpOrDown, nextAndPrevious, onKeys } from "./shared.js";
 
 const first = document.getElementById("first");
 if (first && !location.hash) {

@@ -1,5 +1,5 @@
 // On every page: the theme, copying, menus, filters and keys.
-import { fetchPart, focusAmong, nextAndPrevious, onKeys } from "./parts.js";
+import { fetchPart, focusAmong, nextAndPrevious, onKeys } from "./shared.js";
 
 function switchTheme() {
   const root = document.documentElement;

@@ -1,5 +1,5 @@
-// Keeps the outlook and the command line in step with the form.
-import { fetchPart } from "./parts.js";
+// Keeps the preview and the command line in step with the form.
+import { fetchPart } from "./shared.js";
 
 const form = document.querySelector("form.fork");
 const PAUSE_MS = 200;
@@ -11,10 +11,10 @@ async function update() {
   loading.abort();
   const { signal } = (loading = new AbortController());
   const body = new URLSearchParams(new FormData(form));
-  const outlook = await fetchPart(form.dataset.outlook, { method: "POST", body, signal }).catch(() => null);
-  if (!outlook || signal.aborted) return;
-  document.getElementById("outlook").replaceWith(outlook);
-  const changed = outlook.dataset.changedFields.split(" ");
+  const preview = await fetchPart(form.dataset.preview, { method: "POST", body, signal }).catch(() => null);
+  if (!preview || signal.aborted) return;
+  document.getElementById("preview").replaceWith(preview);
+  const changed = preview.dataset.changedFields.split(" ");
   for (const mark of form.querySelectorAll("[data-changed]")) mark.hidden = !changed.includes(mark.dataset.changed);
 }
 

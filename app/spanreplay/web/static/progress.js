@@ -1,5 +1,5 @@
 // Follows a rerun. Once it is over, its own address leads to the comparison.
-import { fetchPart } from "./parts.js";
+import { fetchPart } from "./shared.js";
 
 const PAUSE_MS = 300;
 

@@ -1,5 +1,5 @@
 // Steps through a timeline without loading the page again. The address always names the chosen row.
-import { fetchPart, isUpOrDown, nextAndPrevious, onKeys } from "./parts.js";
+import { fetchPart, isUpOrDown, nextAndPrevious, onKeys } from "./shared.js";
 
 const timeline = document.querySelector(".timeline");
 const chosen = () => timeline.querySelector("[aria-current]");

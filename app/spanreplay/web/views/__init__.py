@@ -1,1 +1,1 @@
-"""What a page shows, worked out as plain values for its template."""
+"""View models: the plain values that templates show."""

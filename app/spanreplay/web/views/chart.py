@@ -33,12 +33,12 @@ class Chart:
 
 
 def local_midnight() -> datetime:
-    """Minutes are counted from here, so that a bar begins on the hour or with the day."""
+    """Return today's start, from which minutes are counted so that bars begin on the hour or the day."""
     return datetime.now().replace(hour=0, minute=0, second=0, microsecond=0).astimezone(UTC)
 
 
 def chart_of(origin: datetime, runs_by_minute: Mapping[int, int], failures: Iterable[datetime]) -> Chart | None:
-    """It spans the runs that there are, in the shortest round period that needs no more than `MOST_BARS`."""
+    """Build a chart over all the runs, with the shortest round period that needs no more than `MOST_BARS`."""
     failed_minutes = [(moment - origin) // MINUTE for moment in failures]
     if not (minutes := [*runs_by_minute, *failed_minutes]):
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanreplay.catalog.filters import near_misses, parse_filter
 from spanreplay.store.interface import KnownNames, TraceFilter
-from spanreplay.web.visit import Visit
+from spanreplay.web.request import PageRequest
 
 INDEXING_SECONDS = 3.0  # how long a page works on traces that the background has not indexed yet
 
@@ -22,10 +22,10 @@ class FilterForm:
     known: KnownNames
 
     @classmethod
-    def of(cls, visit: Visit) -> FilterForm:
-        values = {name: visit.query.get(name, "").strip() for name in _FIELDS}
-        attributes = [text.strip() for text in visit.request.query_params.getlist("attribute") if text.strip()]
-        return cls(values | {"attribute": " ".join(attributes)}, attributes, visit.store.known_names())
+    def of(cls, request: PageRequest) -> FilterForm:
+        values = {name: request.query.get(name, "").strip() for name in _FIELDS}
+        attributes = [text.strip() for text in request.http.query_params.getlist("attribute") if text.strip()]
+        return cls(values | {"attribute": " ".join(attributes)}, attributes, request.store.known_names())
 
     @property
     def is_used(self) -> bool:
@@ -41,6 +41,6 @@ class FilterForm:
         search = given.pop("q", None)
         return parse_filter(search=search, reruns=reruns, attribute=self.attributes, **given, **rest)
 
-    def suggestions(self, visit: Visit, wanted: TraceFilter) -> list[tuple[str, str]]:
-        """Each name that was nearly given, with the address that asks for it."""
-        return [(meant, visit.address(**{field: meant})) for field, meant in near_misses(self.known, wanted)]
+    def suggestions(self, request: PageRequest, wanted: TraceFilter) -> list[tuple[str, str]]:
+        """Return each known name that is close to a typed one, with the address that filters by it."""
+        return [(meant, request.address(**{field: meant})) for field, meant in near_misses(self.known, wanted)]

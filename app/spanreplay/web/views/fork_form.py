@@ -1,9 +1,10 @@
-"""The form for a fork: what it starts out with, and the fork and the command line that its edits spell."""
+"""The fork form's fields, and the `Fork` and the command line that are built from them."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 from msgspec.structs import asdict
@@ -17,7 +18,7 @@ from spanreplay.recording.report import parse_for_report
 from spanreplay.replay import Fork, Replay, fork_point
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.store import Store
-from spanreplay.web.views.shell import command_line
+from spanreplay.text.inert import inert
 
 _USUAL_PARAMETERS = ("temperature", "max_tokens", "top_p")
 _MOST_STUBS = 100
@@ -28,12 +29,12 @@ _OPTION_FIELDS = {"on_miss": "stop", "no_pin": "", "read_only": "", "simulator_m
 
 
 def as_edited(text: str) -> str:
-    """The text as a browser sends it back when nobody has touched it."""
+    """Return the text as a browser sends it back when nobody has edited it."""
     return encodable(text).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 class ForkForm:
-    """A field that still holds what was recorded is no change."""
+    """The form's recorded and submitted values. Only a field that differs from the recording is a change."""
 
     def __init__(self, recording: Recording, step: Step, sent: Mapping[str, str], *, mode: Mode) -> None:
         self._recording, self.step = recording, step
@@ -142,7 +143,7 @@ def _as_typed(value: object) -> str:
 
 
 def _own_text(step: Step) -> str | None:
-    """A tool's result or a model's reply, as `Fork.modify_step_text` takes it."""
+    """Return a tool's result or a model's reply, as `Fork.modify_step_text` takes it."""
     if isinstance(step, ToolStep):
         return None if step.call_id is None else step.result or ""
     if not isinstance(step, ModelStep):
@@ -151,3 +152,25 @@ def _own_text(step: Step) -> str | None:
         return step.response.message.text if step.response else ""
     asked = [{"name": call.name, "arguments": parse_for_report(call.arguments)} for call in calls]
     return dump_json({"text": step.response.message.text, "tool_calls": asked}, indent=2)
+
+
+def command_line(lines: Iterable[Iterable[str]]) -> str:
+    """Quote a command so that it is the same after being shown on a page, copied and pasted."""
+    return " \\\n  ".join(" ".join(map(_quoted, words)) for words in lines)
+
+
+def _quoted(word: str) -> str:
+    if _can_be_pasted(word):
+        return shlex.quote(word)
+    escaped = "".join(each if _can_be_pasted(each) and each not in "'\\" else _in_octal(each) for each in word)
+    return f"$'{escaped}'"
+
+
+def _can_be_pasted(text: str) -> bool:
+    # A page spells control codes out, and a pasted tab may start a shell's completion.
+    return inert(text) == text and "\t" not in text
+
+
+def _in_octal(character: str) -> str:
+    # Of the escapes in $'…', only octal ones mean the same in every shell and locale.
+    return "".join(f"\\{byte:03o}" for byte in character.encode())

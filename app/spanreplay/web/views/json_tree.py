@@ -32,7 +32,7 @@ class _Number(str):
 
 
 def json_tree(text: str) -> Node | None:
-    """None unless the text is a JSON object or array with something in it."""
+    """Parse a JSON object or array that is not empty. Return None for any other text."""
     if len(text) > _LONGEST or not text.lstrip().startswith(("{", "[")):
         return None
     try:

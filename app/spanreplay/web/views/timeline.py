@@ -1,4 +1,4 @@
-"""Steps or spans down the side of a page: how deep each lies, and when it ran."""
+"""The rows of a timeline of steps or spans, each with its depth and its time bar."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ class Row(Generic[_Item]):
     depth: int
     left: float  # of its bar, in hundredths of the whole run
     width: float
-    hidden: int = 0  # it stands for this many, of which it is the nearest to the chosen one
+    hidden: int = 0  # how many folded rows this one stands for
 
 
 def timeline(items: Sequence[_Item], parents: Sequence[int | None], chosen: int) -> list[Row[_Item]]:
-    """A very long one keeps its ends, its first failures, and the rows around the chosen one."""
+    """Build the rows. A very long timeline keeps only its ends, its first failures and the rows near the chosen one."""
     timed = [item for item in items if _is_timed(item)]
     start = min((item.start_ns for item in timed), default=0)
     length = max((item.end_ns for item in timed), default=0) - start or 1

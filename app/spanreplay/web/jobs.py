@@ -33,7 +33,7 @@ class LiveOffError(UsageError):
         )
 
 
-class Job:
+class RerunJob:
     """A rerun in the background, and what the pages show of it."""
 
     def __init__(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> None:
@@ -43,7 +43,7 @@ class Job:
         self.read_only = options.get("read_only", ())  # for the comparison, since a trace declares nothing
         self.edits = edits  # to fill the form again
         self.started_ns = time.time_ns()
-        self.said: list[str] = []
+        self.messages: list[str] = []
         self.stored_as: str | None = None
         self.problem: str | None = None
         self.done = threading.Event()
@@ -64,7 +64,7 @@ class Job:
     def _finish(self, outcome: Future[RerunResult | None]) -> None:
         try:
             if (result := outcome.result()) is None:
-                self.problem = self.said.pop() if self.said else "Interrupted."  # it says where what ran is stored
+                self.problem = self.messages.pop() if self.messages else "Interrupted."
             elif result.stored:
                 self.stored_as = result.trace_id
             else:
@@ -79,15 +79,15 @@ class Job:
             self.done.set()
 
 
-class Reruns:
-    """The console supplies no tool code and allows no hosted tool, so no tool can run."""
+class RerunJobs:
+    """The console's reruns. It supplies no tool code and allows no hosted tool, so no tool can run."""
 
     def __init__(self, live_budget: float | None, model_url: str | None, prices: tuple[str, ...] = ()) -> None:
         self.budget = None if live_budget is None else Budget(live_budget, "--live-budget")
         self.model_url = model_url
         self.prices = prices
         self._scheduler = Scheduler(REBUILT_AGENT, self.budget or Budget(max_calls=0), jobs=MOST_AT_ONCE)
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, RerunJob] = {}
         self._lock = threading.Lock()
 
     def check(self, fork: Fork, options: OptionKeywords) -> str | None:
@@ -99,9 +99,9 @@ class Reruns:
         where = f"{destination.provider.endpoint} ({destination.model})"
         return f"{where}, and simulates tools with {runner.simulator.destination.model}" if runner.simulator else where
 
-    def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> Job:
-        job = Job(fork, options, edits)
-        job.follow(self._scheduler.start(self._runner(fork, options, job.said.append)))
+    def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> RerunJob:
+        job = RerunJob(fork, options, edits)
+        job.follow(self._scheduler.start(self._runner(fork, options, job.messages.append)))
         with self._lock:
             finished = [key for key, other in self._jobs.items() if other.done.is_set()]
             for key in finished[:-_REMEMBERED]:
@@ -109,10 +109,10 @@ class Reruns:
             self._jobs[job.id] = job
         return job
 
-    def job(self, job_id: str) -> Job | None:
+    def job(self, job_id: str) -> RerunJob | None:
         return self._jobs.get(job_id)
 
-    def job_that_made(self, trace_id: str) -> Job | None:
+    def job_that_made(self, trace_id: str) -> RerunJob | None:
         return next((job for job in list(self._jobs.values()) if job.stored_as == trace_id), None)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Which page answers which address, who may see it, and what every answer carries."""
+"""The console's routes, the scope that each needs, and the headers of every response."""
 
 from __future__ import annotations
 
@@ -22,24 +22,23 @@ from spanreplay.receiver.statuses import UnauthenticatedError
 from spanreplay.service import Service
 from spanreplay.service.security import admit
 from spanreplay.store import tokens
-from spanreplay.web.library import Library
+from spanreplay.web.jobs import RerunJobs
 from spanreplay.web.pages import (
     compare,
     errors,
     failures,
     fork,
-    keeping,
-    progress,
+    pins_and_cases,
+    reruns,
     retention,
     run,
     runs,
     sign_in,
-    spans,
 )
-from spanreplay.web.reruns import Reruns
-from spanreplay.web.visit import Visit, read_form, redirect
+from spanreplay.web.request import PageRequest, read_form, redirect
+from spanreplay.web.run_cache import RunCache
 
-_PageHandler = Callable[[Visit], Response]
+_PageHandler = Callable[[PageRequest], Response]
 
 PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("GET", "/", "read", runs.page),
@@ -48,17 +47,17 @@ PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("GET", "/runs/{trace}/steps/{step}", "read", run.step_page),
     ("GET", "/runs/{trace}/gaps", "read", run.gaps_page),
     ("GET", "/runs/{trace}/reruns", "read", run.reruns_page),
-    ("GET", "/runs/{trace}/spans", "read", spans.page),
-    ("GET", "/runs/{trace}/spans/{span}", "read", spans.page),
-    ("GET", "/runs/{trace}/case", "read", keeping.download_case),
-    ("GET", "/runs/{trace}/pin", "read", keeping.pin_page),
-    ("POST", "/runs/{trace}/pin", "write", keeping.pin),
-    ("POST", "/runs/{trace}/unpin", "write", keeping.unpin),
+    ("GET", "/runs/{trace}/spans", "read", run.spans_page),
+    ("GET", "/runs/{trace}/spans/{span}", "read", run.spans_page),
+    ("GET", "/runs/{trace}/case", "read", pins_and_cases.download_case),
+    ("GET", "/runs/{trace}/pin", "read", pins_and_cases.pin_page),
+    ("POST", "/runs/{trace}/pin", "write", pins_and_cases.pin),
+    ("POST", "/runs/{trace}/unpin", "write", pins_and_cases.unpin),
     ("GET", "/runs/{trace}/steps/{step}/fork", "read", fork.page),
     ("POST", "/runs/{trace}/steps/{step}/fork", "read", fork.page),
     ("POST", "/runs/{trace}/steps/{step}/rerun", "write", fork.rerun),
-    ("GET", "/reruns/{job}", "read", progress.page),
-    ("POST", "/reruns/{job}/stop", "write", progress.stop),
+    ("GET", "/reruns/{job}", "read", reruns.progress_page),
+    ("POST", "/reruns/{job}/stop", "write", reruns.stop),
     ("GET", "/compare", "read", compare.choose),
     ("GET", "/compare/{original}/{rerun}", "read", compare.page),
     ("GET", "/retention", "read", retention.page),
@@ -90,11 +89,13 @@ _PAGES_AT_ONCE = 4  # ingest needs the other worker threads
 log = logging.getLogger("spanreplay.web")
 
 
-class Site:
-    def __init__(self, service: Service, reruns: Reruns) -> None:
-        self.reruns = reruns
-        self._service, self._library = service, Library(service.store)
-        self._turns = asyncio.Semaphore(_PAGES_AT_ONCE)
+class ConsoleApp:
+    """The ASGI application, which authenticates a request and runs its page in a worker thread."""
+
+    def __init__(self, service: Service, jobs: RerunJobs) -> None:
+        self.jobs = jobs
+        self._service, self._runs = service, RunCache(service.store)
+        self._page_slots = asyncio.Semaphore(_PAGES_AT_ONCE)
         routes = [self._route(path, [method], scope, page) for method, path, scope, page in PAGES]
         static = self._route("/static/{name}", ["GET"], None, _static_file)
         rest = self._route("/{path:path}", ["GET", "POST", "PUT", "PATCH", "DELETE"], None, errors.no_such_page)
@@ -110,34 +111,34 @@ class Site:
         await self._router(scope, receive, send_with_headers)
 
     def _route(self, path: str, methods: list[str], scope: tokens.Scope | None, page: _PageHandler) -> Route:
-        async def answer(request: Request) -> Response:
-            visit = Visit(request, self._service, self._library, self.reruns)
+        async def answer(http: Request) -> Response:
+            request = PageRequest(http, self._service, self._runs, self.jobs)
             try:
                 if scope:
-                    visit.token = await admit(request, "read")  # the answer to a change shows traces too
-                    await admit(request, scope)
-                if request.method == "POST":
-                    visit.form = await read_form(request)
-                async with _watching_for_disconnect(visit), self._turns:
-                    return await run_in_threadpool(page, visit)
+                    request.token = await admit(http, "read")  # the answer to a change shows traces too
+                    await admit(http, scope)
+                if http.method == "POST":
+                    request.form = await read_form(http)
+                async with _watching_for_disconnect(request), self._page_slots:
+                    return await run_in_threadpool(page, request)
             except UnauthenticatedError:
-                return redirect("/sign-in?" + urlencode({"next": visit.here if request.method != "POST" else "/"}))
+                return redirect("/sign-in?" + urlencode({"next": request.here if http.method != "POST" else "/"}))
             except ClientDisconnect:
                 return Response(status_code=400)  # nobody is left to read it
             except Exception as error:
                 if not isinstance(error, SpanreplayError | HTTPException):
                     log.exception("the page %s failed", path)
-                return errors.page(visit, error)
+                return errors.page(request, error)
 
         return Route(path, answer, methods=methods)
 
 
 @asynccontextmanager
-async def _watching_for_disconnect(visit: Visit) -> AsyncIterator[None]:
+async def _watching_for_disconnect(request: PageRequest) -> AsyncIterator[None]:
     async def watch() -> None:
-        while (await visit.request.receive())["type"] != "http.disconnect":
+        while (await request.http.receive())["type"] != "http.disconnect":
             pass
-        visit.abandoned.set()
+        request.abandoned.set()
 
     watcher = asyncio.create_task(watch())
     try:
@@ -146,7 +147,7 @@ async def _watching_for_disconnect(visit: Visit) -> AsyncIterator[None]:
         watcher.cancel()
 
 
-def _static_file(visit: Visit) -> Response:
-    if (file := _STATIC.get(visit.path["name"])) is None:
-        return errors.no_such_page(visit)
+def _static_file(request: PageRequest) -> Response:
+    if (file := _STATIC.get(request.path["name"])) is None:
+        return errors.no_such_page(request)
     return FileResponse(file, media_type=_MEDIA_TYPES.get(file.suffix), headers={"Cache-Control": "max-age=600"})

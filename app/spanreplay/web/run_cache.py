@@ -1,4 +1,4 @@
-"""Stored runs, read once: stepping through a long run must not read it again at every step."""
+"""A cache of stored runs, so that stepping through a long run does not read it again at every step."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from spanreplay.wording.traces import title
 
 @dataclass(frozen=True)
 class Run:
+    """A stored trace and the recording read from it."""
+
     summary: TraceSummary
     trace: Trace
     recording: Recording
@@ -45,7 +47,7 @@ class Run:
         return recording_cost(self.recording)
 
     def step_forked_by(self, lineage: Lineage | None) -> int | None:
-        """The step of this run at which a rerun of it left the recording."""
+        """Return the step of this run at which a rerun was forked."""
         if lineage is None:
             return None
         steps, call_id, span_id = self.recording.steps, lineage.fork_call_id, lineage.fork_span_id
@@ -54,14 +56,14 @@ class Run:
         return next(calls, anchor) if call_id else anchor
 
 
-class Library:
-    """What is kept is keyed by the trace's summary, so a trace that has grown is read again, and a deleted one not."""
+class RunCache:
+    """Entries are keyed by the trace's summary, so a trace that has grown is read again and a deleted one is gone."""
 
     def __init__(self, store: SqlStore) -> None:
         self.store = store
         self._run = lru_cache(8)(self._read)
         self._lineage = lru_cache(1000)(lambda summary: read_lineage(store.load(summary.trace_id)))
-        self._effect = lru_cache(1000)(self._compare)
+        self._verdict = lru_cache(1000)(self._compare)
 
     def run(self, reference: str) -> Run:
         return self._run(_key(self.store.summary(reference)))
@@ -94,10 +96,10 @@ class Library:
         except (DamagedTraceError, UnknownTraceError):
             return None
 
-    def effect(self, original: TraceSummary, rerun: TraceSummary) -> tuple[Said, int | None]:
-        """A rerun's verdict, and the step that it was forked at."""
+    def verdict(self, original: TraceSummary, rerun: TraceSummary) -> tuple[Said, int | None]:
+        """Return a rerun's verdict, and the step that it was forked at."""
         try:
-            return self._effect(_key(original), _key(rerun))
+            return self._verdict(_key(original), _key(rerun))
         except (DamagedTraceError, UnknownTraceError, NotReplayableError):
             return Said("cannot be compared", "quiet"), None
 

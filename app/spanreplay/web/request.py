@@ -1,4 +1,4 @@
-"""One request, as a page sees it."""
+"""The request that a page handler takes, with helpers to render and redirect."""
 
 from __future__ import annotations
 
@@ -19,21 +19,22 @@ from spanreplay.recording.report import step_at
 from spanreplay.service import Service
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.store.tokens import Scope, Token
-from spanreplay.web.library import Library, Run
-from spanreplay.web.reruns import Reruns
+from spanreplay.web.jobs import RerunJobs
+from spanreplay.web.run_cache import Run, RunCache
 from spanreplay.web.templating import TEMPLATES
 
 _LARGEST_FORM = 16 * 2**20
 _MOST_FIELDS = 1000
+_LAYOUT_BLOCKS = ("title", "head", "layout", "navigation", "content", "tab")  # these need their whole template
 _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @dataclass
-class Visit:
-    request: Request
+class PageRequest:
+    http: Request
     service: Service
-    library: Library
-    reruns: Reruns
+    runs: RunCache
+    jobs: RerunJobs
     token: Token | None = None  # None also where the service asks for none
     form: Mapping[str, str] = field(default_factory=dict)
     abandoned: threading.Event = field(default_factory=threading.Event)  # set when the browser stops waiting
@@ -44,15 +45,15 @@ class Visit:
 
     @property
     def store(self) -> SqlStore:
-        return self.library.store
+        return self.runs.store
 
     @property
     def path(self) -> Mapping[str, str]:
-        return self.request.path_params
+        return self.http.path_params
 
     @property
     def query(self) -> Mapping[str, str]:
-        return self.request.query_params
+        return self.http.query_params
 
     @property
     def here(self) -> str:
@@ -60,23 +61,23 @@ class Visit:
 
     @property
     def service_url(self) -> str:
-        """The service as the browser reaches it, which may be through a proxy that adds TLS."""
-        url = self.request.base_url
-        secure = self.request.headers.get("x-forwarded-proto") == "https"
+        """The service's URL as the browser sees it, which may be through a proxy that adds TLS."""
+        url = self.http.base_url
+        secure = self.http.headers.get("x-forwarded-proto") == "https"
         return f"{'https' if secure else url.scheme}://{url.netloc}"
 
     def address(self, **changed: str | None) -> str:
-        """This page's, with other values in its query. An empty one is left out."""
+        """Return this page's address with these query values changed. Empty values are left out."""
         changed = {"part": None} | changed
-        kept = [(name, value) for name, value in self.request.query_params.multi_items() if name not in changed]
+        kept = [(name, value) for name, value in self.http.query_params.multi_items() if name not in changed]
         query = urlencode([(name, value) for name, value in (*kept, *changed.items()) if value])
-        return quote(self.request.scope["path"]) + (query and f"?{query}")
+        return quote(self.http.scope["path"]) + (query and f"?{query}")
 
     def may(self, scope: Scope) -> bool:
         return self.token is None or self.token.allows(scope)
 
     def run(self) -> Run:
-        return self.library.run(self.path["trace"])
+        return self.runs.run(self.path["trace"])
 
     def step(self, run: Run) -> Step:
         number = self.path["step"]
@@ -88,15 +89,15 @@ class Visit:
             raise HTTPException(404, str(error)) from None
 
     def render(self, template: str, /, *, status: int = 200, **values: object) -> Response:
-        """With `?part=NAME` only that block of the page is sent, for a script to put in its place."""
+        """Render a template, or with `?part=NAME` only that block of it, for a script to swap in."""
         page, part = TEMPLATES.get_template(template), self.query.get("part", "")
-        values |= {"visit": self, "whole": "whole" in self.query}
-        if part not in ("detail", "outlook", "progress", "sweep") or part not in page.blocks:
+        values |= {"request": self, "whole": "whole" in self.query}
+        if part in _LAYOUT_BLOCKS or part not in page.blocks:
             return HTMLResponse(page.render(values), status)
         return HTMLResponse("".join(page.blocks[part](page.new_context(values))), status)
 
     def go_back(self, otherwise: str) -> Response:
-        """To the page that the form names, if that is one of ours."""
+        """Redirect to the form's `next` field, if that is an address of this console."""
         wanted = self.form.get("next") or self.query.get("next") or ""
         return redirect(wanted if _OWN_ADDRESS.fullmatch(wanted) else otherwise)
 
@@ -105,13 +106,13 @@ def redirect(address: str) -> Response:
     return RedirectResponse(address, 303)
 
 
-async def read_form(request: Request) -> dict[str, str]:
+async def read_form(http: Request) -> dict[str, str]:
     body = bytearray()
-    async for chunk in request.stream():
+    async for chunk in http.stream():
         body += chunk
         if len(body) > _LARGEST_FORM:
             raise HTTPException(413, "A form can hold 16 MiB. Use the command line for more.")
-    if body and not request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
+    if body and not http.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
         raise HTTPException(415, "This address takes a form. Programs use /api/v1.")
     try:
         pairs = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)

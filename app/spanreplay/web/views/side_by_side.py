@@ -43,7 +43,7 @@ class Fold:
     left_out: int
 
 
-def columns(comparison: Comparison) -> list[Line | Fold]:
+def aligned_rows(comparison: Comparison) -> list[Line | Fold]:
     pairs = comparison.pairs
     notable = [n for n, pair in enumerate(pairs) if pair.status not in ("same", "unused")][:_MOST_MARKED]
     notable += [n for n, pair in enumerate(pairs) if pair is comparison.first]
@@ -72,7 +72,7 @@ def _line(pair: Pair, *, first: bool) -> Line:
 
 
 def marked_sides(before: str, after: str) -> Sides:
-    """Each text with what the other lacks marked. Two that have little in common are marked whole."""
+    """Mark the words of each text that the other lacks. Texts with little in common are marked whole."""
     if before == after or not (before and after):
         return Sides(*([Words("same", _clipped(text))] if text else [] for text in (before, after)))
     if not alike(diff := word_diff(before, after)):
