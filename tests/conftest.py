@@ -14,7 +14,7 @@ from hypothesis import settings
 from tests.support.corpus import read_wire
 from tests.support.scripted_provider import make_server
 
-pytest_plugins = ["tests.support.databases", "tests.support.shop"]
+pytest_plugins = ["tests.support.databases", "tests.support.shop", "tests.support.staged"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")

@@ -10,10 +10,8 @@ from spanreplay.recording.read import read_trace
 from spanreplay.replay.engine.budget import Budget
 from tests.support.corpus import application_trace
 from tests.support.recordings import as_rerun, asks, call, fails, run, says
-from tests.support.staged import live, reply
+from tests.support.staged import reply
 from tests.support.stand_in import Answer
-
-__all__ = ["live"]
 
 LOOK = asks(call("lookup_order", order_id="A-1"))
 REFUND = asks(call("refund_order", amount=5))

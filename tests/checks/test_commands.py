@@ -7,10 +7,8 @@ import pytest
 from spanreplay.checks import Checks
 from spanreplay.regression import run_suite
 from tests.support.shop import POLICY, from_corpus
-from tests.support.staged import live, reply
+from tests.support.staged import reply
 from tests.support.stored import store_corpus
-
-__all__ = ["live"]
 
 RUN = "pydantic-ai/refund"
 OWN_CHECKS = """\

@@ -5,9 +5,8 @@ import pytest
 from spanreplay.guard import decorator
 from spanreplay.replay.drivers.gateway import in_process, runs
 from tests.support.own_code import own
-from tests.support.staged import live
 
-__all__ = ["live", "own"]
+__all__ = ["own"]
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,10 @@ import sys
 
 import pytest
 
-from tests.support.staged import live
 from tests.support.stand_in import HANG_UP, Answer
 from tests.support.typescript import CLIENTS, PACKAGE, node
 
-__all__ = ["live", "node"]
+__all__ = ["node"]
 
 pytestmark = pytest.mark.subprocess
 CASES = json.loads((CLIENTS / "conformance/cases.json").read_text("utf-8"))

@@ -12,10 +12,7 @@ import pytest
 
 from spanreplay.guard import RecordedToolError, ReplayStopped, replayable
 from spanreplay.guard.classes import replay_class_of
-from tests.support.staged import live
 from tests.support.stand_in import HANG_UP, Answer
-
-__all__ = ["live"]
 
 
 def plain(order_id: str, *, amount: float = 1.5) -> int:

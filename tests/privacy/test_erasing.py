@@ -8,7 +8,7 @@ from tests.support.exports import hex_id
 from tests.support.finding import add_run, numbers
 from tests.support.recordings import agent, asks, call, says
 from tests.support.service import new_token
-from tests.support.staged import staged
+from tests.support.staged import reply, staged
 
 
 def run_about(order):
@@ -45,6 +45,20 @@ def test_erasing_a_user_takes_every_trace_and_rerun_and_leaves_the_others_whole(
     assert (entry["traces"], bool(entry["erased_by"]), "4711" in str(entry.values())) == (6, True, False)
     assert not any_store.has_one_writer or not any(raw in on_disk() for raw in (b"77123", b"user-4711"))
     assert cli("replay", hex_id(4)).status == 0
+
+
+def test_a_rerun_that_borrowed_from_the_user_goes_too_and_its_original_stays(any_store, cli, live, on_disk):
+    for number, user in ((1, "user-4711"), (2, "user-8")):
+        add_run(any_store, number, run_about("ORD-77123"), user=user)
+    add_run(any_store, 3, staged(agent(asks(call("find", order="other")), says("No."))).recording, user="user-9")
+    live.answers = [reply(find={}), reply("Found.")]
+    rerun = cli("replay", hex_id(3), "--mode", "live", "--read-only", "find", "--on-miss", "borrow", "--json").json
+    assert rerun["steps"][2]["borrowed_from"] == hex_id(2)
+
+    assert cli("erase", "--user", "user-4711", "--yes", "--json").json["traces"] == 1
+    assert cli("erase", "--user", "user-8", "--yes", "--json").json["traces"] == 2
+    assert left(cli) == [3]
+    assert not any_store.has_one_writer or b"77123" not in on_disk()
 
 
 @pytest.mark.parametrize(

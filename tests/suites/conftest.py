@@ -8,9 +8,8 @@ import pytest
 from spanreplay.cases.files import CaseFile
 from tests.support.own_code import own
 from tests.support.shop import POLICY, SYSTEM
-from tests.support.staged import live
 
-__all__ = ["live", "own"]
+__all__ = ["own"]
 
 collect_ignore = ["format_1", "format_2"]  # samples, which the plugin would take for tests of ours
 

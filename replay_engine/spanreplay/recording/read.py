@@ -7,6 +7,7 @@ import logging
 from msgspec.structs import replace
 
 from spanreplay.otlp import Trace
+from spanreplay.otlp.lineage import MASKED_KEY
 from spanreplay.recording.assembly import assemble
 from spanreplay.recording.assembly.gap_kinds import unreadable_trace
 from spanreplay.recording.identity import conversation_and_user, run_attributes
@@ -25,10 +26,15 @@ def read_trace(trace: Trace) -> Recording:
     try:
         recording = _native(trace) or _assembled(trace)
         conversation_id, user_id = conversation_and_user(trace.spans)
-        return replace(recording, conversation_id=conversation_id, user_id=user_id)
+        return replace(recording, conversation_id=conversation_id, user_id=user_id, masked=_is_masked(trace))
     except Exception as error:
         _log.debug("Trace %s could not be read", trace.trace_id, exc_info=True)
         return Recording(trace_id=trace.trace_id, gaps=(unreadable_trace(error),))
+
+
+def _is_masked(trace: Trace) -> bool:
+    in_spans = any(MASKED_KEY in span.attributes or MASKED_KEY in span.resource for span in trace.spans)
+    return in_spans or any(MASKED_KEY in record.attributes for record in trace.logs)
 
 
 def _native(trace: Trace) -> Recording | None:

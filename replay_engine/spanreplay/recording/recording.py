@@ -46,6 +46,7 @@ class Recording(Frozen, frozen=True, kw_only=True):
     evaluations: tuple[Evaluation, ...] = ()
     span_error: str | None = None  # the error of a model span or of the root span that no step has
     agent_known: bool = True  # False where the span that would name the agent never arrived
+    masked: bool = False  # a masking rule replaced some of its values
 
     @property
     def agents(self) -> tuple[AgentStep, ...]:

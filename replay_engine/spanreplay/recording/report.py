@@ -181,6 +181,7 @@ def recording_json(recording: Recording, children: Iterable[str] = ()) -> JsonOb
         "service": recording.service,
         "conversation_id": recording.conversation_id,
         "user_id": recording.user_id,
+        "masked": recording.masked,
         "parent_trace_id": lineage.parent_trace_id if lineage else None,
         "children": list(children),
         "lineage": {name: plain(value) for name, value in asdict(lineage).items()} if lineage else None,

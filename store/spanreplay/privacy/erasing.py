@@ -85,8 +85,14 @@ class Eraser:
 
     def _borrowers(self, trace_ids: Iterable[bytes]) -> Iterator[bytes]:
         for trace_id in trace_ids:
-            borrowing = TraceFilter(attributes=((BORROWED_KEY, trace_id.hex()),), reruns=True)
-            yield from (bytes.fromhex(rerun.trace_id) for rerun in self._find(borrowing))
+            for rerun in self._find(TraceFilter(attributes=((BORROWED_KEY, trace_id.hex()),), reruns=True)):
+                yield from (bytes.fromhex(each.trace_id) for each in (*self._later_turns(rerun), rerun))
+
+    def _later_turns(self, rerun: TraceSummary) -> list[TraceSummary]:
+        """The later turns of a conversation's rerun have what it borrowed in their history."""
+        if not (rerun.digest and rerun.digest.conversation_id):
+            return []
+        return self._find(TraceFilter(conversation=rerun.digest.conversation_id, since=rerun.started_at, reruns=True))
 
     def _count(self, roots: Iterable[bytes], dry_run: bool) -> Erased:
         database = self._database

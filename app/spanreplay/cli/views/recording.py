@@ -96,6 +96,7 @@ def _head(
             ("service", line(summary.service)),
             ("conversation", line(recording.conversation_id)),
             ("user", line(recording.user_id)),
+            ("masked", line("some values are stand-ins") if recording.masked else None),
             ("started", joined(local_time(summary.started_at), elapsed(summary.duration_ns))),
             ("usage", usage if calls else None),
             *(_lineage(lineage) if lineage else [("rerun of", line(summary.parent_trace_id, "cyan"))]),

@@ -1,3 +1,0 @@
-from tests.support.staged import live
-
-__all__ = ["live"]
