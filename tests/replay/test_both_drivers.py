@@ -11,13 +11,14 @@ import pytest
 from spanreplay.checks import Checks
 from spanreplay.errors import UsageError
 from spanreplay.recording.changes import Changes
+from spanreplay.recording.withholding import Withheld
 from spanreplay.regression import rerun_callable
 from spanreplay.replay.options import OptionKeywords
 from tests.gateway.conftest import cheap_clients, only_this_tests_guards
 from tests.support.own_code import loop, own
 from tests.support.recordings import agent, fails
 from tests.support.shop import HALF, POLICY, from_corpus
-from tests.support.staged import reply, staged
+from tests.support.staged import reply, staged, withholding
 from tests.support.stand_in import HANG, Answer
 
 __all__ = ["cheap_clients", "only_this_tests_guards", "own"]
@@ -82,6 +83,11 @@ SAME = {
         "diverged: recorded override stale stale stale",
         whole("with_tool_stub", "lookup_order", "{}"),
         {"mode": "recorded"},
+    ),
+    "withheld": Row(
+        "answer_changed: recorded recorded recorded recorded live",
+        lambda replay: withholding(replay.fork_at(5), Withheld("tool_result", replay.inspect(2).result)),
+        sent="[withheld]",
     ),
     "reply": Row("diverged: recorded recorded override", whole("modify_step_text", 3, "No.")),
     "edit that is never reached": Row(

@@ -1,5 +1,6 @@
 """Replays of built recordings, and a live model that gives prepared replies."""
 
+import dataclasses
 import json
 
 import pytest
@@ -28,6 +29,10 @@ def staged(*agents):
             handoff = step if step.handoff else handoff
         steps.append(step)
     return Replay(replace(whole, steps=with_transitions(with_new_span_ids(steps))))
+
+
+def withholding(fork, *withheld):
+    return dataclasses.replace(fork, changes=replace(fork.changes, withheld=withheld))
 
 
 def by_program(nodes):

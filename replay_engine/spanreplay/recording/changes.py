@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Message, Request, Text
 from spanreplay.messages.parts import Frozen
+from spanreplay.recording.withholding import Withheld
 
 ParameterValue: TypeAlias = str | int | float | bool | tuple[str, ...] | None
 
@@ -31,6 +32,7 @@ class Changes(Frozen, frozen=True, kw_only=True):
     replies: dict[int, Message] = field(default_factory=dict)
     stubs: dict[str, str] = field(default_factory=dict)  # by tool name
     overrides: frozenset[str] = frozenset()  # tools whose code is replaced; the fork holds the code itself
+    withheld: tuple[Withheld, ...] = ()  # from the live requests of every agent
 
     @property
     def edited_steps(self) -> frozenset[int]:
@@ -61,6 +63,7 @@ class Changes(Frozen, frozen=True, kw_only=True):
             *(words for words, applies in named.items() if applies),
             *(f"{name} {'unset' if value is None else value}" for name, value in self.parameters.items()),
             *(f"without {name}" for name in sorted(self.dropped_tools)),
+            *dict.fromkeys(f"{each.kind.replace('_', ' ')} withheld" for each in self.withheld),
         )
 
     @property

@@ -50,6 +50,7 @@ WORDS = {
     # Changes that never took effect
     "change_unseen": "No model saw the change ({changes}): agent {agent} made no live call.",
     "prompt_text_absent": "No prompt held {text!r:.80}, so it was not replaced.",
+    "nothing_withheld": "No request held what was to be withheld.",
     "parameter_not_taken": "The model did not take {name} {value}.",
     "edit_unused": "The rerun never came to step {step}, so its edit was not used.",
     "resume_no_further": "The resumed run came no further than the original.",

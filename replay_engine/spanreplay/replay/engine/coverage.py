@@ -62,6 +62,8 @@ def _ineffective(plan: Plan, findings: Findings, steps: Sequence[Step]) -> Itera
     for old, _ in changes.prompt_replacements:
         if sent and old not in findings.prompt_texts_replaced:
             yield Notice.of("prompt_text_absent", text=old)
+    if changes.withheld and sent and not findings.has_withheld:
+        yield Notice.of("nothing_withheld")
     for name, value in changes.parameters.items():
         if value is not None and sent and all(getattr(parameters, name) != value for parameters in sent):
             yield Notice.of("parameter_not_taken", name=name, value=str(value))

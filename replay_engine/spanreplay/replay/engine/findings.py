@@ -39,6 +39,7 @@ class Findings:
     edits_used: set[int] = field(default_factory=set)  # by the original's step number
     parameters_sent: set[Parameters] = field(default_factory=set)  # in the changed agent's answered live calls
     prompt_texts_replaced: set[str] = field(default_factory=set)
+    has_withheld: bool = False
     tools_served: int = 0
     tools_run: int = 0
     untested_steps: set[int] = field(default_factory=set)

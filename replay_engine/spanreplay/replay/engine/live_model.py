@@ -22,6 +22,7 @@ from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.notices import Notice
 from spanreplay.recording.price_list import own_price
 from spanreplay.recording.tree import Node
+from spanreplay.recording.withholding import without
 from spanreplay.replay.definitions import defined_tools, with_supplied
 from spanreplay.replay.engine.budget import Budget, highest_price
 from spanreplay.replay.engine.findings import Findings
@@ -204,7 +205,9 @@ class LiveModel:
     ) -> ModelStep:
         """Make the call under the budget. Once it is sent, `as_step` keeps it as a step, whatever happens then."""
         destination, provider = call.destination, call.destination.provider
-        request = self._prepared(call.request, destination, findings)
+        request = without(call.request, self._plan.changes.withheld)
+        findings.has_withheld |= request != call.request
+        request = self._prepared(request, destination, findings)
         step = self._as_step(request, destination)
         async with self.budget.paying_for(step) as answered:
             self._say_once(f"Sending model calls to {provider.endpoint} ({request.model}).")

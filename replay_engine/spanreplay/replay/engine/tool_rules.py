@@ -18,6 +18,7 @@ from spanreplay.agent.tools import answered_call, failed_call
 from spanreplay.messages import ToolCall
 from spanreplay.recording import ToolStep
 from spanreplay.recording.changes import ResultEdit
+from spanreplay.recording.withholding import PLACEHOLDER
 from spanreplay.replay.comparison import nearest
 from spanreplay.replay.comparison.fields import arguments_of, call_distance, json_changes
 from spanreplay.replay.comparison.similarity import FLOOR, closeness
@@ -195,6 +196,18 @@ def _replaced(rules: ToolRules, asked: OpenCall) -> ReplaceResult | RunCode | No
     return None
 
 
+def _withheld(rules: ToolRules, asked: OpenCall) -> ServeResult | ReplaceResult | None:
+    """Keep code and substitutes from answering such a call anew, in words that the request would not be rid of."""
+    plan, recorded = rules.plan, asked.recorded
+    for withheld in plan.changes.withheld:
+        if plan.call_key(asked.call) in map(plan.call_key, withheld.calls):
+            if recorded is None:
+                return ReplaceResult(ResultEdit(PLACEHOLDER), None)
+            if withheld.is_in(recorded.step.result or ""):
+                return ServeResult(recorded, asked.position.stale)
+    return None
+
+
 def _live_tools(rules: ToolRules, asked: OpenCall) -> RunCode | None:
     return run_if_permitted(rules, asked) if rules.plan.options.live_tools else None
 
@@ -257,6 +270,7 @@ RESOLVERS: tuple[Resolver, ...] = (
     _holds_the_fork,
     _held,
     _replaced,
+    _withheld,
     _live_tools,
     _recorded,
     _handoff,

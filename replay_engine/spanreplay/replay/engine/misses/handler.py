@@ -85,6 +85,8 @@ class MissHandler:
         for step in (plan.recording.steps[index] for index in plan.changes.results):
             if isinstance(step, ToolStep) and plan.call_key(step.call) == plan.call_key(call):
                 return self._edit_of(step)
+        if any(call.name == other.name for each in plan.changes.withheld for other in each.calls):
+            return None  # another run may have been told the same in other words
         if self._store is None:
             self._findings.note("nothing_to_borrow_from")
             return None

@@ -17,6 +17,7 @@ from spanreplay.providers import ProviderError, choose_provider
 from spanreplay.providers.services import maker_of, split_model
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.tree import Node, timed
+from spanreplay.recording.withholding import without
 from spanreplay.replay.comparison.fields import call_distance
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.engine.live_model import Destination, LiveCall, LiveModel
@@ -54,6 +55,7 @@ class Simulator:
     async def result_of(self, call: ToolCall, asked_in: Request | None, findings: Findings) -> str:
         """`asked_in` is the request whose reply made the call. A model call that fails ends the rerun."""
         examples = self._examples(call)
+        asked_in = asked_in and without(asked_in, self._plan.changes.withheld)
         tools = (*(asked_in.tools if asked_in else ()), *self._plan.definitions)
         definition = next((tool for tool in tools if tool.name == call.name), ToolDefinition(call.name))
         tokens = _LEAST_TOKENS + max((len(result) for _, result in examples), default=0) // 2
@@ -79,6 +81,7 @@ class Simulator:
         plan = self._plan
         steps = (step for step in plan.recording.steps if isinstance(step, ToolStep) and step.name == call.name)
         answered = [step for step in steps if step.result is not None and step.source != "miss"]
+        answered = [s for s in answered if not any(each.is_in(s.result or "") for each in plan.changes.withheld)]
         answered.sort(key=lambda step: (step.error is not None, call_distance(step.call, call)))
         examples = []
         for step in answered[:_MOST_EXAMPLES]:
