@@ -14,7 +14,7 @@ from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.words import Words
 from spanreplay.text.counting import counted
 from spanreplay.wording.phrases import Phrase, Said, Tone, phrase
-from spanreplay.wording.steps import call_words
+from spanreplay.wording.steps import STOPPED, call_words
 
 
 class Mark(NamedTuple):
@@ -43,12 +43,22 @@ _VERDICTS = {
 _EFFECT_MARKS = {"same": Said("✓", "good"), "changed": Said("✗", "bad"), "unknown": Said("?", "warning")}
 
 
+def was_stopped(comparison: Comparison) -> bool:
+    """Whether the verdict is `failed` only because the rerun was interrupted."""
+    lineage = comparison.rerun.lineage
+    return comparison.verdict == "failed" and lineage is not None and lineage.interrupted
+
+
 def verdict_title(comparison: Comparison) -> Said:
+    if was_stopped(comparison):
+        return Said(f"■ {STOPPED.text}", STOPPED.tone)
     said, at = _VERDICTS[comparison.verdict], comparison.diverged_at
     return said if at is None or comparison.verdict == "failed" else Said(f"{said.text} at step {at}", said.tone)
 
 
 def verdict_summary(comparison: Comparison) -> str:
+    if was_stopped(comparison):
+        return "it was interrupted before its end, so nothing was tested"
     if comparison.verdict == "failed":
         return "nothing was tested"
     return headline(comparison) or "the same decisions and the same answer"

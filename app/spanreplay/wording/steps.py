@@ -8,6 +8,7 @@ from typing import NamedTuple
 from spanreplay.messages import Media, ToolCall
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
+from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.recording.report import parse_for_report
 from spanreplay.wording.phrases import Phrase, Said, phrase
 
@@ -18,6 +19,7 @@ _OUTCOMES = {
     "unfinished": Said("unfinished", "warning"),
     "paused": Said("paused", "warning"),
 }
+STOPPED = Said("stopped", "warning")  # a rerun, by the user or by a shutdown
 _VERDICTS = {True: Said("passed", "good"), False: Said("failed", "bad"), None: Said("not checked", "warning")}
 
 
@@ -41,6 +43,8 @@ def outcome(step: AgentStep) -> Said:
 
 def run_outcome(recording: Recording) -> Said | None:
     """The last agent's outcome, unless a span failed whose error no step has."""
+    if recording.lineage and recording.lineage.interrupted:
+        return STOPPED
     return _OUTCOMES[recording.outcome] if recording.outcome else None
 
 
@@ -49,7 +53,9 @@ def verdict(step: GuardrailStep) -> Said:
 
 
 def failure(error: str) -> Said:
-    return Said(f"✗ {error or 'failed'}", "bad")
+    return (
+        Said("stopped before it answered", "warning") if error == INTERRUPTED else Said(f"✗ {error or 'failed'}", "bad")
+    )
 
 
 def decision(step: ModelStep) -> Phrase:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from spanreplay.recording import Recording
+from spanreplay.recording import ModelStep, Recording, Step
+from spanreplay.recording.cost import cost_of, known_cost
 from spanreplay.recording.report import duration_ns, recording_cost, usage_known, usage_of
 from spanreplay.replay.comparison import Comparison
 from spanreplay.text.counting import counted
@@ -41,6 +42,21 @@ def spending(comparison: Comparison) -> Said:
     amount = "an unknown amount" if comparison.spent is None else dollars(comparison.spent)
     used = tokens(usage_of(calls))
     return Said(f"The rerun spent {amount} on {counted(len(calls), 'live call')}{used and ': '}{used}.")
+
+
+def usage_words(steps: Iterable[Step]) -> tuple[str, str, str]:
+    """Say the tokens and the cost of these steps and, if either is only a lower bound, why."""
+    calls = [step for step in steps if isinstance(step, ModelStep)]
+    unmeasured = sum(call.response.usage is None if call.response else call.error is None for call in calls)
+    unpriced = sum(cost_of([call]) is None for call in calls) - unmeasured
+    used, cost = tokens(usage_of(calls)), known_cost(calls)
+    if unmeasured and used:
+        used = f"at least {used}"
+    if not (unmeasured or unpriced):
+        return used, dollars(cost) if calls else "", ""
+    lacking = [(unmeasured, "usage"), (unpriced, "price")]
+    why = " and ".join(f"no {what} for {count:,}" for count, what in lacking if count)
+    return used, f"at least {dollars(cost)}" if cost else "", f"{why} of {counted(len(calls), 'model call')}"
 
 
 def _total(name: str, before: float | None, after: float | None, spell: Callable[[float], str]) -> Total:

@@ -65,18 +65,34 @@ def _limit(name: str, given: float | None, variable: str, default: float, least:
     return number
 
 
+@dataclass(frozen=True)
+class RetryWait:
+    """A pause before an attempt, for whoever watches the call."""
+
+    reason: str  # the failure that caused it
+    until: float  # on the monotonic clock
+
+    @property
+    def seconds_left(self) -> float:
+        return self.until - time.monotonic()
+
+
 class Backoff:
     """A pause that all the calls of a batch observe, once one of them has been told to slow down."""
 
     def __init__(self) -> None:
-        self._until = 0.0
+        self._longest = RetryWait("", 0.0)
 
-    def extend(self, seconds: float) -> None:
-        self._until = max(self._until, time.monotonic() + seconds)
+    def extend(self, wait: RetryWait) -> None:
+        if wait.until > self._longest.until:
+            self._longest = wait
 
-    async def wait(self) -> None:
-        if (left := self._until - time.monotonic()) > 0:
-            await sleep(left * random.uniform(1, 1.25))  # so that they do not all come back at once
+    async def wait(self, on_wait: Callable[[RetryWait], None] | None = None) -> None:
+        if (left := self._longest.seconds_left) > 0:
+            left *= random.uniform(1, 1.25)  # so that they do not all come back at once
+            if on_wait:
+                on_wait(RetryWait(self._longest.reason, time.monotonic() + left))
+            await sleep(left)
 
 
 @dataclass(frozen=True)
@@ -140,13 +156,14 @@ class HttpClient:
         repeatable: bool,
         before_paying_again: Callable[[], None],
         backoff: Backoff | None = None,
+        on_wait: Callable[[RetryWait], None] | None = None,
     ) -> wire.Body:
         """A request that is not `repeatable` is sent again only if the model cannot have started on it."""
         url, content = self._endpoint.url(path), dump_json(body).encode()
         attempt = 0
         while True:
             if backoff:
-                await backoff.wait()
+                await backoff.wait(on_wait)
             outcome = await self._attempt(url, headers, content)
             if not isinstance(outcome, _FailedAttempt):
                 return outcome
@@ -161,8 +178,11 @@ class HttpClient:
                 before_paying_again()
             pause = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE) * random.uniform(0.75, 1)
             pause = pause if outcome.wait is None else outcome.wait
+            wait = RetryWait(str(outcome.error), time.monotonic() + pause)
             if backoff and outcome.error.status == 429:
-                backoff.extend(pause)
+                backoff.extend(wait)
+            if on_wait:
+                on_wait(wait)
             await sleep(pause)
             attempt += 1
 

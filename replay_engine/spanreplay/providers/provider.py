@@ -17,7 +17,7 @@ from spanreplay.messages.shapes.embeddings import EmbeddingRequest
 from spanreplay.messages.shapes.normal import with_call_ids
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers import rejections, replies
-from spanreplay.providers.client import Backoff, HttpClient, ProviderError, RetryPolicy
+from spanreplay.providers.client import Backoff, HttpClient, ProviderError, RetryPolicy, RetryWait
 from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.fitting import Target, fit
 from spanreplay.providers.service import Credentials, ProviderService
@@ -103,12 +103,14 @@ class Provider:
         headers: Mapping[str, str] | None = None,
         before_paying_again: Callable[[], None] | None = None,
         backoff: Backoff | None = None,
+        on_wait: Callable[[RetryWait], None] | None = None,
     ) -> Completion:
         """Send a prepared request. Raises `ProviderError` if no reply comes, or one that is no answer.
 
         `rewrite` and `headers` are for a program's own request: the first gives its body, and the others are sent where
         the service has none of that name. Such a program resumes a paused turn itself.
         `before_paying_again` is called before the retry of an attempt that may be billed, and may raise to prevent it.
+        `on_wait` is told of each pause before an attempt.
         """
         target = self._target(request)
         request = replace(request, model=target.model)
@@ -121,7 +123,9 @@ class Provider:
 
         usage = None
         try:
-            sent, notes, answer = await self._post(request, rewrite, headers or {}, count_lost_attempt, backoff)
+            sent, notes, answer = await self._post(
+                request, rewrite, headers or {}, count_lost_attempt, backoff, on_wait
+            )
             response = self._read(answer)
             usage = response.usage
             if why := replies.why_no_answer(response, self.api, may_pause=rewrite is not None):
@@ -153,6 +157,7 @@ class Provider:
         headers: Mapping[str, str],
         before_paying_again: Callable[[], None],
         backoff: Backoff | None,
+        on_wait: Callable[[RetryWait], None] | None,
     ) -> tuple[Request, list[str], Body]:
         """Send the request, and again without whatever the provider rejects as such."""
         target = self._target(request)
@@ -175,6 +180,7 @@ class Provider:
                     repeatable=repeatable,
                     before_paying_again=before_paying_again,
                     backoff=backoff,
+                    on_wait=on_wait,
                 )
             except ProviderError as error:
                 if not (news := rejections.refused(error, sent, body) - known):

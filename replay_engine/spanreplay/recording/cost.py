@@ -36,6 +36,12 @@ def _billed(step: ModelStep) -> list[Usage | None]:
     return [*step.lost_attempts, step.response.usage if step.response else None]
 
 
+def known_cost(steps: Iterable[Step]) -> float:
+    """Return the sum over the attempts whose cost is known, which is the least that the model calls cost."""
+    calls = (step for step in steps if isinstance(step, ModelStep))
+    return round(sum(_price_in(call, usage) or 0.0 for call in calls for usage in _billed(call)), 12)
+
+
 def cost_of(steps: Iterable[Step]) -> float | None:
     """Return the sum over the model calls, or None if the cost of any is unknown. A rejected call is free."""
     total = 0.0

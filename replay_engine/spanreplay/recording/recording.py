@@ -15,6 +15,8 @@ from spanreplay.recording.steps import AgentStep, ModelStep, RunOutcome, Step, T
 Mode: TypeAlias = Literal["recorded", "live", "deterministic"]
 AttributeValue: TypeAlias = str | int | float | bool
 
+INTERRUPTED = "Interrupted."  # stored as the failure of a rerun that was stopped, and as the error of its last call
+
 
 class Lineage(Frozen, frozen=True, kw_only=True):
     """How a rerun came from its original."""
@@ -30,6 +32,11 @@ class Lineage(Frozen, frozen=True, kw_only=True):
     failure: str | None = None  # a live call or the replay itself failed, so nothing was tested
     notices: tuple[Notice, ...] = ()
     simulator_calls: tuple[ModelStep, ...] = ()  # paid for, though no steps of the agent; kept without their text
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the user or a shutdown stopped the rerun."""
+        return self.failure == INTERRUPTED
 
 
 class Recording(Frozen, frozen=True, kw_only=True):

@@ -28,12 +28,13 @@ from spanreplay.otlp import Span, Trace
 from spanreplay.recording import AgentStep, Gap, GuardrailStep, Lineage, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.gaps import describe_gaps
-from spanreplay.recording.report import duration_ns, recording_cost
+from spanreplay.recording.report import duration_ns
 from spanreplay.store.interface import Pin, TraceSummary
 from spanreplay.text.counting import counted
 from spanreplay.wording import steps as words
 from spanreplay.wording.attachments import document_label, evaluation_words, retrieval_words
-from spanreplay.wording.figures import dollars, dollars_aligned, elapsed, local_time, tokens
+from spanreplay.wording.figures import dollars_aligned, elapsed, local_time
+from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import reading_order, title
 
 _FIRST_ROWS, _LAST_ROWS, _FAILED_ROWS = 120, 40, 20
@@ -89,7 +90,7 @@ def _head(
     names = title(recording, summary.service)
     yield from block(joined(line(names, "bold"), toned(outcome) if outcome else None), width, 2)
     logs = counted(summary.log_count, "log record") if summary.log_count else None
-    usage = joined(counted(calls, "model call"), tokens(recording.usage), dollars(recording_cost(recording)))
+    usage = joined(counted(calls, "model call"), *usage_words(recording.steps))
     yield from facts(
         [
             ("trace", joined(line(summary.trace_id, "cyan"), counted(summary.span_count, "span"), logs)),

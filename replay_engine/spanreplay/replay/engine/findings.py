@@ -8,6 +8,7 @@ from typing import NoReturn
 from msgspec import Struct
 
 from spanreplay.messages import Parameters
+from spanreplay.providers.client import RetryWait
 from spanreplay.recording import Gap, ModelStep
 from spanreplay.recording.attachments import Retrieval
 from spanreplay.recording.notices import Notice, NoticeField
@@ -34,6 +35,7 @@ class Findings:
     failure: str | None = None
     went_live: bool = False  # some request has been sent to a live model
     simulator_calls: list[ModelStep] = field(default_factory=list)
+    retry_wait: RetryWait | None = None  # the last pause of the live call that is under way
 
     # What `Coverage` is measured from.
     edits_used: set[int] = field(default_factory=set)  # by the original's step number
@@ -56,6 +58,9 @@ class Findings:
         for notice in notices:
             if notice not in self.notices:
                 self.notices.append(notice)
+
+    def waiting(self, wait: RetryWait | None) -> None:
+        self.retry_wait = wait
 
     def compare_revisions(self, recorded: str | None, answered: str | None) -> None:
         if recorded and answered and answered != recorded and Drift(recorded, answered) not in self.drift:

@@ -21,6 +21,7 @@ from spanreplay.providers.services import split_model
 from spanreplay.recording import AgentStep, ModelStep, Route
 from spanreplay.recording.notices import Notice
 from spanreplay.recording.price_list import own_price
+from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.recording.tree import Node
 from spanreplay.recording.withholding import without
 from spanreplay.replay.definitions import defined_tools, with_supplied
@@ -88,10 +89,18 @@ class LiveModel:
     def first_destination(self) -> Destination:
         return self.destination(self._plan.fork.holder, self._first)
 
-    def _check_parameters(self, destination: Destination) -> None:
+    def first_call(self) -> ModelStep:
+        """Return the first live call as far as it is known beforehand: the recorded one, with the changes."""
+        destination = self.first_destination()
+        return self._as_step(self._prepared(self._first_request(), destination, Findings()), destination)
+
+    def _first_request(self) -> Request:
         holder = self._plan.fork.holder
         request = self._first.request if self._first else holder.blueprint.request(holder.messages)
-        request = self.changed(request, inferred_tools=False, findings=Findings())
+        return self.changed(request, inferred_tools=False, findings=Findings())
+
+    def _check_parameters(self, destination: Destination) -> None:
+        request = self._first_request()
         sent = self._prepared(request, destination, Findings())
         for name, value in self._plan.changes.parameters.items():
             if value is None or getattr(sent.parameters, name) == value:
@@ -211,7 +220,7 @@ class LiveModel:
         step = self._as_step(request, destination)
         async with self.budget.paying_for(step) as answered:
             self._say_once(f"Sending model calls to {provider.endpoint} ({request.model}).")
-            with as_step(replace(step, error="Interrupted.", lost_attempts=(most_usage(request),))) as node:
+            with as_step(replace(step, error=INTERRUPTED, lost_attempts=(most_usage(request),))) as node:
                 retried: list[Usage] = []
 
                 def charge_lost_attempt() -> None:
@@ -225,6 +234,7 @@ class LiveModel:
                         headers=call.headers,
                         before_paying_again=charge_lost_attempt,
                         backoff=self.budget.backoff,
+                        on_wait=findings.waiting,
                     )
                 except SpanreplayError as error:
                     node.step = _failed(step, error, retried)
@@ -232,6 +242,8 @@ class LiveModel:
                     if destination.revision and destination.revision == request.model and _is_unknown_model(error):
                         findings.note("revision_retired", model=destination.revision)
                     raise
+                finally:
+                    findings.waiting(None)
                 node.step = step = replace(
                     step,
                     request=completion.request,

@@ -14,6 +14,7 @@ from spanreplay.agent import Tool
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Request, ToolCall
 from spanreplay.recording import ModelStep, Recording
+from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.recording.tree import Node
 from spanreplay.replay.comparison import Comparison, compare
 from spanreplay.replay.engine.budget import Budget
@@ -143,7 +144,7 @@ class Rerun:
         try:
             yield
         except (asyncio.CancelledError, KeyboardInterrupt):
-            self.findings.failure = "Interrupted."
+            self.findings.failure = INTERRUPTED
             if self._store and self.builder.roots:
                 refusal = self._write_back(self.builder.recording())
                 self.plan.options.say(f"Interrupted. {refusal or f'What ran is stored as {self.builder.trace_id}.'}")

@@ -11,6 +11,7 @@ from functools import cache
 from typing import TypeVar
 
 from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.providers.client import RetryWait
 from spanreplay.recording import Step
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Driver, Rerun, Runner
@@ -22,6 +23,10 @@ from spanreplay.store import Store
 CONCURRENCY = 8
 
 Work = TypeVar("Work")
+
+
+class SchedulerFullError(SpanreplayError):
+    """As many reruns are under way in the background as may be."""
 
 
 class Scheduler:
@@ -79,14 +84,17 @@ class Scheduler:
     def start(self, runner: Runner) -> BackgroundRerun:
         """Start a rerun in a thread of its own, or refuse it if `at_a_time` are under way."""
         with self._lock:
-            if self._closed:
-                raise SpanreplayError("The service is stopping. Try again once it is back.")
-            self._in_background = [other for other in self._in_background if not other.outcome.done()]
-            if len(self._in_background) >= self.at_a_time:
-                raise SpanreplayError(f"{self.at_a_time} reruns are under way already. Try again when one has ended.")
+            self.require_room()
             started = BackgroundRerun(runner)
-            self._in_background.append(started)
+            self._in_background = [*(other for other in self._in_background if not other.outcome.done()), started]
         return started
+
+    def require_room(self) -> None:
+        """Raise if `start` would refuse another rerun now."""
+        if self._closed:
+            raise SpanreplayError("The service is stopping. Try again once it is back.")
+        if sum(not other.outcome.done() for other in self._in_background) >= self.at_a_time:
+            raise SchedulerFullError(f"{self.at_a_time} reruns are under way already. Try again when one has ended.")
 
     def close(self) -> None:
         """Stop the reruns in the background, and wait until what they have paid for is stored."""
@@ -104,12 +112,17 @@ class BackgroundRerun:
     def __init__(self, runner: Runner) -> None:
         self.outcome: Future[RerunResult | None] = Future()  # None if it was stopped
         self._rerun: Rerun | None = runner.new_rerun()
+        self.trace_id = self._rerun.builder.trace_id
         self._stopping = threading.Event()
         threading.Thread(target=self._carry_out, args=(runner,), name="spanreplay-rerun", daemon=True).start()
 
     def steps(self) -> tuple[Step, ...]:
         """Return what has run so far, until the rerun has ended."""
         return rerun.builder.recording().steps if (rerun := self._rerun) else ()
+
+    def retry_wait(self) -> RetryWait | None:
+        """Return the last pause of the live call that is under way, if it has had one."""
+        return rerun.findings.retry_wait if (rerun := self._rerun) else None
 
     def stop(self) -> None:
         self._stopping.set()

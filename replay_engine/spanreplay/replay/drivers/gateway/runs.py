@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import UsageError
 from spanreplay.guard.decorator import guards
+from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.replay.drivers.gateway.endings import SessionCloser
 from spanreplay.replay.drivers.gateway.environment import UNSET_VARIABLES, input_of, replay_variables
 from spanreplay.replay.drivers.gateway.forwarding import HOSTED_FIELDS
@@ -51,7 +52,7 @@ class Gateway:
                 ):
                     yield variables
             except (asyncio.CancelledError, KeyboardInterrupt):
-                rerun.findings.failure = "Interrupted."
+                rerun.findings.failure = INTERRUPTED
                 raise
             finally:
                 SessionCloser(self.session, self.ended).close()
