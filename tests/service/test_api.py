@@ -14,7 +14,7 @@ from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
 from spanreplay.receiver.routes import OtlpRoutes
 from spanreplay.service import Service
-from spanreplay.service.api.routes import Api
+from spanreplay.service.api.routes import ApiRoutes
 from spanreplay.store import open_store, tables
 from spanreplay.store.tokens import SCOPES
 from tests.receiver.transports import bearing, http
@@ -63,7 +63,7 @@ def operations(document):
 
 def test_the_document_is_valid_openapi_and_names_exactly_the_routes(service, document):
     validate(document)
-    routes = Api(service.store, OtlpRoutes(service.intake, service.access, None)).routes()
+    routes = ApiRoutes(service.store, OtlpRoutes(service.intake, service.access, None)).routes()
     served = {
         (method, route.path_format.removeprefix("/api/v1")) for route in routes for method in route.methods - {"HEAD"}
     }

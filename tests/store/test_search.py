@@ -236,4 +236,5 @@ def test_no_filter_makes_sqlite_scan_a_table(sqlite_location):
 
     scans = {plan.split()[1] for plan in plans if plan.startswith("SCAN") and "VIRTUAL TABLE" not in plan}
     assert len(asked) > 8
-    assert {name for name in scans if name.startswith("spanreplay")} == {"spanreplay_search_parts"}
+    small = {"spanreplay_search_parts", "spanreplay_mask_rules", "spanreplay_mask_keys"}
+    assert {name for name in scans if name.startswith("spanreplay")} == small

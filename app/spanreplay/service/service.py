@@ -27,7 +27,7 @@ from spanreplay.receiver.limits import Limits
 from spanreplay.receiver.routes import OtlpRoutes, misdirected
 from spanreplay.receiver.wrong_port import GrpcFront, PortAdvice
 from spanreplay.service.api.problems import is_api
-from spanreplay.service.api.routes import Api, no_operation
+from spanreplay.service.api.routes import ApiRoutes, no_operation
 from spanreplay.service.health import Health
 from spanreplay.service.http_server import DRAIN_SECONDS, address_of, listen, resolve, serving
 from spanreplay.service.jobs import SWEEP_JOB, maintenance
@@ -165,7 +165,13 @@ class Service:
     def _http_app(self, door: OtlpRoutes, health: Health) -> ASGIApp:
         metrics = _metrics_route(self.store, self.intake)
         app = Starlette(
-            routes=[*door.routes(), *Api(self.store, door).routes(), *health.routes(), metrics, *self._routes(self)],
+            routes=[
+                *door.routes(),
+                *ApiRoutes(self.store, door).routes(),
+                *health.routes(),
+                metrics,
+                *self._routes(self),
+            ],
             exception_handlers={404: _no_route, 405: _no_route},
         )
         app.router.redirect_slashes = False  # an exporter would take the redirect for success

@@ -16,7 +16,7 @@ from spanreplay.store.interface import Written
 from spanreplay.store.remote.contract import API, TRACE_ID_HEADER, Problem
 from spanreplay.store.tokens import Scope
 
-Node: TypeAlias = dict[str, Any]
+SchemaObject: TypeAlias = dict[str, Any]
 
 DOCUMENT_PATH = "/openapi.json"
 _PATH_PARAMETERS = {"id": "A trace id, any unique prefix of one, or a traceparent.", "name": "The policy's name."}
@@ -41,9 +41,9 @@ _TRACE_AS_OTLP = {
 }
 
 
-def document(operations: Sequence[Operation], uploads: Sequence[Upload]) -> Node:
+def document(operations: Sequence[Operation], uploads: Sequence[Upload]) -> SchemaObject:
     entries = _Entries()
-    paths = {DOCUMENT_PATH: {"get": entries.entry("describe", "Describe the API.", (), entries.reply(Node))}}
+    paths = {DOCUMENT_PATH: {"get": entries.entry("describe", "Describe the API.", (), entries.reply(SchemaObject))}}
     for operation in operations:
         paths.setdefault(operation.path, {})[operation.method.lower()] = entries.of_operation(operation)
     for upload in uploads:
@@ -63,9 +63,9 @@ def document(operations: Sequence[Operation], uploads: Sequence[Upload]) -> Node
 
 class _Entries:
     def __init__(self) -> None:
-        self.schemas: Node = {}
+        self.schemas: SchemaObject = {}
 
-    def of_operation(self, operation: Operation) -> Node:
+    def of_operation(self, operation: Operation) -> SchemaObject:
         handler, types = operation.handler, operation.types
         reply = _TRACE_AS_OTLP if types["return"] is Response else self.reply(types["return"])
         entry = self.entry(handler.__name__, inspect.getdoc(handler) or "", [operation.scope], reply)
@@ -74,7 +74,7 @@ class _Entries:
             entry["requestBody"] = {"content": {JSON: {"schema": self._schema(body)}}}
         return entry
 
-    def of_upload(self, upload: Upload) -> Node:
+    def of_upload(self, upload: Upload) -> SchemaObject:
         text = f"Store {upload.signal.noun}s: all of them or none. What is stored already is skipped."
         entry = self.entry(f"store_{upload.path.strip('/')}", text, upload.scopes, self.reply(Written))
         entry["requestBody"] = {
@@ -84,7 +84,7 @@ class _Entries:
         }
         return entry
 
-    def entry(self, name: str, text: str, scopes: Sequence[Scope], reply: Node) -> Node:
+    def entry(self, name: str, text: str, scopes: Sequence[Scope], reply: SchemaObject) -> SchemaObject:
         return {
             "operationId": name,
             "summary": text.partition(". ")[0].removesuffix("."),
@@ -93,10 +93,10 @@ class _Entries:
             "responses": {"200": reply, "default": self.reply(Problem, "It failed.")},
         }
 
-    def reply(self, kind: Any, description: str = "Done.") -> Node:
+    def reply(self, kind: Any, description: str = "Done.") -> SchemaObject:
         return {"description": description, "content": {JSON: {"schema": self._schema(kind)}}}
 
-    def _schema(self, kind: Any) -> Node:
+    def _schema(self, kind: Any) -> SchemaObject:
         [schema], components = msgspec.json.schema_components([kind], ref_template=_REFERENCE)
         self.schemas |= {_PUBLISHED_NAMES.get(name, name): part for name, part in components.items()}
         if name := _PUBLISHED_NAMES.get(getattr(kind, "__name__", "")):
@@ -104,7 +104,7 @@ class _Entries:
         return schema
 
 
-def _parameters(operation: Operation) -> Iterator[Node]:
+def _parameters(operation: Operation) -> Iterator[SchemaObject]:
     for name in re.findall(r"{(\w+)", operation.path):
         about = {"description": _PATH_PARAMETERS[name], "schema": {"type": "string"}}
         yield {"name": name, "in": "path", "required": True} | about

@@ -39,7 +39,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 log = logging.getLogger("spanreplay.service")
 
 
-class Api:
+class ApiRoutes:
     def __init__(self, store: SqlStore, door: OtlpRoutes) -> None:
         self._store, self._door = store, door
 

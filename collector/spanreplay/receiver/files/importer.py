@@ -14,7 +14,7 @@ from spanreplay.errors import UsageError
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.receiver.files.binary import read_length_prefixed, read_protobuf
 from spanreplay.receiver.files.findings import Finding, Flaw, Piece
-from spanreplay.receiver.files.source import Source
+from spanreplay.receiver.files.source import DecompressedFile
 from spanreplay.receiver.files.text import read_text
 from spanreplay.receiver.ingest import ingest, reject_invalid_spans
 from spanreplay.store import Store
@@ -100,7 +100,7 @@ def _read(file: InputFile, advance: Callable[[int], None]) -> Iterator[Finding]:
 
 
 def read_stream(stream: io.BufferedIOBase, advance: Callable[[int], None] = lambda _: None) -> Iterator[Finding]:
-    source = Source(stream, advance)
+    source = DecompressedFile(stream, advance)
     if not source.head and not source.damage:
         yield Flaw("", "it is empty; was the exporter flushed before the program ended?", "foreign")
     elif cause := source.other_kind:

@@ -22,7 +22,7 @@ _OTHER_FILES = {
 }
 
 
-class Source:
+class DecompressedFile:
     """A read that fails ends the stream and sets `damage`, so that what came before it is still imported."""
 
     def __init__(self, file: io.BufferedIOBase, advance: Callable[[int], None]) -> None:

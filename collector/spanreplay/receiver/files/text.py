@@ -14,7 +14,7 @@ import msgspec
 from spanreplay.otlp.signals import OtlpError
 from spanreplay.receiver.files.findings import METRICS, Finding, Flaw, Piece
 from spanreplay.receiver.files.formats import FORMATS
-from spanreplay.receiver.files.formats.plain import JsonObject, decoded
+from spanreplay.receiver.files.formats.plain import RawObject, decoded
 from spanreplay.receiver.files.json_stream import ScannedValue, scan
 from spanreplay.text.files import detect_encoding
 
@@ -103,7 +103,7 @@ def _recognise(place: str, value: Any) -> Iterator[Finding]:
         yield Flaw(place, f"an object with the keys {keys} is not in a format that `import --help` names", "foreign")
 
 
-def _unwrapped(value: JsonObject) -> list[object] | None:
+def _unwrapped(value: RawObject) -> list[object] | None:
     for key in _ENVELOPES:
         inner = decoded(value.get(key))
         if isinstance(inner, dict):
@@ -113,12 +113,12 @@ def _unwrapped(value: JsonObject) -> list[object] | None:
     return None
 
 
-def _as_row(cells: list[Any]) -> JsonObject:
+def _as_row(cells: list[Any]) -> RawObject:
     """CloudWatch Logs Insights gives each row as a list of fields."""
     return {str(cell.get("field")): cell.get("value") for cell in cells if isinstance(cell, dict)}
 
 
-def _likely_cause(value: JsonObject) -> str | None:
+def _likely_cause(value: RawObject) -> str | None:
     keys = value.keys()
     if keys & {"scopeMetrics", "resource_metrics"}:
         return METRICS

@@ -49,7 +49,7 @@ class Item(Struct, frozen=True):
     rerun_of: bytes | None = None
 
 
-class TracePart(NamedTuple):
+class TraceItems(NamedTuple):
     """What a request holds of one trace."""
 
     items: Sequence[Item]
@@ -58,7 +58,7 @@ class TracePart(NamedTuple):
 
 class WriteBatch(Struct, frozen=True):
     signal: ChunkSignal
-    parts: dict[bytes, TracePart]
+    parts: dict[bytes, TraceItems]
     untraced: set[bytes]  # the ids among `parts` that were made up
     sent: int  # items in the request, repeats included
 
@@ -95,7 +95,7 @@ def take_apart(request: ExportTraceServiceRequest | ExportLogsServiceRequest) ->
     return WriteBatch(signal, parts, untraced, sent)
 
 
-def make_part(trace_id: bytes, signal: ChunkSignal, items: Sequence[Item]) -> TracePart:
+def make_part(trace_id: bytes, signal: ChunkSignal, items: Sequence[Item]) -> TraceItems:
     # Framing the serialized items by hand saves copying each into a new message.
     pieces = []
     for resource, of_resource in groupby(items, attrgetter("resource")):
@@ -109,7 +109,7 @@ def make_part(trace_id: bytes, signal: ChunkSignal, items: Sequence[Item]) -> Tr
     raw = b"".join(pieces)
     # Protobuf writes deeper values than it reads, and one of those would make its whole trace unreadable.
     (ExportTraceServiceRequest if signal is ChunkSignal.SPANS else ExportLogsServiceRequest).FromString(raw)
-    return TracePart(items, Chunk.pack(trace_id, signal, len(items), raw))
+    return TraceItems(items, Chunk.pack(trace_id, signal, len(items), raw))
 
 
 def _field(tag: bytes, pieces: list[bytes]) -> list[bytes]:

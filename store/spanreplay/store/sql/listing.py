@@ -57,12 +57,12 @@ def find(database: Database, wanted: TraceFilter, digester: Digester, seconds: f
     deadline, last = time.monotonic() + seconds, None
     page: list[TraceSummary] = []
     with closing(_ListWalk(database, wanted, digester)) as walk:
-        for stretch in walk.stretches(min(wanted.limit, _MOST_ROWS), _MOST_ROWS):
-            for row in walk.rows(stretch.trace_ids, stretch.window):
-                if last and walk.has_read and walk.must_read(row, stretch) and time.monotonic() >= deadline:
+        for segment in walk.segments(min(wanted.limit, _MOST_ROWS), _MOST_ROWS):
+            for row in walk.rows(segment.trace_ids, segment.window):
+                if last and walk.has_read and walk.must_read(row, segment) and time.monotonic() >= deadline:
                     return Found(page, _summary(last, None))
                 last = row
-                if found := walk.check(row, stretch):
+                if found := walk.check(row, segment):
                     page.append(found)
                 if len(page) == wanted.limit:
                     return Found(page)
@@ -88,11 +88,11 @@ def count_by_time(
     origin_us, period_us = to_microseconds(origin), period // timedelta(microseconds=1)
     counts: Counter[int] = Counter()
     with closing(_ListWalk(database, wanted, digester)) as walk:
-        for stretch in walk.stretches(_MOST_POSITIONS, _MOST_POSITIONS):
-            starts = [listed_us for trace_id, listed_us in stretch.certain.items() if trace_id not in stretch.pending]
-            doubtful = stretch.pending | (stretch.trace_ids - stretch.certain.keys())
+        for segment in walk.segments(_MOST_POSITIONS, _MOST_POSITIONS):
+            starts = [listed_us for trace_id, listed_us in segment.certain.items() if trace_id not in segment.pending]
+            doubtful = segment.pending | (segment.trace_ids - segment.certain.keys())
             for some in in_slices(list(doubtful)):
-                starts += [row["listed_us"] for row in walk.rows(set(some), stretch.window) if walk.check(row, stretch)]
+                starts += [row["listed_us"] for row in walk.rows(set(some), segment.window) if walk.check(row, segment)]
             counts.update((listed_us - origin_us) // period_us for listed_us in starts)
     return counts
 
@@ -142,7 +142,7 @@ def _other_versions(connection: Connection, version: int) -> Iterator[int]:
         other = connection.scalar(lowest.where(traces.c.digest_version > other))
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     """A part of the list, and every trace in it that may match."""
 
     window: Window
@@ -160,24 +160,24 @@ class _ListWalk:
         self.has_read = False
         self._unsaved: list[digesting.Computed] = []
 
-    def stretches(self, size: int, largest: int) -> Iterator[_Stretch]:
+    def segments(self, size: int, largest: int) -> Iterator[_Segment]:
         window = self._query.window
         while True:
             pending, certain, literal = lists = self._candidates(window, size)
-            # A full list may go on, so the stretch ends where the first of those does.
+            # A full list may go on, so the segment ends where the first of those does.
             end = max((positions[-1] for positions in lists if len(positions) == size), default=None)
             if end is not None:
                 pending, certain, literal = ([each for each in positions if each >= end] for positions in lists)
             trace_ids = {trace_id for _, trace_id in (*pending, *certain, *literal)}
             starts = {trace_id: listed_us for listed_us, trace_id in certain}
             covered = window if end is None else Window(end[0], window.before)
-            yield _Stretch(covered, trace_ids, starts, {trace_id for _, trace_id in pending})
+            yield _Segment(covered, trace_ids, starts, {trace_id for _, trace_id in pending})
             if end is None:
                 return
             window, size = Window(window.since_us, end), min(2 * size, largest)
 
     def rows(self, trace_ids: set[bytes], window: Window) -> list[RowMapping]:
-        """Newest first. A span that has arrived since may have moved a trace to a later stretch."""
+        """Newest first. A span that has arrived since may have moved a trace to a later segment."""
         rows: list[RowMapping] = []
         with self._database.reading() as connection:
             for some in in_slices(list(trace_ids)):
@@ -185,20 +185,20 @@ class _ListWalk:
         listed = [row for row in rows if row["listed_us"] is not None and window.holds(_position(row))]
         return sorted(listed, key=_position, reverse=True)
 
-    def must_read(self, row: RowMapping, stretch: _Stretch) -> bool:
-        """A trace that was indexed while the stretch was being found may be in none of the index's answers."""
-        return row["digest_version"] != self._digester.version or row["trace_id"] in stretch.pending
+    def must_read(self, row: RowMapping, segment: _Segment) -> bool:
+        """A trace that was indexed while the segment was being found may be in none of the index's answers."""
+        return row["digest_version"] != self._digester.version or row["trace_id"] in segment.pending
 
-    def check(self, row: RowMapping, stretch: _Stretch) -> TraceSummary | None:
+    def check(self, row: RowMapping, segment: _Segment) -> TraceSummary | None:
         """The trace's summary if it matches."""
-        if self.must_read(row, stretch):
+        if self.must_read(row, segment):
             computed = self._index(row)
             digest = computed.digest
             labels = queries.trace_labels(row["service"], row["parent_trace_id"], digest)
             matches = self._query.matches({*labels, *computed.terms.split(" ")}, digest)
         else:
             digest = digesting.from_row(row)
-            matches = row["trace_id"] in stretch.certain or self._query.has_literal(digest)
+            matches = row["trace_id"] in segment.certain or self._query.has_literal(digest)
         return _summary(row, digest) if matches else None
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from spanreplay.store import tables
 from spanreplay.store.backends.database import MAX_TRACE_LOCKS, Database, in_slices
 from spanreplay.store.interface import StoreUnavailableError, Written
 from spanreplay.store.sql import tombstones
-from spanreplay.store.sql.batch import Item, TracePart, WriteBatch, make_part
+from spanreplay.store.sql.batch import Item, TraceItems, WriteBatch, make_part
 from spanreplay.store.sql.chunks import Chunk, ChunkSignal
 from spanreplay.store.tables import NO_DIGEST, traces
 
@@ -41,7 +41,7 @@ class TraceRow(Struct):
     fragmented: bool = False
     digest_version: int = NO_DIGEST
 
-    def append(self, part: TracePart) -> Chunk:
+    def append(self, part: TraceItems) -> Chunk:
         """Take in new items, and return their chunk placed after the earlier ones."""
         if part.chunk.signal == ChunkSignal.SPANS:
             earlier = self.span_count
@@ -136,7 +136,7 @@ def _store(database: Database, connection: Connection, batch: WriteBatch) -> int
     return sum(chunk.item_count for chunk in chunks)
 
 
-def _claim(database: Database, connection: Connection, batch: WriteBatch) -> dict[bytes, TracePart]:
+def _claim(database: Database, connection: Connection, batch: WriteBatch) -> dict[bytes, TraceItems]:
     """Insert the items' narrow rows, and return the parts without the items that were there already."""
     table = tables.spans if batch.signal is ChunkSignal.SPANS else tables.log_keys
     rows = [item.row for part in batch.parts.values() for item in part.items]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from spanreplay.otlp.signals import Batch
 from spanreplay.receiver.files.formats import cloudwatch, console, jaeger, langfuse, langsmith, mlflow, otlp, phoenix
-from spanreplay.receiver.files.formats.plain import JsonObject
+from spanreplay.receiver.files.formats.plain import RawObject
 
 
 class JsonFormat(NamedTuple):
-    matches: Callable[[JsonObject], bool]
-    decode: Callable[[JsonObject], Iterable[Batch]]
+    matches: Callable[[RawObject], bool]
+    decode: Callable[[RawObject], Iterable[Batch]]
     is_a_log: bool = False  # so the program's other output stands between its records, and is no fault
 
 

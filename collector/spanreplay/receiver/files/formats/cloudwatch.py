@@ -9,16 +9,16 @@ from collections.abc import Iterator
 
 from spanreplay.otlp.signals import LOGS, TRACES, Batch
 from spanreplay.receiver.files.formats import plain
-from spanreplay.receiver.files.formats.plain import JsonObject
+from spanreplay.receiver.files.formats.plain import RawObject
 
 
-def matches(value: JsonObject) -> bool:
+def matches(value: RawObject) -> bool:
     if "startTimeUnixNano" in value:
         return {"traceId", "spanId"} <= value.keys()
     return "body" in value and bool(value.keys() & {"timeUnixNano", "observedTimeUnixNano"})
 
 
-def decode(value: JsonObject) -> Iterator[Batch]:
+def decode(value: RawObject) -> Iterator[Batch]:
     record = _with_typed_attributes(value)
     resource = plain.object_in(value.get("resource")).get("attributes")
     if "startTimeUnixNano" in value:
@@ -29,5 +29,5 @@ def decode(value: JsonObject) -> Iterator[Batch]:
         yield plain.batch_of(LOGS, [record | {"body": plain.any_value(value["body"])}], resource, value.get("scope"))
 
 
-def _with_typed_attributes(holder: JsonObject) -> JsonObject:
+def _with_typed_attributes(holder: RawObject) -> RawObject:
     return holder | {"attributes": plain.key_values(plain.object_in(holder.get("attributes")))}

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.receiver.files.formats import plain
-from spanreplay.receiver.files.formats.plain import JsonObject
+from spanreplay.receiver.files.formats.plain import RawObject
 
 _OWN = "langfuse.observation."
 _OTEL_METADATA = ("attributes", "resourceAttributes", "scope")
@@ -32,17 +32,17 @@ _TYPED_TEXT = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?|true|false")
 _NO_CONTENT = "some observations were exported without input and output, so they will not replay; ask for fields=io too"
 
 
-def matches(value: JsonObject) -> bool:
+def matches(value: RawObject) -> bool:
     fields = _fields(value)
     if "observations" in fields or "trace" in fields:
         return any(_is_observation(_fields(each)) for each in _observations(value))
     return _is_observation(fields)
 
 
-def decode(value: JsonObject) -> Iterator[Batch]:
+def decode(value: RawObject) -> Iterator[Batch]:
     document = _fields(value)
     if _is_observation(document):
-        trace: JsonObject = {}
+        trace: RawObject = {}
         observations, scores = [document], []
     else:
         trace = _fields(document.get("trace")) or document
@@ -57,27 +57,27 @@ def decode(value: JsonObject) -> Iterator[Batch]:
         yield batch
 
 
-def _fields(value: object) -> JsonObject:
+def _fields(value: object) -> RawObject:
     """The API writes `traceId`, and the SDK's models and blob storage `trace_id`. Here both are `traceid`."""
     return {key.replace("_", "").lower(): field for key, field in plain.object_in(value).items()}
 
 
-def _is_observation(fields: JsonObject) -> bool:
+def _is_observation(fields: RawObject) -> bool:
     has_place = fields.keys() & {"parentobservationid", "traceid"}
     return bool({"id", "type", "starttime"} <= fields.keys() and has_place and "runtype" not in fields)
 
 
-def _observations(value: JsonObject) -> list[JsonObject]:
+def _observations(value: RawObject) -> list[RawObject]:
     """A download may list them twice, and the outer list is then the one that has their content."""
     inner = plain.objects_in(plain.object_in(value.get("trace")).get("observations"))
-    merged: dict[str, JsonObject] = {}
+    merged: dict[str, RawObject] = {}
     for each in (*inner, *plain.objects_in(value.get("observations"))):
         known = merged.setdefault(str(each.get("id")), {})
         known |= {key: field for key, field in each.items() if field is not None or key not in known}
     return list(merged.values())
 
 
-def _with_root(trace: JsonObject, observations: list[JsonObject]) -> list[JsonObject]:
+def _with_root(trace: RawObject, observations: list[RawObject]) -> list[RawObject]:
     """Before OpenTelemetry, the trace itself was its observations' parent, and held the run's input and output."""
     tops = [each for each in observations if not each.get("parentobservationid")]
     if len(tops) < 2 or not trace.get("id"):
@@ -93,7 +93,7 @@ def _with_root(trace: JsonObject, observations: list[JsonObject]) -> list[JsonOb
     ]
 
 
-def _span(trace: JsonObject, observation: JsonObject, metadata: JsonObject) -> JsonObject:
+def _span(trace: RawObject, observation: RawObject, metadata: RawObject) -> RawObject:
     trace_id, parent_id = observation.get("traceid") or trace.get("id"), observation.get("parentobservationid")
     attributes = {key: _typed(key, value) for key, value in _part(metadata, "attributes").items()}
     attributes = _own_attributes(observation, metadata) | _content(observation, attributes) | attributes
@@ -121,12 +121,12 @@ def _span(trace: JsonObject, observation: JsonObject, metadata: JsonObject) -> J
     }
 
 
-def _part(metadata: JsonObject, name: str) -> JsonObject:
+def _part(metadata: RawObject, name: str) -> RawObject:
     """One of the parts that OTLP adds to the metadata, which newer versions flatten."""
     return plain.object_in(metadata.get(name)) | plain.under(f"{name}.", metadata)
 
 
-def _users_part(metadata: JsonObject) -> JsonObject:
+def _users_part(metadata: RawObject) -> RawObject:
     return {key: value for key, value in metadata.items() if key.partition(".")[0] not in _OTEL_METADATA}
 
 
@@ -136,7 +136,7 @@ def _typed(key: str, value: object) -> object:
     return json.loads(value) if _TYPED_TEXT.fullmatch(value) else plain.decoded(value)
 
 
-def _own_attributes(observation: JsonObject, metadata: JsonObject) -> JsonObject:
+def _own_attributes(observation: RawObject, metadata: RawObject) -> RawObject:
     """What the Langfuse SDK would have written on the span."""
     facts = {
         "id": observation.get("id"),
@@ -151,7 +151,7 @@ def _own_attributes(observation: JsonObject, metadata: JsonObject) -> JsonObject
     return plain.prefixed(_OWN, facts)
 
 
-def _usage(observation: JsonObject) -> JsonObject:
+def _usage(observation: RawObject) -> RawObject:
     if details := plain.object_in(observation.get("usagedetails")):
         return details
     usage = plain.object_in(observation.get("usage"))
@@ -164,7 +164,7 @@ def _usage(observation: JsonObject) -> JsonObject:
     return {name: count for name, count in counts.items() if count}
 
 
-def _content(observation: JsonObject, attributes: JsonObject) -> JsonObject:
+def _content(observation: RawObject, attributes: RawObject) -> RawObject:
     given, returned = _text(observation.get("input")), _text(observation.get("output"))
     turns = plain.objects_in(given)
     first = turns[-1] if turns else {}
@@ -188,11 +188,11 @@ def _text(value: object) -> str | None:
     return plain.json_text(value) or None
 
 
-def _indexed(prefix: str, messages: str | None) -> JsonObject:
+def _indexed(prefix: str, messages: str | None) -> RawObject:
     return plain.flattened(prefix, plain.objects_in(messages) or None)
 
 
-def _vercel_reply(returned: str | None) -> JsonObject:
+def _vercel_reply(returned: str | None) -> RawObject:
     """Langfuse keeps the text, or the tool calls, or a message that it makes of both."""
     message = plain.object_in(returned)
     if message.keys() == {"role", "content", "tool_calls"}:
@@ -201,7 +201,7 @@ def _vercel_reply(returned: str | None) -> JsonObject:
     return {"ai.response.toolCalls" if is_calls else "ai.response.text": returned}
 
 
-def _evaluations(observation: JsonObject, scores: list[JsonObject]) -> list[JsonObject]:
+def _evaluations(observation: RawObject, scores: list[RawObject]) -> list[RawObject]:
     """A score of the whole trace goes on its root."""
     mine = (observation.get("id"),) if observation.get("parentobservationid") else (observation.get("id"), None)
     return [

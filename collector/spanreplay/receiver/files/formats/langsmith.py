@@ -9,18 +9,18 @@ from collections.abc import Iterator
 
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.receiver.files.formats import plain
-from spanreplay.receiver.files.formats.plain import JsonObject
+from spanreplay.receiver.files.formats.plain import RawObject
 
 _OPERATIONS = {"llm": "chat", "tool": "execute_tool", "embedding": "embeddings", "retriever": "retrieval"}
 _UUID_LENGTH = 36
 _NO_CONTENT = "some runs were exported without inputs and outputs, so they will not replay; export them with --full"
 
 
-def matches(value: JsonObject) -> bool:
+def matches(value: RawObject) -> bool:
     return "run_type" in value and bool(value.keys() & {"id", "run_id"})
 
 
-def decode(value: JsonObject) -> Iterator[Batch]:
+def decode(value: RawObject) -> Iterator[Batch]:
     runs = [value]
     for run in runs:  # grows on the way
         inherited = {"trace_id": _trace_id(run), "parent_run_id": _run_id(run)}
@@ -33,11 +33,11 @@ def decode(value: JsonObject) -> Iterator[Batch]:
     yield batch
 
 
-def _run_id(run: JsonObject) -> object:
+def _run_id(run: RawObject) -> object:
     return run.get("id") or run.get("run_id")
 
 
-def _ancestors(run: JsonObject) -> list[object]:
+def _ancestors(run: RawObject) -> list[object]:
     """The ids above the run, the root's first. Each part of `dotted_order` is a time and an id."""
     if order := run.get("dotted_order"):
         return [part[-_UUID_LENGTH:] for part in str(order).split(".")[:-1]]
@@ -45,11 +45,11 @@ def _ancestors(run: JsonObject) -> list[object]:
     return listed if isinstance(listed, list) else []
 
 
-def _trace_id(run: JsonObject) -> object:
+def _trace_id(run: RawObject) -> object:
     return run.get("trace_id") or next(iter(_ancestors(run)), None) or run.get("parent_run_id") or _run_id(run)
 
 
-def _span(run: JsonObject) -> JsonObject:
+def _span(run: RawObject) -> RawObject:
     status = str(run.get("status") or "").lower()
     failed = run.get("error") or status == "error"
     scores = plain.object_in(run.get("feedback_stats"))
@@ -69,13 +69,13 @@ def _span(run: JsonObject) -> JsonObject:
     }
 
 
-def _error(run: JsonObject) -> str:
+def _error(run: RawObject) -> str:
     """LangSmith joins the traceback to the message."""
     error = plain.json_text(run.get("error") or run.get("error_preview")) or ""
     return error.partition("Traceback (most recent call last)")[0].strip() or error
 
 
-def _attributes(run: JsonObject) -> JsonObject:
+def _attributes(run: RawObject) -> RawObject:
     kind, extra = str(run["run_type"]).lower(), plain.object_in(run.get("extra"))
     metadata = plain.object_in(extra.get("metadata") or run.get("metadata") or run.get("custom_metadata"))
     attributes = {
@@ -110,6 +110,6 @@ def _attributes(run: JsonObject) -> JsonObject:
     return attributes | plain.prefixed("langsmith.metadata.", metadata)
 
 
-def _detail(run: JsonObject, side: str, name: str) -> object:
+def _detail(run: RawObject, side: str, name: str) -> object:
     details = plain.object_in(run.get(f"{side}_token_details"))
     return (plain.object_in(details.get("raw")) or details).get(name)

@@ -14,12 +14,12 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.otlp.values import decode_value
 from spanreplay.receiver.files.formats import plain
-from spanreplay.receiver.files.formats.plain import JsonObject
+from spanreplay.receiver.files.formats.plain import RawObject
 
 _KEPT_METADATA = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
 
 
-def matches(value: JsonObject) -> bool:
+def matches(value: RawObject) -> bool:
     if value.keys() & {"info", "trace_info"}:
         return bool(_spans_of(value))
     spans = _spans_of(value) or [value]
@@ -29,7 +29,7 @@ def matches(value: JsonObject) -> bool:
     }
 
 
-def decode(value: JsonObject) -> Iterator[Batch]:
+def decode(value: RawObject) -> Iterator[Batch]:
     info = plain.object_in(value.get("info") or value.get("trace_info"))
     spans = [_span(span, info) for span in _spans_of(value) or [value]]
     batch = plain.batch_of(TRACES, spans, scope={"name": "mlflow"})
@@ -41,11 +41,11 @@ def decode(value: JsonObject) -> Iterator[Batch]:
     yield batch
 
 
-def _spans_of(trace: JsonObject) -> list[JsonObject]:
+def _spans_of(trace: RawObject) -> list[RawObject]:
     return plain.objects_in(trace.get("spans") or plain.object_in(trace.get("data")).get("spans"))
 
 
-def _span(span: JsonObject, info: JsonObject) -> JsonObject:
+def _span(span: RawObject, info: RawObject) -> RawObject:
     ids = plain.object_in(span.get("context")) or span
     parent_id = span.get("parent_span_id") or span.get("parent_id")
     status = plain.object_in(span.get("status"))
@@ -79,12 +79,12 @@ def _span(span: JsonObject, info: JsonObject) -> JsonObject:
     }
 
 
-def _attributes(holder: JsonObject) -> list[JsonObject]:
+def _attributes(holder: RawObject) -> list[RawObject]:
     attributes = holder.get("attributes")
     return list(attributes) if isinstance(attributes, list) else plain.span_attributes(plain.object_in(attributes))
 
 
-def _trace_attributes(root: JsonObject, info: JsonObject) -> JsonObject:
+def _trace_attributes(root: RawObject, info: RawObject) -> RawObject:
     metadata = plain.object_in(info.get("trace_metadata") or info.get("request_metadata"))
     facts = plain.object_in(info.get("tags")) | metadata
     own = {pair.get("key") for pair in plain.objects_in(_attributes(root))}
@@ -92,7 +92,7 @@ def _trace_attributes(root: JsonObject, info: JsonObject) -> JsonObject:
     return {key: value for key, value in named.items() if not key.startswith("mlflow.") and key not in own}
 
 
-def _evaluation(assessment: JsonObject) -> JsonObject:
+def _evaluation(assessment: RawObject) -> RawObject:
     value = plain.object_in(assessment["feedback"]).get("value")
     name, rationale = assessment.get("assessment_name"), assessment.get("rationale")
     return plain.evaluation_event(name, value, None, rationale, assessment.get("create_time"))

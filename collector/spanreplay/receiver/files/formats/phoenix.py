@@ -12,7 +12,7 @@ from spanreplay.guard.literals import repr_as_json
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.otlp.values import decode_attributes, encode_attributes
 from spanreplay.receiver.files.formats import plain
-from spanreplay.receiver.files.formats.plain import JsonObject
+from spanreplay.receiver.files.formats.plain import RawObject
 
 # OpenInference writes each of these as one JSON text.
 _JSON_KEYS = (".metadata", ".tool.parameters", ".json_schema", ".prompt_template.variables", ".invocation_parameters")
@@ -22,13 +22,13 @@ _COPIED = (_KIND, "llm.", "tool.", "output.")
 _TEXT_COLUMNS = (".value", ".content", ".id", ".name")
 
 
-def matches(value: JsonObject) -> bool:
+def matches(value: RawObject) -> bool:
     if "start_time_unix_nano" in value:  # from /spans/otlpv1
         return any(pair.get("key") == _KIND for pair in plain.objects_in(value.get("attributes")))
     return "span_kind" in value and bool(value.keys() & {"context", "context.trace_id"})
 
 
-def decode(value: JsonObject) -> Iterator[Batch]:
+def decode(value: RawObject) -> Iterator[Batch]:
     if "start_time_unix_nano" in value:
         yield _from_otlp(value)
         return
@@ -38,7 +38,7 @@ def decode(value: JsonObject) -> Iterator[Batch]:
     yield plain.batch_of(TRACES, map(_span, rows))
 
 
-def _from_otlp(value: JsonObject) -> Batch:
+def _from_otlp(value: RawObject) -> Batch:
     batch = plain.batch_of(TRACES, [value])
     for spans in TRACES.record_lists(batch.request):
         for span in spans:
@@ -48,7 +48,7 @@ def _from_otlp(value: JsonObject) -> Batch:
     return batch
 
 
-def _as_sent(attributes: JsonObject) -> JsonObject:
+def _as_sent(attributes: RawObject) -> RawObject:
     """Phoenix adds an OpenInference copy of a span in the GenAI conventions, which says less than the original."""
     flat = _flat(attributes)
     if "input.value" not in flat and flat.keys() & _GENAI_CONTENT:
@@ -56,7 +56,7 @@ def _as_sent(attributes: JsonObject) -> JsonObject:
     return flat
 
 
-def _span(row: JsonObject) -> JsonObject:
+def _span(row: RawObject) -> RawObject:
     context = plain.object_in(row.get("context")) | plain.under("context.", row)
     columns = {key: _from_cell(key, cell) for key, cell in plain.under("attributes.", row).items()}
     attributes = plain.object_in(row.get("attributes")) | columns
@@ -93,8 +93,8 @@ def _from_cell(column: str, cell: object) -> object:
     return cell
 
 
-def _flat(attributes: JsonObject) -> JsonObject:
-    flat: JsonObject = {}
+def _flat(attributes: RawObject) -> RawObject:
+    flat: RawObject = {}
     for name, value in attributes.items():
         for key, leaf in plain.flattened(name, value, _JSON_KEYS).items():
             holder = next(
@@ -107,7 +107,7 @@ def _flat(attributes: JsonObject) -> JsonObject:
     return flat
 
 
-def _put(tree: JsonObject, path: list[str], leaf: object) -> None:
+def _put(tree: RawObject, path: list[str], leaf: object) -> None:
     first, *rest = path
     if rest and isinstance(tree.setdefault(first, {}), dict):
         _put(tree[first], rest, leaf)

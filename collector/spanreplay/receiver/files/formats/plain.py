@@ -14,14 +14,14 @@ from typing import Any, TypeAlias
 from spanreplay.otlp.json_decoder import from_document
 from spanreplay.otlp.signals import Batch, OtlpError, Signal
 
-JsonObject: TypeAlias = dict[str, Any]
+RawObject: TypeAlias = dict[str, Any]
 
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _RANDOM_UUID = re.compile(r"[0-9a-f]{12}[47][0-9a-f]{19}|0{16}[0-9a-f]{16}")  # or a span id padded to a UUID
 _LATEST_SECOND = 10**10  # the year 2286
 
 
-def any_value(value: object) -> JsonObject:
+def any_value(value: object) -> RawObject:
     match value:
         case None:
             return {}
@@ -38,21 +38,21 @@ def any_value(value: object) -> JsonObject:
     return {"stringValue": str(value)}
 
 
-def key_values(attributes: Mapping[str, object] | None) -> list[JsonObject]:
+def key_values(attributes: Mapping[str, object] | None) -> list[RawObject]:
     return [{"key": key, "value": any_value(value)} for key, value in (attributes or {}).items()]
 
 
-def span_attributes(attributes: Mapping[str, object]) -> list[JsonObject]:
+def span_attributes(attributes: Mapping[str, object]) -> list[RawObject]:
     return key_values(as_sdk_values(attributes))
 
 
-def as_sdk_values(attributes: Mapping[str, object]) -> JsonObject:
+def as_sdk_values(attributes: Mapping[str, object]) -> RawObject:
     """Attributes as an SDK would have set them: none is null, and a structure is JSON text."""
     present = {key: value for key, value in attributes.items() if value is not None}
     return {key: json_text(value) if _is_nested(value) else value for key, value in present.items()}
 
 
-def batch_of(signal: Signal, records: Iterable[JsonObject], resource: object = None, scope: object = None) -> Batch:
+def batch_of(signal: Signal, records: Iterable[RawObject], resource: object = None, scope: object = None) -> Batch:
     """`resource` is its plain attributes, and `scope` has a name, a version and plain attributes."""
     library = object_in(scope)
     named = {"name": library.get("name"), "version": library.get("version")}
@@ -61,7 +61,7 @@ def batch_of(signal: Signal, records: Iterable[JsonObject], resource: object = N
     return from_document(signal, {signal.groups: [group | {signal.scopes: [scoped | {signal.records: [*records]}]}]})
 
 
-def evaluation_event(name: object, value: object, label: object, explanation: object, time: object) -> JsonObject:
+def evaluation_event(name: object, value: object, label: object, explanation: object, time: object) -> RawObject:
     """A vendor's score, as the GenAI conventions' event."""
     is_number = isinstance(value, int | float | Decimal)
     facts = {
@@ -113,13 +113,13 @@ def decoded(value: object) -> Any:
     return value
 
 
-def object_in(value: object) -> JsonObject:
+def object_in(value: object) -> RawObject:
     """The value as an object, also from JSON text. Anything else is an empty one."""
     found = decoded(value)
     return found if isinstance(found, dict) else {}
 
 
-def objects_in(value: object) -> list[JsonObject]:
+def objects_in(value: object) -> list[RawObject]:
     found = decoded(value)
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
@@ -133,15 +133,15 @@ def json_text(value: object) -> str | None:
     )
 
 
-def prefixed(prefix: str, fields: Mapping[str, object]) -> JsonObject:
+def prefixed(prefix: str, fields: Mapping[str, object]) -> RawObject:
     return {prefix + key: value for key, value in fields.items()}
 
 
-def under(prefix: str, fields: Mapping[str, object]) -> JsonObject:
+def under(prefix: str, fields: Mapping[str, object]) -> RawObject:
     return {key.removeprefix(prefix): value for key, value in fields.items() if key.startswith(prefix)}
 
 
-def flattened(key: str, value: object, whole: tuple[str, ...] = ()) -> JsonObject:
+def flattened(key: str, value: object, whole: tuple[str, ...] = ()) -> RawObject:
     """Nested objects and lists of them under dotted keys, but for the keys that end in one of `whole`."""
     if f".{key}".endswith(whole) or not _is_nested(value):
         return {key: value}
