@@ -39,6 +39,12 @@ def digest(trace):
 worker.DIGESTER = Digester(real.version, digest)
 worker.main()
 """
+SOON_UNNEEDED = """
+from spanreplay.catalog import worker
+
+worker._UNNEEDED_SECONDS = 0.01
+worker.main()
+"""
 
 
 class Killed(BaseException):
@@ -137,9 +143,22 @@ def test_serve_indexes_in_a_worker_that_dies_with_it(store_location):
         wait_until(lambda: has_ended(worker))
 
 
-def test_sqlite_takes_one_worker(cli):
-    outcome = cli("serve", "--grpc-port", 0, "--http-port", 0, "--index-workers", 2)
-    assert (outcome.status, "Leave out --index-workers" in outcome.err) == (2, True)
+@pytest.mark.subprocess
+def test_a_worker_leaves_alone_what_another_process_has_claimed_and_ends_when_it_is_not_needed(
+    store_location, monkeypatch, caplog
+):
+    monkeypatch.setattr(indexing, "WORKER_COMMAND", (sys.executable, "-c", SOON_UNNEEDED))
+    with open_store(store_location) as store:
+        second = indexing.IndexWorker(store, store_location, 2)
+        store.write(span_request(*map(span, range(1, digests.MAX_BATCH + 1))))
+        Archive(store).set_age(1, *range(1, digests.MAX_BATCH + 1))
+        second.run()
+        assert store.backlog(DIGESTER).traces == digests.MAX_BATCH
+
+        Archive(store).add(1000, age=1)
+        with store.database.claiming([(1).to_bytes(16)], 1):
+            second.run()
+        assert (indexed(store, 1, 2, 1000), store.backlog(DIGESTER).traces, caplog.text) == ([2, 1000], 1, "")
 
 
 def test_a_backlog_shows_in_the_metrics_and_is_warned_of_while_it_grows(any_store, monkeypatch, caplog):

@@ -1,7 +1,8 @@
 """The process that indexes traces for a service.
 
-The first line of its standard input is the store's location as JSON, which keeps a password out of the process list.
-It ends when that input closes, so it cannot outlive the service. It logs to standard error, as JSON `[level, message]`.
+The first line of its standard input is JSON: the store's location, which keeps a password out of the process list, and
+the worker's number. It ends when that input closes, so it cannot outlive the service, and all but the first also end
+when they are no longer needed. It logs to standard error, as JSON `[level, message]`.
 """
 
 from __future__ import annotations
@@ -17,7 +18,6 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.store import StoreUnavailableError, open_store
@@ -26,7 +26,8 @@ from spanreplay.store.sql.store import SqlStore
 _IDLE_SECONDS = 0.25
 _OUTAGE_SECONDS = 5
 _LONGEST_BATCH_SECONDS = 600  # after which a reader is taken to be stuck, and the process ends
-_NICENESS = 5
+_UNNEEDED_SECONDS = 30
+_NICENESS = 5  # no more, since it holds SQLite's lock at times, and the receiver then waits for it
 
 log = logging.getLogger("spanreplay.catalog")
 
@@ -36,9 +37,9 @@ class _ForTheService(logging.Formatter):
         return json.dumps([record.levelno, record.getMessage()])
 
 
-def main() -> NoReturn:
+def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the service ends this process
-    location = json.loads(sys.stdin.readline())
+    location, number = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_the_service, daemon=True).start()
     handler = logging.StreamHandler()
     handler.setFormatter(_ForTheService())
@@ -47,7 +48,7 @@ def main() -> NoReturn:
     try:
         with open_store(location) as store:
             assert isinstance(store, SqlStore)
-            _index_for_ever(store)
+            _index_while_needed(store, number)
     except Exception as error:
         # Only the type of an unforeseen error, since its message may quote a trace.
         log.warning("indexing failed: %s", error if isinstance(error, StoreUnavailableError) else type(error).__name__)
@@ -68,13 +69,16 @@ def _give_way_to_the_service() -> None:
         Path("/proc/self/oom_score_adj").write_bytes(b"1000")
 
 
-def _index_for_ever(store: SqlStore) -> NoReturn:
+def _index_while_needed(store: SqlStore, number: int) -> None:
     # Reading makes many small objects, and few of them are in cycles.
     gc.freeze()
     gc.set_threshold(50_000)
-    while True:
+    needed_at = time.monotonic()
+    while time.monotonic() - needed_at < _UNNEEDED_SECONDS or number == 1:
         faulthandler.dump_traceback_later(_LONGEST_BATCH_SECONDS, exit=True)
         try:
+            if number > 1 and store.has_work_for(number, DIGESTER):
+                needed_at = time.monotonic()
             if not store.digest_quiet(DIGESTER):
                 time.sleep(_IDLE_SECONDS)
         except StoreUnavailableError as error:

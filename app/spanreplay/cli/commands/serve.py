@@ -52,7 +52,9 @@ def serve(
     ] = "10min",
     index_workers: Annotated[
         int | None,
-        _option("--index-workers", "N", "Indexing processes: 1 on SQLite, 2 to 4 on PostgreSQL.", min=1, max=8),
+        _option(
+            "--index-workers", "N", "Most indexing processes: one a core, up to 2, or 4 on PostgreSQL.", min=1, max=8
+        ),
     ] = None,
     live_budget: Annotated[
         float | None, _option("--live-budget", "USD", "Let the console rerun on live models, for at most this in all.")

@@ -68,13 +68,12 @@ class Database(ABC):
         all the traces at once and do not nest: that is what rules out deadlocks.
         """
 
-    @contextmanager
-    def claiming(self, trace_ids: Sequence[bytes], most: int) -> Iterator[list[bytes]]:
+    @abstractmethod
+    def claiming(self, trace_ids: Sequence[bytes], most: int) -> AbstractContextManager[list[bytes]]:
         """Claim up to `most` of these traces that no other worker has claimed, until the block or the process ends.
 
-        A claim only keeps workers from doing the same work, and blocks no write. With one writer there is one worker.
+        A claim only keeps workers from doing the same work, and blocks no write.
         """
-        yield list(trace_ids[:most])
 
     def write_even_if_full(self, work: Callable[[Connection], T], trace_ids: Collection[bytes] = ()) -> T:
         """`writing`, for what frees a full disk. It may use space kept back for that, and run `work` twice."""

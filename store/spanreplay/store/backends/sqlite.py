@@ -26,6 +26,7 @@ from spanreplay.store.backends.database import (
 )
 from spanreplay.store.backends.forking import fork_gate
 from spanreplay.store.backends.reserve import Reserve
+from spanreplay.store.backends.sqlite_claims import claiming
 from spanreplay.store.backends.sqlite_search import SqliteSearchIndex
 from spanreplay.store.interface import StoreUnavailableError
 
@@ -87,6 +88,9 @@ class SqliteDatabase(Database):
             yield connection
             self._require_same_file()
             connection.commit()
+
+    def claiming(self, trace_ids: Sequence[bytes], most: int) -> AbstractContextManager[list[bytes]]:
+        return claiming(self.path.with_name(f"{self.path.name}-claims"), trace_ids, most)
 
     def migrating(self) -> AbstractContextManager[Connection]:
         return self.writing(lock_timeout=MIGRATION_LOCK_TIMEOUT_SECONDS)

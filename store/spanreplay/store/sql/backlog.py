@@ -11,13 +11,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, exists, func, select, update
 
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester, StoreUnavailableError
-from spanreplay.store.sql import digests
+from spanreplay.store.sql import digests, reader
 from spanreplay.store.tables import NO_DIGEST, spans, traces
 
 log = logging.getLogger(__name__)
@@ -69,17 +69,26 @@ def measure_backlog(database: Database, version: int) -> Backlog:
     return Backlog(sum(count for count, _ in rows), age_seconds)
 
 
+def has_work_for(database: Database, version: int, workers: int) -> bool:
+    """Whether more traces are due than one worker fewer would take in a batch each."""
+    taken = (workers - 1) * digests.MAX_BATCH
+    with database.reading() as connection:
+        return len(_due(connection, version, QUIET, taken + 1)) > taken
+
+
 def index_batch(database: Database, digester: Digester, quiet: timedelta, limit: int) -> int:
     """Index some of the traces that are due, and return how many. Several processes may do this at once."""
     limit = min(limit, digests.MAX_BATCH)
     with database.reading() as connection:
-        due = _due(connection, digester.version, quiet, limit * (1 if database.has_one_writer else _SPARE_BATCHES))
+        due = _due(connection, digester.version, quiet, limit * _SPARE_BATCHES)
     if not due:
         return 0
     with database.claiming(due, limit) as claimed:
         batch = _begin_attempt(database, claimed, digester.version)
         try:
-            computed = [_index(database, trace, digester) for trace in batch]
+            with database.reading() as connection:
+                rows = reader.fetch_small(connection, [trace.trace_id for trace in batch])
+            computed = [_index(database, trace, digester, rows.get(trace.trace_id, ())) for trace in batch]
             digests.save(database, computed, digester.version, lock_timeout=_LOCK_TIMEOUT_SECONDS)
         except StoreUnavailableError:
             _withdraw_attempt(database, batch)
@@ -130,9 +139,9 @@ def _first_batch(due: Sequence[_DueTrace]) -> list[_DueTrace]:
     return batch
 
 
-def _index(database: Database, trace: _DueTrace, digester: Digester) -> digests.Computed:
+def _index(database: Database, trace: _DueTrace, digester: Digester, rows: Sequence[Sequence[Any]]) -> digests.Computed:
     if trace.attempts < MAX_ATTEMPTS:
-        return digests.compute(database, trace.trace_id, trace.arrived_ns, digester)
+        return digests.compute(database, trace.trace_id, trace.arrived_ns, digester, rows)
     log.warning(
         "Trace %s is not indexed: reading it failed %d times, perhaps for lack of memory. It is kept, and skipped.",
         trace.trace_id.hex(),

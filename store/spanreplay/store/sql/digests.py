@@ -79,11 +79,19 @@ def unpack(column: bytes | None) -> Packed | None:
         return None
 
 
-def compute(database: Database, trace_id: bytes, arrived_ns: int, digester: Digester) -> Computed:
-    """Read a trace for the index. One that is gone or unreadable gets no digest, so that work on others goes on."""
+def compute(
+    database: Database, trace_id: bytes, arrived_ns: int, digester: Digester, rows: Sequence[Sequence[Any]] = ()
+) -> Computed:
+    """Read a trace for the index, from its `rows` if they were fetched already.
+
+    One that is gone or unreadable gets no digest, so that work on others goes on.
+    """
     try:
-        with database.reading() as connection:
-            trace = reader.load(connection, trace_id)
+        if rows:
+            trace = reader.assemble(trace_id, rows)
+        else:
+            with database.reading() as connection:
+                trace = reader.load(connection, trace_id)
     except UnknownTraceError:
         return Computed(trace_id, arrived_ns)
     except DamagedTraceError as error:

@@ -26,18 +26,20 @@ _REQUESTS: dict[int, RequestType] = {
 }
 
 
-def _content(data: ColumnElement[Any]) -> Select[Any]:
+def _content(data: ColumnElement[Any], wanted: ColumnElement[bool]) -> Select[Any]:
     """One statement, so that the counts and the chunks are of one moment whatever is being written or compacted."""
     return (
         select(traces.c.span_count, traces.c.log_count, *(column for column in chunks.c if column.name != "data"), data)
         .outerjoin_from(traces, chunks, chunks.c.trace_id == traces.c.trace_id)
-        .where(traces.c.trace_id == bindparam("id"))
+        .where(wanted)
         .order_by(chunks.c.signal, chunks.c.first_item)
     )
 
 
-_CONTENT = _content(chunks.c.data)
-_CONTENT_IF_SMALL = _content(case((traces.c.stored_bytes <= _BYTES_AT_ONCE, chunks.c.data)).label("data"))
+_IS_SMALL = traces.c.stored_bytes <= _BYTES_AT_ONCE
+_CONTENT = _content(chunks.c.data, traces.c.trace_id == bindparam("id"))
+_CONTENT_IF_SMALL = _content(case((_IS_SMALL, chunks.c.data)).label("data"), traces.c.trace_id == bindparam("id"))
+_CONTENT_OF_SMALL = _content(chunks.c.data, traces.c.trace_id.in_(bindparam("ids", expanding=True)) & _IS_SMALL)
 
 
 def unknown(prefix: str) -> UnknownTraceError:
@@ -66,13 +68,21 @@ def load(connection: Connection, trace_id: bytes) -> Trace:
     """Read a trace. A large one is fetched chunk by chunk, so that its chunks are never all in memory."""
     rows = connection.execute(_CONTENT_IF_SMALL, {"id": trace_id}).all()
     if not rows or rows[0].trace_id is None or rows[0].data is not None:
-        return _assemble(trace_id, rows)
+        return assemble(trace_id, rows)
     at_once = max(1, _BYTES_AT_ONCE // max(row.raw_bytes for row in rows))
     with connection.execute(_CONTENT, {"id": trace_id}, execution_options={"yield_per": at_once}) as streamed:
-        return _assemble(trace_id, streamed)
+        return assemble(trace_id, streamed)
 
 
-def _assemble(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Trace:
+def fetch_small(connection: Connection, trace_ids: Sequence[bytes]) -> dict[bytes, list[Sequence[Any]]]:
+    """Fetch the rows of several traces in one statement, for `assemble`. Large and missing traces are left out."""
+    found: dict[bytes, list[Sequence[Any]]] = {}
+    for row in connection.execute(_CONTENT_OF_SMALL, {"ids": trace_ids}):
+        found.setdefault(row.trace_id, []).append(row)
+    return found
+
+
+def assemble(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Trace:
     try:
         return trace_from_parts(trace_id.hex(), _parts(trace_id, rows))
     except DecodeError:

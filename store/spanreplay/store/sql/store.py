@@ -28,7 +28,7 @@ from spanreplay.store.sql import (
     tools,
     totals,
 )
-from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, index_batch, measure_backlog
+from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, has_work_for, index_batch, measure_backlog
 from spanreplay.store.sql.batch import take_apart
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
@@ -159,6 +159,10 @@ class SqlStore(Store):
     def backlog(self, digester: Digester) -> Backlog:
         """Count the traces that await indexing."""
         return measure_backlog(self.database, digester.version)
+
+    def has_work_for(self, workers: int, digester: Digester) -> bool:
+        """Whether enough traces are due for indexing to keep this many workers busy."""
+        return has_work_for(self.database, digester.version, workers)
 
     @property
     def has_one_writer(self) -> bool:
