@@ -13,6 +13,7 @@ from spanreplay.store import UnknownTraceError, tables
 from spanreplay.store.interface import Digester, IndexEntry
 from spanreplay.store.tools import IndexedCall
 from tests.support.exports import hex_id, log_record, log_request, span, span_request
+from tests.support.filled import add_experiment
 from tests.support.stores import SPELT_OUT, alter, describe, listed, retried, rows, run_python
 
 
@@ -57,6 +58,7 @@ def test_no_row_is_left_of_any_kind(archive, monkeypatch, batch_bytes, deleted_b
     store.write(log_request(*(log_record(1, n) for n in range(30)), log_record(4, "no span"), log_record(0, "no id")))
     call = IndexedCall(step=1, agent="clerk", tool="refund", key=1, result_key=2, failed=False)
     listed(store, Digester(SPELT_OUT.version, lambda trace: IndexEntry(describe(trace).digest, calls=[call])))
+    add_experiment(store, 1)
     archive.pin(1, days=1)
     alter(store, update(tables.pins).values(until_us=1))
     assert archive.filled_tables == {table.name for table in tables.PER_TRACE_TABLES}

@@ -6,10 +6,10 @@ from spanreplay.catalog import digests
 from spanreplay.service import Service
 from spanreplay.store.remote import client, connection
 from spanreplay.store.remote.client import RemoteStore
-from tests.store import test_lineage, test_listing, test_round_trip, test_writing
+from tests.store import test_experiments, test_lineage, test_listing, test_round_trip, test_writing
 from tests.support.service import new_token
 
-for module in (test_lineage, test_listing, test_round_trip, test_writing):
+for module in (test_experiments, test_lineage, test_listing, test_round_trip, test_writing):
     globals().update({name: test for name, test in vars(module).items() if name.startswith("test_")})
 
 

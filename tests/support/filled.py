@@ -9,6 +9,7 @@ from spanreplay.migrations import VERSION_TABLE
 from spanreplay.redaction.rules import MaskRule
 from spanreplay.store import open_store, tables
 from spanreplay.store.backends.search import is_search_table
+from spanreplay.store.experiments import ExperimentEntry, ExperimentStart, ExperimentUpdate, Spending
 from spanreplay.store.interface import Digester
 from spanreplay.store.location import database_at
 from spanreplay.store.sql.masks import put_rule
@@ -40,6 +41,13 @@ def _with_a_call(trace):
     return replace(SPELT_OUT.digest(trace), calls=[call])
 
 
+def add_experiment(store, trace, name="move"):
+    store.experiments.begin(name, ExperimentStart(kind="change", definition={"repeat": 1}, holder="test"))
+    entry = ExperimentEntry(trace_id=hex_id(trace), key="item", facts={"place": 0}, quotes={"reason": "Refund\0é"})
+    update = ExperimentUpdate(holder="test", entries=(entry,), item_count=1, spending=Spending(calls=2, spent=0.25))
+    store.experiments.save(name, update)
+
+
 def fill(location):
     """Returns the secret of the store's token."""
     with open_store(location) as store:
@@ -50,6 +58,7 @@ def fill(location):
         store.set_tool_setting(SETTING)
         put_rule(store.database, MASK_RULE)
         store.pin(hex_id(PINNED), "charged twice")
+        add_experiment(store, ORIGINAL)
         alter(store, insert(tables.policies).values(POLICY))
         return store.create_token("collector", ["ingest"])[1]
 

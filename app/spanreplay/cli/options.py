@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import IntEnum
 from functools import wraps
 from typing import Annotated, Any, get_type_hints
@@ -32,9 +32,14 @@ def option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
     return typer.Option(name, metavar=metavar, help=help, show_default=False, **more)
 
 
-def expanding(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """A decorator that shows Typer the fields of the dataclass `group` in place of a command's parameter `name`."""
-    shared = inspect.signature(group).parameters
+def expanding(
+    name: str, group: type, *, without: Collection[str] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A decorator that shows Typer the fields of the dataclass `group` in place of a command's parameter `name`.
+
+    The fields in `without` are no options, and keep their defaults.
+    """
+    shared = {field: each for field, each in inspect.signature(group).parameters.items() if field not in without}
     hints = get_type_hints(group, include_extras=True)
     fields = [parameter.replace(annotation=hints[parameter.name]) for parameter in shared.values()]
 

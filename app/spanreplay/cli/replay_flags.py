@@ -62,14 +62,14 @@ class ReplayFlags:
         list[str] | None, _option("--allow-tool", "TOOL", "Let a side-effecting or provider-hosted tool run.")
     ] = None
     on_miss: Annotated[
-        str,
+        str | None,
         _option(
             "--on-miss",
             "WAY,...",
             "What answers a call that was not recorded, tried in order: similar, borrow, simulate, live, and then "
-            "error or stop (default).",
+            "error or stop. By default stop, and in an experiment similar,simulate.",
         ),
-    ] = "stop"
+    ] = None
     simulator_model: Annotated[
         str | None, _option("--simulator-model", "NAME", "The model for --on-miss simulate, if not the rerun's own.")
     ] = None
@@ -134,7 +134,6 @@ class ReplayFlags:
             "live_tools": self.live_tools,
             "allow_tools": self.allowed or (),
             "read_only": self.read_only or (),
-            "on_miss": self.on_miss,
             "simulator_model": self.simulator_model,
             "pin": not self.no_pin,
             "ignore": self.ignore or (),
@@ -145,6 +144,8 @@ class ReplayFlags:
             "timeout": self.timeout,
             "say": tell,
         }
+        if self.on_miss is not None:
+            options["on_miss"] = self.on_miss
         if self.by:
             options["by"] = self.by
         return options
@@ -165,4 +166,11 @@ def _pairs(option: str, example: str, given: list[str] | None) -> Iterator[tuple
         yield key.strip(), value
 
 
+_CHANGES = (
+    *("fork_at", "resume", "prompt", "prompt_file", "prompt_append", "prompt_replace", "input", "model", "provider"),
+    *("settings", "results", "dropped", "repeat"),
+)
+
 takes_replay_flags = expanding("flags", ReplayFlags)
+# For a command that makes the changes itself. Stubs stay, since a tool that must not run needs one.
+takes_rerun_flags = expanding("flags", ReplayFlags, without=_CHANGES)

@@ -11,7 +11,7 @@ from spanreplay.catalog.calls import indexed_calls, offered_tools
 from spanreplay.catalog.texts import texts_of
 from spanreplay.messages.jsontext import JsonObject, as_text
 from spanreplay.otlp import Trace
-from spanreplay.otlp.lineage import BORROWED_KEY, EXPERIMENT_KEY
+from spanreplay.otlp.lineage import BORROWED_KEY
 from spanreplay.recording import AgentStep, Recording
 from spanreplay.recording.read import READER_VERSION, read_trace
 from spanreplay.recording.report import milliseconds, recording_cost
@@ -47,7 +47,7 @@ def index_entry(trace: Trace) -> IndexEntry:
         failure=failure,
         conversation_id=recording.conversation_id,
         user_id=recording.user_id,
-        experiment=_experiment(trace) if recording.lineage else None,
+        experiment=recording.lineage.experiment if recording.lineage else None,
         step_count=len(recording.steps),
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
@@ -78,11 +78,6 @@ def _models(recording: Recording) -> Iterator[str]:
         for name in (call.request.model, call.response and call.response.model):
             if name:
                 yield name[:NAME_LENGTH]
-
-
-def _experiment(trace: Trace) -> str | None:
-    names = (link.attributes.get(EXPERIMENT_KEY) for span in trace.spans for link in span.links)
-    return next((name for name in names if isinstance(name, str)), None)
 
 
 def _is_lone_call(trace: Trace, recording: Recording) -> bool:

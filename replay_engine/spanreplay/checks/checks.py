@@ -15,7 +15,7 @@ from spanreplay.checks.functions import CheckFunction, SuppliedFunctions
 from spanreplay.checks.judge import JudgeModel
 from spanreplay.checks.protocol import Check, CheckAnswer, CheckContext, Transcript
 from spanreplay.errors import SpanreplayError, UsageError
-from spanreplay.recording import Recording
+from spanreplay.recording import ModelStep, Recording
 from spanreplay.replay.check_results import CheckResult, CheckSpec
 from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.engine.budget import Budget
@@ -92,6 +92,13 @@ class Checks:
         self.expect.require_sound(tool_names(_transcript(original).steps) | self._other_tools)
         if self._judge and any(spec.model_labelled for spec in self.specs):
             self._judge.require_callable(budget, options)
+
+    def judge_calls(self, run: Runs, budget: Budget, options: Options) -> list[ModelStep]:
+        """Return the calls that judging this run would make, for an estimate."""
+        if self._judge is None:
+            return []
+        statements = (spec.arguments[0] for spec in self.specs if spec.model_labelled)
+        return [self._judge.call_for(statement, _transcript(run), budget, options) for statement in statements]
 
     async def evaluate(
         self,

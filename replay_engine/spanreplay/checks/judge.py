@@ -57,8 +57,12 @@ class JudgeModel:
         if budget.caps_cost:
             highest_price(call)
 
+    def call_for(self, statement: str, run: Transcript, budget: Budget, options: Options) -> ModelStep:
+        """Return the call that would ask about this run."""
+        return self._call(_request(statement, run), budget, options)
+
     async def evaluate(self, statement: str, context: CheckContext, *, budget: Budget, options: Options) -> CheckAnswer:
-        provider, call = self._connect(options), self._call(_request(statement, context.run), budget, options)
+        provider, call = self._connect(options), self.call_for(statement, context.run, budget, options)
         async with budget.paying_for(call) as answered:
             if not self._announced:
                 self._announced = True

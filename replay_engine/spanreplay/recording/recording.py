@@ -30,6 +30,7 @@ class Lineage(Frozen, frozen=True, kw_only=True):
     fork_call_id: str | None = None
     stopped: str | None = None  # why it ended early as diverged: a request or tool call that was not recorded
     failure: str | None = None  # a live call or the replay itself failed, so nothing was tested
+    experiment: str | None = None  # the name of the one that made it
     notices: tuple[Notice, ...] = ()
     simulator_calls: tuple[ModelStep, ...] = ()  # paid for, though no steps of the agent; kept without their text
 

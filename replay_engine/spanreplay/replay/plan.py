@@ -48,6 +48,7 @@ class Plan:
     own_code: bool = False  # the user's program is the agent
     live_from_first_difference: bool = False  # and not from the fork: requests that match the recording cost nothing
     keeps_definitions: bool = False  # supplied code may run, but the model is offered the recorded tools
+    experiment: str | None = None  # the name that the rerun is stored under
 
     @property
     def live(self) -> bool:
@@ -103,6 +104,7 @@ class Plan:
             mode=self.mode,
             changes=(*(["resumed"] if self.resume else []), *self.changes.described),
             change=self.changes,
+            experiment=self.experiment,
             fork_span_id=anchor if self.forked else None,
             fork_call_id=at.call_id if self.forked and isinstance(at, ToolStep) else None,
         )

@@ -19,7 +19,7 @@ from spanreplay.retention import Progress
 from spanreplay.retention.removal import Remover
 from spanreplay.store.backends.database import Database, in_slices
 from spanreplay.store.interface import DamagedTraceError
-from spanreplay.store.sql import digests
+from spanreplay.store.sql import digests, experiments
 from spanreplay.store.sql.batch import Item, take_apart
 from spanreplay.store.sql.chunks import COMPACTION_LEVEL, Chunk, ChunkSignal
 from spanreplay.store.tables import NO_DIGEST, chunks, log_keys, spans, traces
@@ -45,6 +45,7 @@ def mask_stored(
         progress(Progress("masking", checked, total))
     warnings = [f"{counted(len(failures), 'trace')} could not be masked: {min(failures.values())}"] if failures else []
     if not dry_run:  # also if nothing changed now, since a run that was killed did not get this far
+        experiments.mask_all(database, masker)
         progress(Progress("shrinking"))
         remover.clear_tombstones()
         warnings += remover.reclaim_disk()

@@ -19,6 +19,7 @@ from spanreplay.retention.deleting import remove_family
 from spanreplay.retention.facts import TraceFacts
 from spanreplay.retention.removal import Remover
 from spanreplay.store.interface import Digester, TraceFilter, TraceSummary, UnknownTraceError
+from spanreplay.store.sql import experiments
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.store.tables import traces
 
@@ -41,15 +42,22 @@ class Eraser:
         require_one_subject(request)
         started_at, began = datetime.now(UTC), time.monotonic()
         own = self._own_traces(request)
-        roots = [*self._borrowers(own), *own]
+        borrowers = list(self._borrowers(own))
+        roots = [*(bytes.fromhex(rerun.trace_id) for rerun in borrowers), *own]
         erased = self._count(roots, request.dry_run)
         if request.dry_run:
             return erased
+        with self._database.reading() as connection:
+            tried_in = experiments.names_among(self._database, connection, own)
+        for rerun in borrowers:
+            if rerun.digest and rerun.digest.experiment:
+                experiments.remove_entries_naming(self._database, rerun.digest.experiment, rerun.trace_id)
         remover = Remover(self._database)
         gone: list[TraceFacts] = []
         for trace_id in roots:
             with suppress(UnknownTraceError):  # it went with an earlier family
                 gone += remove_family(self._database, remover, trace_id, force=True, cascade=True)
+        experiments.remove_if_empty(self._database, tried_in)  # its checks may name what was erased
         remover.clear_tombstones()
         entry = Sweep(
             sweep_id=secrets.token_hex(8),
@@ -83,10 +91,10 @@ class Eraser:
             if {user for _, user in turns} <= {user_id, None}:
                 yield from (turn for turn, user in turns if user is None)
 
-    def _borrowers(self, trace_ids: Iterable[bytes]) -> Iterator[bytes]:
+    def _borrowers(self, trace_ids: Iterable[bytes]) -> Iterator[TraceSummary]:
         for trace_id in trace_ids:
             for rerun in self._find(TraceFilter(attributes=((BORROWED_KEY, trace_id.hex()),), reruns=True)):
-                yield from (bytes.fromhex(each.trace_id) for each in (*self._later_turns(rerun), rerun))
+                yield from (*self._later_turns(rerun), rerun)
 
     def _later_turns(self, rerun: TraceSummary) -> list[TraceSummary]:
         """The later turns of a conversation's rerun have what it borrowed in their history."""

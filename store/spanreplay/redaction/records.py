@@ -31,6 +31,7 @@ class Masker:
     def __init__(self, key: bytes, rules: Sequence[MaskRule]) -> None:
         self._key = key
         self._for_queries = TextMasker(key, [*rules, MaskRule(name="every detector", detect=DETECTORS)])
+        self._for_every_service = TextMasker(key, rules)
         self._by_service = {
             service: TextMasker(key, [rule for rule in rules if rule.service in (None, service)])
             for service in {None, *(rule.service for rule in rules)}
@@ -40,6 +41,10 @@ class Masker:
         """How a text may be stored: as it is, with its values masked, and last as one masked value."""
         masked = self._for_queries.mask(text, time.monotonic() + SECONDS_PER_RECORD)
         return list(dict.fromkeys((text, masked, stand_in(self._key, text))))
+
+    def mask_text(self, text: str) -> str:
+        """Mask a text that belongs to no service, by every rule."""
+        return self._for_every_service.mask(text, time.monotonic() + SECONDS_PER_RECORD)
 
     def mask_batch(self, batch: Batch, observe: PlaceObserver | None = None) -> bool:
         """Return whether anything was replaced. A record that cannot be masked is taken out and noted as rejected."""

@@ -21,7 +21,9 @@ _STRUCTURAL = (
     r"(?:trace|span|call|tool_?use|response)[._]?id|traceparent|tokens|token_?count[\w.]*|status_code"
     r"|time_?stamp|created|[._](?:ns|ms|unix_nano)|(?:start|end)_?time"
 )
-STRUCTURAL_KEY = re.compile(rf"(?i)(?:{_STRUCTURAL})$|^spanreplay\.(?:format|position|children|handoff_from)$")
+STRUCTURAL_KEY = re.compile(
+    rf"(?i)(?:{_STRUCTURAL})$|^spanreplay\.(?:format|position|children|handoff_from|experiment)$"
+)
 _CALL_TYPE = r""""type": ?"(?:function|function_call|tool_call|tool_call_response|tool_use)\""""
 _STRUCTURAL_VALUES = re.compile(
     rf"""(?i:{_STRUCTURAL})["']: ?["']?[\w.:+-]+"""

@@ -13,6 +13,7 @@ from spanreplay.retention.policies import checked
 from spanreplay.retention.values import Deleted, DiskUsage, Explanation, Policy, Progress, Sweep
 from spanreplay.store import Pin
 from spanreplay.store.remote.contract import trace_path
+from spanreplay.store.remote.experiments import experiment_path
 
 if TYPE_CHECKING:
     from spanreplay.store.remote.connection import Connection
@@ -71,3 +72,6 @@ class RemoteRetention:
 
     def delete(self, reference: str, *, force: bool = False, cascade: bool = False) -> Deleted:
         return self._call("DELETE", trace_path(reference), Deleted, query={"force": force, "cascade": cascade})
+
+    def delete_experiment(self, name: str) -> Deleted:
+        return self._call("DELETE", experiment_path(name), Deleted)

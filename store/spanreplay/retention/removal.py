@@ -82,7 +82,7 @@ class Remover:
         if not at_once:
             self._database.insert(connection, tables.tombstones, [(trace_id,) for trace_id in trace_ids])
         digests.remove(self._database, connection, trace_ids)
-        for table in (*(tombstones.CONTENT_TABLES if at_once else ()), traces, tables.pins):
+        for table in (*(tombstones.CONTENT_TABLES if at_once else ()), traces, tables.pins, tables.experiment_entries):
             self._database.delete(connection, table, trace_ids)
         if edges := [{"parent": facts.parent, "child": facts.trace_id} for facts in batch if facts.parent]:
             connection.execute(_EDGE, edges)

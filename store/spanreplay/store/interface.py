@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.otlp import Trace
+from spanreplay.store.experiments import ExperimentStore
 from spanreplay.store.tools import CallQuery, IndexedCall, SeenTool, StoredCall, ToolSetting
 
 
@@ -178,6 +179,10 @@ class Store(ABC):
     @abstractmethod
     def location(self) -> str:
         """The store's path or URL, without any password."""
+
+    @property
+    @abstractmethod
+    def experiments(self) -> ExperimentStore: ...
 
     @abstractmethod
     def write(self, request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> Written:

@@ -138,7 +138,18 @@ pins = Table(
     Column("until_us", BigInteger),
 )
 
-PER_TRACE_TABLES = (traces, spans, log_keys, chunks, reruns, digests, calls, pins)
+experiment_entries = Table(
+    "spanreplay_experiment_entries",
+    metadata,
+    Column("trace_id", LargeBinary, primary_key=True),  # the original's
+    Column("experiment", Text, primary_key=True),
+    Column("entry_key", Text, primary_key=True),
+    Column("facts", Text, nullable=False),  # JSON
+    Column("quotes", Text, nullable=False),  # JSON; all that is text from a run
+    Index("spanreplay_experiment_entries_experiment", "experiment", "trace_id", "entry_key"),
+)
+
+PER_TRACE_TABLES = (traces, spans, log_keys, chunks, reruns, digests, calls, pins, experiment_entries)
 
 # Deleted traces too large for one transaction: each has no row in `traces`, but still some spans, log keys or chunks.
 tombstones = Table(
@@ -186,6 +197,23 @@ mask_keys = Table(
     Column("key_id", SmallInteger, primary_key=True, autoincrement=False),  # always 1, so that there is only one
     Column("secret", LargeBinary),  # null if the key is kept outside the store
     Column("fingerprint", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+experiments = Table(
+    "spanreplay_experiments",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("definition", Text, nullable=False),  # JSON
+    Column("created_us", BigInteger, nullable=False),
+    Column("updated_us", BigInteger, nullable=False),
+    Column("holder", Text, nullable=False),  # the one process that may save
+    Column("item_count", BigInteger, nullable=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("spent", Double, nullable=False),
+    Column("unpriced_calls", BigInteger, nullable=False),
+    Column("conclusion", Text),
     sqlite_with_rowid=False,
 )
 

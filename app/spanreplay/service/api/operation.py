@@ -12,6 +12,8 @@ from starlette.responses import Response
 from spanreplay.otlp.signals import Signal
 from spanreplay.store.tokens import Scope
 
+MAX_BODY_BYTES = 2**16  # of anything but OTLP
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -25,6 +27,7 @@ class Operation:
     path: str
     scope: Scope
     handler: Callable[..., object]
+    max_body_bytes: int = MAX_BODY_BYTES
 
     @cached_property
     def types(self) -> dict[str, Any]:

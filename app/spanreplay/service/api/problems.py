@@ -12,6 +12,7 @@ from spanreplay.otlp.signals import OtlpError
 from spanreplay.otlp.values import encodable
 from spanreplay.receiver.statuses import OverloadedError, TooSlowError, headers_for, refusal_for
 from spanreplay.store import DamagedTraceError, StoreUnavailableError, UnknownTraceError
+from spanreplay.store.experiments import UnknownExperimentError
 from spanreplay.store.remote.contract import Problem
 
 _NAMES = {
@@ -42,7 +43,7 @@ def problem(status: int, message: str, name: str | None = None) -> Response:
 
 def problem_for(error: Exception) -> Response:
     match error:
-        case UnknownTraceError():
+        case UnknownTraceError() | UnknownExperimentError():
             return problem(404, str(error), error.code)
         case DamagedTraceError():
             return problem(500, str(error), error.code)

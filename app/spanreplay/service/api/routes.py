@@ -20,7 +20,7 @@ from starlette.routing import Route
 from spanreplay.errors import UsageError
 from spanreplay.otlp.trace import LARGE_TRACE_BYTES
 from spanreplay.receiver.routes import JSON, OtlpRoutes, read_body
-from spanreplay.service.api import finding, privacy, retention, traces
+from spanreplay.service.api import experiments, finding, privacy, retention, traces
 from spanreplay.service.api.openapi import DOCUMENT_PATH, document
 from spanreplay.service.api.operation import Operation, PiecesResponse, Upload
 from spanreplay.service.api.problems import problem, problem_for
@@ -30,8 +30,13 @@ from spanreplay.store.sql.store import SqlStore
 
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
-OPERATIONS = (*finding.OPERATIONS, *traces.OPERATIONS, *retention.OPERATIONS, *privacy.OPERATIONS)
-MAX_BODY_BYTES = 2**16  # of anything but OTLP
+OPERATIONS = (
+    *finding.OPERATIONS,
+    *traces.OPERATIONS,
+    *retention.OPERATIONS,
+    *privacy.OPERATIONS,
+    *experiments.OPERATIONS,
+)
 _WORTH_COMPRESSING = 2**18
 _PIECES_AT_ONCE = 32
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -59,7 +64,8 @@ class ApiRoutes:
         elif request.query_params:
             raise UsageError("this operation takes no query")
         if body := operation.types.get("body"):
-            arguments["body"] = _body(await read_body(request, _hold, self._door.intake.limits.slow_seconds), body)
+            hold = partial(_hold, operation.max_body_bytes)
+            arguments["body"] = _body(await read_body(request, hold, self._door.intake.limits.slow_seconds), body)
         if "caller" in operation.types:
             arguments["caller"] = f"token {token.name}" if token else "a caller without a token"
         response = await run_in_threadpool(lambda: _encoded(request, operation.handler(self._store, **arguments)))
@@ -120,9 +126,9 @@ def _query(request: Request, kind: Any) -> object:
         raise UsageError(f"the query is wrong: {error}. It takes {', '.join(kind.__struct_fields__)}") from None
 
 
-def _hold(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise UsageError(f"the body is larger than {MAX_BODY_BYTES:,} bytes")
+def _hold(most: int, size: int) -> None:
+    if size > most:
+        raise UsageError(f"the body is larger than {most:,} bytes")
 
 
 def _body(data: bytes, kind: Any) -> object:

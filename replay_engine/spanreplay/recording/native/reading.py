@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spanreplay.otlp import Span, Trace
-from spanreplay.otlp.lineage import LINK_KEY, RERUN_OF
+from spanreplay.otlp.lineage import EXPERIMENT_KEY, LINK_KEY, RERUN_OF
 from spanreplay.recording.attachments import Retrieval
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.native import attributes as keys
@@ -33,7 +33,8 @@ def read_lineage(trace: Trace) -> Lineage | None:
                 "parent_span_id": link.span_id if link.span_id.strip("0") else None,
             }
             facts = {key.removeprefix(keys.LINEAGE_PREFIX): value for key, value in link.attributes.items()}
-            return _lineage(facts | ids)
+            experiment = link.attributes.get(EXPERIMENT_KEY)
+            return _lineage(facts | ids | {"experiment": experiment if isinstance(experiment, str) else None})
     return None
 
 

@@ -14,7 +14,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.otlp import Trace
-from spanreplay.otlp.lineage import LINK_KEY, RERUN_OF
+from spanreplay.otlp.lineage import EXPERIMENT_KEY, LINK_KEY, RERUN_OF
 from spanreplay.otlp.values import encodable, encode_attributes
 from spanreplay.recording.native import attributes as keys
 from spanreplay.recording.native.histories import History
@@ -115,5 +115,8 @@ def _link(root: Span, lineage: Lineage) -> None:
     link = root.links.add(trace_id=bytes.fromhex(facts.pop("parent_trace_id")))
     link.span_id = bytes.fromhex(facts.pop("parent_span_id", "00" * 8))
     facts |= {name: dump_json(facts[name]) for name in keys.LINEAGE_JSON if name in facts}
-    marks = {LINK_KEY: RERUN_OF} | {keys.LINEAGE_PREFIX + name: value for name, value in facts.items()}
+    marks = {LINK_KEY: RERUN_OF}
+    if experiment := facts.pop("experiment", None):
+        marks[EXPERIMENT_KEY] = experiment
+    marks |= {keys.LINEAGE_PREFIX + name: value for name, value in facts.items()}
     link.attributes.extend(encode_attributes(marks))

@@ -33,14 +33,21 @@ class Scheduler:
     """A single rerun, a repeat, a suite and the console each have one."""
 
     def __init__(
-        self, driver: Driver, budget: Budget, *, jobs: int | None = None, say: Callable[[str], None] | None = None
+        self,
+        driver: Driver,
+        budget: Budget,
+        *,
+        jobs: int | None = None,
+        say: Callable[[str], None] | None = None,
+        experiment: str | None = None,
     ) -> None:
-        """`say` replaces that of each plan, and is told each sentence once."""
+        """`say` replaces that of each plan, and is told each sentence once. Reruns are marked with `experiment`."""
         if jobs is not None and jobs < 1:
             raise UsageError(f"At least one rerun must run at a time, not {jobs}.")
         self.driver = driver
         self.budget = budget
         self.at_a_time = driver.at_a_time(jobs)
+        self._experiment = experiment
         self._say = cache(say) if say else None
         self._in_background: list[BackgroundRerun] = []
         self._lock = threading.Lock()
@@ -59,6 +66,8 @@ class Scheduler:
         """Check a plan against this budget, and return what runs it."""
         if self._say:
             plan = replace(plan, options=replace(plan.options, say=self._say))
+        if self._experiment:
+            plan = replace(plan, experiment=self._experiment)
         return Runner(plan, store, self.driver, self.budget)
 
     async def each(self, items: Iterable[Work], run: Callable[[Work], Awaitable[object]]) -> None:

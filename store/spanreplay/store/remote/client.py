@@ -28,6 +28,7 @@ from spanreplay.store.remote.contract import (
     trace_path,
     write_cursor,
 )
+from spanreplay.store.remote.experiments import RemoteExperiments
 from spanreplay.store.tools import CallQuery, SeenTool, StoredCall, ToolSetting
 
 _WORTH_COMPRESSING = 2**16
@@ -40,6 +41,10 @@ class RemoteStore(Store):
     @property
     def location(self) -> str:
         return self.connection.url
+
+    @property
+    def experiments(self) -> RemoteExperiments:
+        return RemoteExperiments(self.connection)
 
     def write(self, request: OtlpRequest) -> Written:
         try:

@@ -14,6 +14,7 @@ import httpx2
 import msgspec
 
 from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.store.experiments import UnknownExperimentError
 from spanreplay.store.interface import DamagedTraceError, StoreUnavailableError, UnknownTraceError
 from spanreplay.store.remote.contract import API, Problem
 from spanreplay.store.remote.trust import trusting
@@ -24,7 +25,12 @@ T = TypeVar("T")
 PAUSES = (0.5, 2.0)  # seconds before each further attempt
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # a sweep, or a search of a large store, is answered only when it is done
 _BUSY = (429, 502, 503, 504)
-_ERRORS = {"unknown_trace": UnknownTraceError, "damaged_trace": DamagedTraceError, "refused": SpanreplayError}
+_ERRORS = {
+    "unknown_trace": UnknownTraceError,
+    "damaged_trace": DamagedTraceError,
+    "unknown_experiment": UnknownExperimentError,
+    "refused": SpanreplayError,
+}
 _WHICH_URL = "Give the URL of the HTTP port of `spanreplay serve`, such as https://traces.example.com:4318."
 
 

@@ -30,6 +30,7 @@ from spanreplay.store.sql import (
 )
 from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, has_work_for, index_batch, measure_backlog
 from spanreplay.store.sql.batch import take_apart
+from spanreplay.store.sql.experiments import SqlExperiments
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
 from spanreplay.store.tokens import Token
@@ -53,6 +54,10 @@ class SqlStore(Store):
     @property
     def location(self) -> str:
         return self.database.location
+
+    @property
+    def experiments(self) -> SqlExperiments:
+        return SqlExperiments(self.database)
 
     @property
     def lock_timeout(self) -> float:

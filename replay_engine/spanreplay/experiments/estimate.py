@@ -1,0 +1,92 @@
+"""How many model calls reruns are expected to make, and what those may cost, going by the recorded calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from spanreplay.agent.live import route_of
+from spanreplay.checks import Checks
+from spanreplay.errors import UsageError
+from spanreplay.messages import Usage
+from spanreplay.messages.jsontext import dump_json
+from spanreplay.messages.parts import Frozen
+from spanreplay.recording import ModelStep, Recording
+from spanreplay.recording.cost import price
+from spanreplay.recording.price_list import own_price
+from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.runner import Runner
+from spanreplay.replay.options import Options
+
+_REPLY_TOKENS = 200  # where no recorded call says how long the reply is
+_CHARACTERS_A_TOKEN = 4
+
+
+class Estimate(Frozen, frozen=True):
+    """Estimates add up, and can be multiplied by a number of reruns. A simulator's calls cannot be foreseen."""
+
+    calls: int = 0
+    cost: float = 0.0  # US dollars, of the calls whose price is known
+    unpriced: frozenset[str] = frozenset()  # the models of the others
+
+    def __add__(self, other: Estimate) -> Estimate:
+        return Estimate(self.calls + other.calls, self.cost + other.cost, self.unpriced | other.unpriced)
+
+    def __mul__(self, times: int) -> Estimate:
+        return Estimate(self.calls * times, self.cost * times, self.unpriced) if times else Estimate()
+
+
+def estimate_rerun(runner: Runner) -> Estimate:
+    """Expect one rerun to make the calls that the original made from the fork on, and then to be judged."""
+    plan = runner.plan
+    ahead = [step for step in plan.steps_ahead if isinstance(step, ModelStep) and step.response]
+    total = estimate_checks(plan.options, [plan.recording], runner.model.budget)
+    for step in ahead if plan.live else ():
+        if step.index not in plan.changes.replies:
+            destination = runner.model.destination(plan.recording.agent_of(step), step)
+            route = route_of(destination.provider)
+            own = own_price(plan.options.own_prices, route, destination.model)
+            total += _one_call(destination.model, price(route, destination.model, _likely_usage(step), own=own))
+    return total
+
+
+def estimate_checks(options: Options, turns: Iterable[Recording], budget: Budget) -> Estimate:
+    """Expect a call for each statement that a judge is asked about a run like this one."""
+    checks = options.checks
+    total = Estimate()
+    for call in checks.judge_calls(tuple(turns), budget, options) if isinstance(checks, Checks) else ():
+        total += _one_call(call.name, price(call.route, call.name, _likely_usage(call), own=call.price))
+    return total
+
+
+def _one_call(model: str | None, cost: float | None) -> Estimate:
+    return Estimate(1, unpriced=frozenset([model or "the model"])) if cost is None else Estimate(1, cost)
+
+
+def _likely_usage(step: ModelStep) -> Usage:
+    """No call is taken to be cached: a changed prompt or model begins with an empty cache."""
+    recorded = step.response.usage if step.response else None
+    if recorded and recorded.input_tokens:
+        return Usage(input_tokens=recorded.input_tokens, output_tokens=recorded.output_tokens)
+    size = len(dump_json(msgspec.to_builtins(step.request)))
+    return Usage(input_tokens=size // _CHARACTERS_A_TOKEN, output_tokens=_REPLY_TOKENS)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What lets work spend money: a cap, `yes`, or the answer to a question."""
+
+    yes: bool = False
+    ask: Callable[[], None] | None = None  # raises if the user does not agree
+
+    def require(self, estimate: Estimate, budget: Budget) -> None:
+        if self.yes or not estimate.calls or budget.caps_cost or budget.max_calls is not None:
+            return
+        if self.ask is None:
+            raise UsageError(
+                f"This would make about {estimate.calls:,} model calls with no cap. "
+                "Give max_cost or max_calls, or else yes=True."
+            )
+        self.ask()
