@@ -32,7 +32,7 @@ class ExpectFlags:
     judge: Annotated[Texts, option("--judge", "STATEMENT", "A model finds this true of the run.")] = None
 
     def expectations(self) -> Expectations:
-        """Nothing is imported."""
+        """Return the checks as names and arguments, without importing anything."""
         from spanreplay.checks.expectations import expectations_from
 
         return expectations_from(**self._keywords())
@@ -63,7 +63,7 @@ class CheckFlags(ExpectFlags):
     ] = None
 
     def load(self) -> Checks | None:
-        """This imports the modules of `--check`. None if no option was given."""
+        """Import the modules of `--check` and return the checks, or None if no option was given."""
         if self == CheckFlags():
             return None
         from spanreplay.checks import Checks

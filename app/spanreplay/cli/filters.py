@@ -89,7 +89,7 @@ takes_filters = expanding("filters", Filters)
 
 
 def suggestions(store: "Store", wanted: "TraceFilter") -> str:
-    """A sentence for each name that nearly matches, each with its leading space, to add where nothing was found."""
+    """Return a "did you mean" for each name that nearly matches, each with a leading space."""
     from spanreplay.catalog.filters import near_misses
 
     if not any((wanted.agent, wanted.service, wanted.tool, wanted.recorded_model)):

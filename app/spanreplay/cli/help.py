@@ -20,7 +20,7 @@ def description(parameter: TyperArgument | TyperOption) -> str:
 
 
 class Command(TyperCommand):
-    """Contexts and formatters are `Any`: they are Click's, which Typer keeps in a private module."""
+    """A command with our help layout. Click's types are `Any` here, since Typer keeps them private."""
 
     @property
     def arguments(self) -> list[TyperArgument]:
@@ -31,7 +31,7 @@ class Command(TyperCommand):
         return [each for each in self.params if isinstance(each, TyperOption) and not each.hidden]
 
     def label(self, parameter: TyperArgument | TyperOption) -> str:
-        """As it is typed. An argument's metavar is whole already, with its brackets and dots."""
+        """Return the parameter as it is typed. An argument's metavar has its brackets and dots already."""
         if isinstance(parameter, TyperArgument):
             return parameter.metavar or ""
         typed, _ = parameter.get_help_record(self.context_class(self)) or ("", "")

@@ -74,13 +74,13 @@ def status_of(error: SpanreplayError) -> Status:
 
 
 def _as_interrupt(_: int, frame: FrameType | None) -> None:
-    """SIGTERM, as a cancelled CI job sends it, ends a command as Ctrl-C does: with what ran stored."""
+    """Treat SIGTERM, which a cancelled CI job sends, as Ctrl-C, so that what ran is stored."""
     on_interrupt = signal.getsignal(signal.SIGINT)
     (on_interrupt if callable(on_interrupt) else signal.default_int_handler)(signal.SIGINT, frame)
 
 
 def _collect_garbage_rarely() -> None:
-    """Most of what a command makes is modules that live to its end. Searching them for cycles costs a fifth of it."""
+    """Skip most garbage collection, which takes a fifth of a short command and finds only live modules."""
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
 

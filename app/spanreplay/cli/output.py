@@ -16,7 +16,7 @@ json_owed = ContextVar("json_owed", default=False)
 
 @cache
 def console(*, stderr: bool = False) -> Console:
-    """Markup is off: style with `rich.text.Text`."""
+    """Return a console with markup off. Style its text with `rich.text.Text`."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)

@@ -45,7 +45,7 @@ _BY_EFFECTS = {"same": Status.DONE, "changed": Status.DIFFERS, "unknown": Status
 
 
 def exit_status(comparison: Comparison, checks: Sequence[CheckResult] = (), *, strict: bool = False) -> Status:
-    """A difference or a failed check is 1. Otherwise whatever was left undecided is 4."""
+    """Return 1 for a difference or a failed check, or else 4 if anything is undecided."""
     values = [check.value for check in checks]
     status = EXIT_STATUS[comparison.verdict] if comparison.by == "steps" else _BY_EFFECTS[comparison.effects]
     if False in values or (strict and status == Status.DONE and comparison.strict_failures):

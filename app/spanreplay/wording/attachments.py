@@ -9,7 +9,7 @@ from spanreplay.wording.steps import failure
 
 
 def retrieval_words(found: Retrieval) -> Phrase:
-    """`retrieval Index · “heat pumps” · 3 documents`"""
+    """Describe a retrieval: `retrieval Index · “heat pumps” · 3 documents`."""
     count = counted(len(found.documents), "text" if found.kind == "embedding" else "document")
     return phrase(
         f"{found.kind} {found.model or found.name}",
@@ -19,7 +19,7 @@ def retrieval_words(found: Retrieval) -> Phrase:
 
 
 def document_label(document: RetrievedDocument) -> str:
-    """Its id, its score and the length of its vector, as far as the trace has them."""
+    """Label a document with its id, its score and its vector's length, as far as the trace has them."""
     score = None if document.score is None else f"score {document.score:g}"
     size = counted(len(document.vector), "dimension") if document.vector else None
     return ", ".join(filter(None, (document.id, score, size)))

@@ -65,7 +65,7 @@ def verdict_summary(comparison: Comparison) -> str:
 
 
 def effects_title(comparison: Comparison) -> Said:
-    """It is coloured only where it decides the outcome, or where something changed."""
+    """Name the effects, in colour only if they decide the outcome or have changed."""
     mark = _EFFECT_MARKS["unknown" if comparison.effect_comparison.empty else comparison.effects]
     stands_out = comparison.by == "effects" or comparison.effects == "changed"
     return Said(f"{mark.text} {effects_headline(comparison)}", mark.tone if stands_out else "plain")
@@ -137,6 +137,6 @@ def answer_is_stale(rerun: Recording) -> bool:
 
 
 def alike(diff: Sequence[Words]) -> bool:
-    """Marking the few words that two unrelated texts share only makes both harder to read."""
+    """Whether two texts share enough words for a word diff to help."""
     same, removed, added = (sum(len(w.text) for w in diff if w.change == kind) for kind in ("same", "removed", "added"))
     return same > 0 and 2 * same >= min(removed, added)

@@ -10,7 +10,7 @@ from spanreplay.messages import Usage
 
 
 def dollars(amount: float | None) -> str:
-    """Cents, or two significant digits of less than that."""
+    """Format an amount in cents, or with two significant digits if it is less than one."""
     if amount is None:
         return ""
     if amount == 0:
@@ -19,7 +19,7 @@ def dollars(amount: float | None) -> str:
 
 
 def dollars_aligned(amounts: Sequence[float | None]) -> list[str]:
-    """With the same decimals throughout, for a column."""
+    """Format amounts with the same number of decimals, for a column."""
     decimals = max((_decimals(amount) for amount in amounts if amount), default=2)
     return ["" if amount is None else f"${amount:,.{decimals}f}" for amount in amounts]
 
@@ -65,7 +65,7 @@ def local_time(moment: datetime, layout: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
 
 
 def exact_time(nanoseconds: int) -> str:
-    """A span's time with every digit that was sent. OTLP spells a missing one as 0."""
+    """Format a span's time with every digit that was sent. OTLP spells a missing time as 0."""
     seconds, rest = divmod(nanoseconds, 10**9)
     moment = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)
     return local_time(moment, f"%Y-%m-%d %H:%M:%S.{rest:09} %Z") if nanoseconds else ""

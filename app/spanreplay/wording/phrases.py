@@ -16,6 +16,6 @@ Phrase: TypeAlias = tuple[Said, ...]  # its parts are shown with a dot between t
 
 
 def phrase(*parts: Said | str | None) -> Phrase:
-    """Empty parts are left out."""
+    """Join parts into a phrase, leaving out empty ones."""
     every = (part if isinstance(part, Said) else Said(part or "") for part in parts)
     return tuple(part for part in every if part.text)

@@ -24,7 +24,7 @@ _VERDICTS = {True: Said("passed", "good"), False: Said("failed", "bad"), None: S
 
 
 def call_words(call: ToolCall) -> str:
-    """`refund_order(order_id="A-1042", amount=129.5)`"""
+    """Write a call as code: `refund_order(order_id="A-1042", amount=129.5)`."""
     arguments = parse_for_report(call.arguments)
     if not isinstance(arguments, dict):
         return f"{call.name}({call.arguments})"
@@ -87,7 +87,7 @@ def result_origin(step: ToolStep) -> str:
 
 
 def gist(step: Step) -> Phrase:
-    """The step on one line. A tool's result begins with an arrow, and needs no dot before it."""
+    """Summarize a step on one line."""
     match step:
         case AgentStep():
             return phrase(Said(step.name, "strong"), outcome(step))
@@ -100,7 +100,7 @@ def gist(step: Step) -> Phrase:
 
 
 class InFull(NamedTuple):
-    """What a step did, as the texts that are held against its counterpart's."""
+    """The whole texts of a step, for comparing with those of its counterpart."""
 
     words: str = ""
     calls: str = ""
@@ -128,7 +128,7 @@ def in_full(step: Step | None) -> InFull:
 
 
 def folded(count: int, wanted: Iterable[int]) -> Iterator[int | range]:
-    """The wanted positions below `count` in order, and a range for each stretch between them that is worth hiding."""
+    """Return the wanted positions below `count`, and a range for each stretch between them that is worth hiding."""
     start = 0
     for position in [*sorted({position for position in wanted if 0 <= position < count}), count]:
         hidden = range(start, position)

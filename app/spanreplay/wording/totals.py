@@ -22,7 +22,7 @@ class Total(NamedTuple):
 
 
 def totals(comparison: Comparison, *, always_cost: bool = False) -> list[Total]:
-    """A cost that is plainly the same is left out, which spares loading the price list."""
+    """Compare two runs' totals. A cost that is plainly the same is left out, to spare loading the price list."""
     original, rerun = comparison.original, comparison.rerun
     (our_in, our_out), (their_in, their_out) = _tokens(original), _tokens(rerun)
     rows = [
@@ -73,7 +73,7 @@ def _tokens(run: Recording) -> tuple[int | None, int | None]:
 
 
 def _time(comparison: Comparison) -> Total:
-    """Served steps take no time, so where there are any, only the live calls can be set against the original's."""
+    """Compare durations. Served steps take no time, so if there are any, only live calls are compared."""
     calls, name = comparison.live_calls, "time"
     before, after = duration_ns(comparison.original.steps), duration_ns(comparison.rerun.steps)
     if calls and any(step.source in ("recorded", "stale") for step in comparison.rerun.steps if step.kind != "agent"):

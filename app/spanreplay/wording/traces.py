@@ -12,7 +12,7 @@ from spanreplay.wording.phrases import Said
 
 
 def id_length(ids: Iterable[str]) -> int:
-    """Eight digits, or more where ids begin alike, as those that begin with the time do."""
+    """Return how many digits of an id to show: eight, or more where ids begin alike."""
     shared = (n for one, other in pairwise(sorted(ids)) for n in range(len(one)) if one[:n] == other[:n])
     return max(8, max(shared, default=0) + 4)
 
@@ -35,7 +35,7 @@ def passage_source(passage: Passage) -> str:
 
 
 def passage_parts(passage: Passage) -> Iterator[tuple[str, bool]]:
-    """The passage in pieces, each with whether it matched."""
+    """Split a passage into pieces, each with whether it matched."""
     edges = (0, *(edge for mark in passage.marks for edge in mark), len(passage.text))
     return ((passage.text[start:end], number % 2 == 1) for number, (start, end) in enumerate(pairwise(edges)))
 
@@ -45,7 +45,7 @@ def title(recording: Recording, service: str | None) -> str:
 
 
 def reading_order(spans: Sequence[Span]) -> tuple[list[Span], list[int | None]]:
-    """Each span before those beneath it, and its parent's position. Orphans and spans in a cycle become roots."""
+    """Order spans depth first, each with its parent's position. Orphans and spans in a cycle become roots."""
     ids = {span.span_id for span in spans}
     children: dict[str | None, list[Span]] = {}
     for span in spans:

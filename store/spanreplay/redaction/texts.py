@@ -42,7 +42,7 @@ class MaskingError(SpanreplayError):
     """Something could not be masked, and so must not be stored. The message never quotes it."""
 
 
-class _Stretch(NamedTuple):
+class _Detection(NamedTuple):
     start: int
     end: int
     found_by: str
@@ -80,7 +80,7 @@ class TextMasker:
         if not (whole or self.may_change(data)):
             return text
         *_, (plain, offsets) = views(text)
-        found = [_Stretch(0, len(plain), "attribute")] if whole else self._found(plain, data, deadline)
+        found = [_Detection(0, len(plain), "attribute")] if whole else self._found(plain, data, deadline)
         pieces: list[str] = []
         done = 0
         for start, end, found_by in _replaceable(plain, found):
@@ -91,10 +91,10 @@ class TextMasker:
             _seconds_left(deadline)
         return "".join([*pieces, text[done:]])
 
-    def _found(self, plain: str, data: bytes, deadline: float) -> list[_Stretch]:
+    def _found(self, plain: str, data: bytes, deadline: float) -> list[_Detection]:
         found = []
         for kind, start, end in detect(plain, possible_kinds(data, self._kinds)):
-            found.append(_Stretch(start, end, kind.detector))
+            found.append(_Detection(start, end, kind.detector))
             _seconds_left(deadline)
         try:
             for found_by, pattern in self._patterns:
@@ -121,24 +121,24 @@ def _too_slow() -> MaskingError:
     return MaskingError("masking passed its time limit; make the rules' patterns simpler")
 
 
-def _whole_words(text: str, start: int, end: int, found_by: str) -> _Stretch:
+def _whole_words(text: str, start: int, end: int, found_by: str) -> _Detection:
     """Widen a match to the words that it cuts through, since a stand-in inside a number or `null` would break JSON."""
     while _INSIDE_A_WORD.match(text, start):
         start -= 1
     while _INSIDE_A_WORD.match(text, end):
         end += 1
-    return _Stretch(start, end, found_by)
+    return _Detection(start, end, found_by)
 
 
-def _outside(found: Iterable[_Stretch], kept: Sequence[tuple[int, int]]) -> list[_Stretch]:
+def _outside(found: Iterable[_Detection], kept: Sequence[tuple[int, int]]) -> list[_Detection]:
     """Leave out each stretch that lies wholly within one of `kept`, which are in order and do not overlap."""
     starts = [start for start, _ in kept]
     return [each for each in found if not (at := bisect_right(starts, each.start)) or kept[at - 1][1] < each.end]
 
 
-def _replaceable(text: str, found: Sequence[_Stretch]) -> Iterator[_Stretch]:
+def _replaceable(text: str, found: Sequence[_Detection]) -> Iterator[_Detection]:
     """Give what to replace, in order: joined where it overlaps, and cut around stand-ins and JSON's syntax."""
-    joined: list[_Stretch] = []
+    joined: list[_Detection] = []
     for each in sorted(found, key=lambda each: (each.start, -each.end)):
         if joined and each.start < joined[-1].end:
             joined[-1] = joined[-1]._replace(end=max(joined[-1].end, each.end))
@@ -150,12 +150,12 @@ def _replaceable(text: str, found: Sequence[_Stretch]) -> Iterator[_Stretch]:
     for stretch in _outside(joined, earlier):
         for start, end in _between(text, stretch, earlier):
             if _JSON_WITHOUT_STRINGS.fullmatch(text, start, end) and not _GROUPED_DIGITS.fullmatch(text, start, end):
-                yield from (_Stretch(*each.span(), stretch.found_by) for each in NUMBER.finditer(text, start, end))
+                yield from (_Detection(*each.span(), stretch.found_by) for each in NUMBER.finditer(text, start, end))
             elif (start, end) == stretch[:2] or any(map(str.isalnum, text[start:end])):
-                yield _Stretch(start, end, stretch.found_by)
+                yield _Detection(start, end, stretch.found_by)
 
 
-def _between(text: str, stretch: _Stretch, earlier: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+def _between(text: str, stretch: _Detection, earlier: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Split a stretch at double quotes and at earlier stand-ins."""
     first = max(bisect_right(earlier, (stretch.start, 0)) - 1, 0)
     last = bisect_right(earlier, (stretch.end, 0))

@@ -1,3 +1,5 @@
+"""`spanreplay check`."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`spanreplay db` and its commands."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`spanreplay delete`."""
+
 from typing import Annotated
 
 import typer

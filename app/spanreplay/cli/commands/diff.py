@@ -1,3 +1,5 @@
+"""`spanreplay diff`."""
+
 from typing import Annotated
 
 import typer

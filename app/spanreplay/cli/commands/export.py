@@ -1,3 +1,5 @@
+"""`spanreplay export`."""
+
 import sys
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,3 +1,5 @@
+"""`spanreplay import`."""
+
 from __future__ import annotations
 
 import sys

@@ -1,3 +1,5 @@
+"""`spanreplay mask` and its commands, and `spanreplay erase`."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator

@@ -1,3 +1,5 @@
+"""`spanreplay pin` and `spanreplay unpin`."""
+
 from typing import Annotated
 
 import typer

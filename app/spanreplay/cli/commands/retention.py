@@ -1,3 +1,5 @@
+"""`spanreplay retention` and its commands."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator

@@ -1,3 +1,5 @@
+"""`spanreplay serve`."""
+
 import logging
 import signal
 import sys
@@ -25,7 +27,7 @@ _A_DAY = 86400
 
 
 def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
-    """Every option of `serve` is also a variable: --grpc-port is SPANREPLAY_GRPC_PORT."""
+    """Define an option that is also read from a variable: --grpc-port from SPANREPLAY_GRPC_PORT."""
     variable = "SPANREPLAY_" + flag.removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, envvar=variable, metavar=metavar, help=help, **more)
 
@@ -143,7 +145,7 @@ def _quantity(flag: str, text: str, parse: Callable[[str], T], plain_unit: str) 
 
 @contextmanager
 def _until_stopped() -> Iterator[None]:
-    """Waits at the end of the block for a signal. A second one, during the drain, ends the process at once."""
+    """Wait for a signal at the end of the block. A second one, during the drain, ends the process at once."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

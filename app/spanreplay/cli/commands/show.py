@@ -1,3 +1,5 @@
+"""`spanreplay show`."""
+
 from typing import Annotated
 
 import typer

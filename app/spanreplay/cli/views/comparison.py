@@ -70,7 +70,7 @@ def _checks(checks: Sequence[CheckResult], width: int) -> Iterator[Text]:
 
 
 def _headline(comparison: Comparison, width: int) -> Iterator[Text]:
-    """The steps and the effects, with the one that decides the outcome first."""
+    """Say the verdict and the effects, starting with the one that decides the outcome."""
     title, tone = effects_title(comparison)
     both = joined(line(title, f"bold {TONES[tone]}"), toned(*effects_facts(comparison)), between="  ")
     effects, steps = block(both, width, 4), list(_verdict(comparison, width))
@@ -106,7 +106,7 @@ def _runs(comparison: Comparison, width: int) -> Iterator[Text]:
 
 
 def _effects(comparison: Comparison, width: int) -> Iterator[Text]:
-    """While no tool is declared, the list would only repeat the tool calls."""
+    """List the changed effects, unless no tool is declared and they would only repeat the tool calls."""
     changes, advice = comparison.effect_changes, effects_advice(comparison)
     listed = changes if comparison.declarations.read_only or comparison.by == "effects" else ()
     if listed or advice:
@@ -133,7 +133,7 @@ def _first_difference(comparison: Comparison, width: int) -> Iterator[Text]:
 
 
 def _half(comparison: Comparison, width: int) -> int:
-    """The width of a column, beside the marks, the rule between the two, and the rerun's sources."""
+    """Return the width of one of the two columns."""
     sources = max((len(step.source) + 1 for step in comparison.rerun.steps if step.source), default=0)
     return (width - 5 - sources) // 2
 

@@ -38,7 +38,7 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def _say(text: str) -> None:
-    """Unwrapped, so that a path or a command can be copied."""
+    """Print without wrapping, so that a path or a command can be copied."""
     print(inert(text))
 
 

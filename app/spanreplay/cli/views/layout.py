@@ -24,7 +24,7 @@ def page_width() -> int:
 
 
 def line(text: str | None, style: str = "") -> Text:
-    """The start of a text, on one line."""
+    """Return the start of a text, on one line."""
     text = (text or "").lstrip()
     return Text.assemble((inert(" ".join(text[:_LONGEST_LINE].split())) + "…" * (len(text) > _LONGEST_LINE), style))
 
@@ -43,7 +43,7 @@ def toned(*parts: Said, between: str = " · ") -> Text:
 
 
 def fit(text: Text, width: int, *, right: bool = False) -> Text:
-    """Exactly `width` cells."""
+    """Cut or pad a text to exactly `width` cells."""
     fitted = text.copy()
     fitted.truncate(max(width, 1), overflow="ellipsis")
     padding = " " * (width - fitted.cell_len)
@@ -51,7 +51,7 @@ def fit(text: Text, width: int, *, right: bool = False) -> Text:
 
 
 def block(text: Text | str, width: int, most_lines: int | None = None) -> list[Text]:
-    """Wrapped, and cut after `most_lines` with a line that says so."""
+    """Wrap a text, and cut it after `most_lines` with a line that says so."""
     width = max(width, 8)
     room = None if most_lines is None else 2 * width * (most_lines + 1)
     shown = styled(text[:room]) if isinstance(text, str) else text[:room]
@@ -62,14 +62,14 @@ def block(text: Text | str, width: int, most_lines: int | None = None) -> list[T
 
 
 def indented(lines: Iterable[Text], first: Text | str = GAP) -> Iterator[Text]:
-    """`first` before the first line, and as much space before the others."""
+    """Put `first` before the first line, and as much space before the others."""
     lead = Text(first) if isinstance(first, str) else first
     for number, text in enumerate(lines):
         yield Text.assemble(" " * lead.cell_len if number else lead, text)
 
 
 def facts(rows: Iterable[tuple[str, Text | str | None]], width: int, most_lines: int | None = None) -> Iterator[Text]:
-    """Labelled values. Empty ones are left out."""
+    """Lay out labelled values, leaving out empty ones."""
     held = [(line(label, "dim"), value) for label, value in rows if value]
     label_width = min(max((label.cell_len for label, _ in held), default=0), width // 3)
     for label, value in held:
@@ -100,7 +100,7 @@ class Column:
 
 
 def table(columns: Iterable[Column], width: int) -> Iterator[Text]:
-    """Empty columns are left out, and then spare ones until the rest fit."""
+    """Lay out a table. Empty columns are left out, and then spare ones until the rest fit."""
     shown = [column for column in columns if any(column.cells)]
 
     def free() -> int:

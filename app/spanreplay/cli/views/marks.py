@@ -18,7 +18,7 @@ _APART = {"removed": "bold red", "added": "bold green"}
 
 
 def marked(diff: Sequence[Words], *, context: int) -> Text:
-    """Both texts in one, with `context` unchanged characters beside each change; a rewrite goes below the old text."""
+    """Merge two texts, with `context` unchanged characters beside each change. A rewrite goes below the old text."""
     if alike(diff):
         return _drawn(diff, context, _INLINE)
     before, after = ("".join(words.text for words in diff if words.change != other) for other in ("added", "removed"))
@@ -29,7 +29,7 @@ def marked(diff: Sequence[Words], *, context: int) -> Text:
 
 
 def marked_sides(before: str, after: str, *, context: int) -> tuple[Text, Text]:
-    """Each text by itself, with what the other lacks marked."""
+    """Return both texts, each with the words marked that the other lacks."""
     diff = word_diff(before, after)
     if not alike(diff):
         return styled(before, "red"), styled(after, "green")

@@ -29,7 +29,7 @@ def print_set(rule: MaskRule, earlier: MaskRule | None) -> None:
 
 
 def warn_of_unknown_service(rule: MaskRule, known: Sequence[str]) -> None:
-    """A misspelt service would be stored raw."""
+    """Warn of a rule for an unknown service, since a misspelt one would leave its spans raw."""
     if rule.service and known and rule.service not in known:
         tell(f"warning: The store knows no service {rule.service!r} so far.{did_you_mean(rule.service, known)}")
 

@@ -123,7 +123,7 @@ def _tree(
     noun: str,
     everything: bool,
 ) -> dict[str, list[Text]]:
-    """The cells of each column. A long tree keeps its start, its end and its first failures."""
+    """Return the cells of each column. A long tree keeps its start, its end and its first failures."""
     count = len(parents)
     ends = (*range(_FIRST_ROWS), *range(count - _LAST_ROWS, count), *islice(failed, _FAILED_ROWS))
     drawn = branches(parents)
@@ -159,7 +159,7 @@ def _step_tree(recording: Recording, width: int, everything: bool) -> Iterator[T
 
 
 def _attachment_lines(recording: Recording, everything: bool) -> defaultdict[int, list[Text]]:
-    """By step: its retrievals, each with its first documents, and its evaluations."""
+    """Return each step's lines for its retrievals, their first documents, and its evaluations."""
     lines: defaultdict[int, list[Text]] = defaultdict(list)
     for found in recording.retrievals:
         lines[found.step].append(toned(*retrieval_words(found)))

@@ -38,7 +38,7 @@ def _notices(notices: Sequence[str]) -> Iterator[Text]:
 
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """A bar on standard error, where that is a terminal. Yields the function that moves it on."""
+    """Show a bar on standard error, if that is a terminal. Yields the function that advances it."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     screen = console(stderr=True)
@@ -126,7 +126,7 @@ def _conclusion(repeated: Repeated) -> str:
 
 
 def _outcomes(name: str, results: Sequence[RerunResult], width: int) -> Iterator[Text]:
-    """What the runs did, most common first, each with one run to look at."""
+    """List what the runs did, most common first, each with one run to look at."""
     alike: dict[str, list[str]] = {}
     for result in results:
         if result.comparison.by == "effects":

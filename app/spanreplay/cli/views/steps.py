@@ -18,7 +18,7 @@ _SUBSTITUTE_STYLE = "yellow"
 
 
 def readable(text: str) -> str:
-    """JSON over several lines, and any other text as it is."""
+    """Indent JSON, and return any other text as it is."""
     value = parse_for_report(text)
     return dump_json(value, indent=2) if isinstance(value, dict | list) else text
 
@@ -32,13 +32,13 @@ def source(step: Step | None) -> Text:
 
 
 def gist(step: Step) -> Text:
-    """The step on one line, for a column that has no room for more."""
+    """Summarize a step on one line."""
     what = toned(*words.gist(step), between=" " if isinstance(step, ToolStep) else " · ")
     return joined(kind(step), what, between=" ")
 
 
 def branches(parents: Sequence[int | None], deepest: int = 8) -> list[tuple[str, str]]:
-    """For each node of a tree in reading order, the lines to draw before it and before the text beneath it."""
+    """Return the tree lines to draw before each node, and before the text beneath it."""
     last_child = {parent: position for position, parent in enumerate(parents)}
     drawn: list[tuple[str, str]] = []
     rails: list[str] = []

@@ -34,7 +34,7 @@ def print_added(added: Added) -> None:
 
 @contextmanager
 def suite_progress(total: int) -> Iterator[Callable[[Outcome], None]]:
-    """A bar in a terminal, and in a log a line now and then."""
+    """Show a bar in a terminal, or else print a line now and then."""
     counts: Counter[str] = Counter()
     last = time.monotonic()
     with progress("Running cases", total) as advance:
@@ -76,7 +76,7 @@ def print_suite(result: SuiteResult, *, verbose: bool) -> None:
 
 
 def _name(path: Path) -> Text:
-    """Never wrapped or cut, so that it can be copied."""
+    """Return a case's name, never wrapped or cut, so that it can be copied."""
     return Text.assemble((inert(str(path)).replace("\n", "\\n"), "cyan"))
 
 
@@ -85,7 +85,7 @@ def _reason(text: str, width: int) -> Iterator[Text]:
 
 
 def _grouped(label: tuple[str, str], outcomes: Sequence[Outcome], width: int) -> Iterator[Text]:
-    """Cases with the same reason are named together."""
+    """List cases, naming those with the same reason together."""
     alike: dict[str, list[Path]] = {}
     for outcome in outcomes:
         alike.setdefault(outcome.explanation, []).append(outcome.path)

@@ -34,7 +34,7 @@ def _doing(now: Progress) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[Progress], None]]:
-    """A bar in a terminal. Elsewhere, a line now and then."""
+    """Show a bar in a terminal, or else print a line now and then."""
     if sys.stderr.isatty():
         from rich.progress import BarColumn, TextColumn
         from rich.progress import Progress as Bar
