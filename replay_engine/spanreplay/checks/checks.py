@@ -19,11 +19,10 @@ from spanreplay.recording import ModelStep, Recording
 from spanreplay.replay.check_results import CheckResult, CheckSpec
 from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.engine.budget import Budget
-from spanreplay.replay.options import Options
+from spanreplay.replay.options import Options, Runs
 from spanreplay.replay.plan import tool_names
 
 OneOrMore = str | Sequence[str]
-Runs = Recording | Sequence[Recording]  # one run, or the turns of a conversation
 
 _BROKEN_BY_ANY_PART = ("not_called",)  # a run that was cut short can already have failed these
 

@@ -68,6 +68,12 @@ WORDS = {
     "chain_on_recorded_input": f"{_CHAIN} got its recorded input. {_WHOLE_CHAIN}",
     "chain_stale": f"{_CHAIN} was served as recorded, and is stale. {_WHOLE_CHAIN}",
     "guardrail_unchecked": "Guardrail {guardrail} was {reason}.",
+    # Conversations
+    "input_answers_old_reply": "The user's message is the recorded one, and answers a reply that has changed since.",
+    "history_not_rebuilt": (
+        "The application keeps a changed turn in a form that cannot be made again, such as a summary, so the history "
+        "is not exactly what it would have sent. Your own code can test that: replay conversation:ID -- COMMAND."
+    ),
     # The user's own code
     "held_request_differs": (
         "The request of step {step} is not the recorded one, but comes before the fork, so it got the recorded reply. "

@@ -49,8 +49,8 @@ def _native(trace: Trace) -> Recording | None:
     # What spanreplay wrote only restates the recording, so the attributes are those that the application added.
     pairs = run_attributes(outer, trace.spans)
     added = tuple(pair for pair in pairs if not pair[0].startswith(("gen_ai.", "error.type")))
-    only_the_service = all(key == "service.name" for key, _ in added)
-    return replace(recording, attributes=() if only_the_service else added, span_error=span_error)
+    only_its_own = all(key in ("service.name", "user.id") for key, _ in added)
+    return replace(recording, attributes=() if only_its_own else added, span_error=span_error)
 
 
 def _assembled(trace: Trace) -> Recording:

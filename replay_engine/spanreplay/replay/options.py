@@ -19,6 +19,7 @@ from spanreplay.text.inert import one_line, tell
 from spanreplay.text.suggestions import did_you_mean
 
 MissWay: TypeAlias = Literal["similar", "borrow", "simulate", "live", "error", "stop"]
+Runs: TypeAlias = Recording | Sequence[Recording]  # one run, or the turns of a conversation
 _LAST_WAYS = ("error", "stop")  # these answer every call, so nothing can follow them
 
 
@@ -30,10 +31,10 @@ def _to_standard_error(sentence: str) -> None:
 class RunChecks(Protocol):
     """What a rerun needs of `spanreplay.checks.Checks`."""
 
-    def prepare(self, original: Recording, budget: Budget, options: Options) -> None: ...
+    def prepare(self, original: Runs, budget: Budget, options: Options) -> None: ...
 
     async def evaluate(
-        self, run: Recording, original: Recording, *, budget: Budget, options: Options, ignore: Ignore
+        self, run: Runs, original: Runs, *, budget: Budget, options: Options, ignore: Ignore
     ) -> tuple[CheckResult, ...]: ...
 
 

@@ -128,7 +128,7 @@ def make_plan(
     ask_anew: bool,
 ) -> Plan:
     """Check a fork against its options. With `ask_anew`, `own_code` goes live at the fork even if nothing differs."""
-    _check_code(changes, options, code, override_code, own_code=own_code)
+    check_code(changes, options, code, override_code, own_code=own_code)
     forked = at is not None or resume or bool(changes.edited_steps)
     mode = options.mode or ("live" if forked or changes.described else "recorded")
     require_replayable(recording, mode, model_given=changes.model is not None)
@@ -138,8 +138,6 @@ def make_plan(
         fork = fork_point.at_step(recording, min(changes.edited_steps) if at is None else at)
     else:
         fork = fork_point.at_start(recording, every_agent=mode == "recorded" or not changes.described)
-    # None of these shows in the program's own request, so waiting for that to differ would never test them.
-    needs_the_model = forked or bool(changes.for_the_model) or not options.pin or mode == "deterministic"
     plan = Plan(
         recording=recording,
         fork=fork,
@@ -151,19 +149,23 @@ def make_plan(
         override_code=override_code,
         options=options,
         own_code=own_code,
-        live_from_first_difference=own_code and not (ask_anew or needs_the_model),
+        live_from_first_difference=own_code and not (ask_anew or forked or needs_the_model(changes, options, mode)),
     )
     require_known_parts(plan.ignore.patterns, tool_names(recording.steps))
-    _check_model_changes(plan)
+    check_mode(plan)
+    check_edits(plan)
+    _check_change_is_seen(plan)
     _check_dropped_tools(plan)
-    if own_code:  # its tools and its prompt show only once it runs
-        _check_own_input(plan)
-    else:
-        _check_edits(plan)
+    if not own_code:  # its tools and its prompt show only once it runs
         require_known_tools(plan, plan.code, "this trace")
         _check_overrides(plan)
         _check_replacements(plan)
     return plan
+
+
+def needs_the_model(changes: Changes, options: Options, mode: Mode) -> bool:
+    """None of these shows in a program's own request, so waiting for that to differ would never test them."""
+    return bool(changes.for_the_model) or not options.pin or mode == "deterministic"
 
 
 def require_replayable(recording: Recording, mode: Mode, *, model_given: bool = False) -> None:
@@ -174,7 +176,7 @@ def require_replayable(recording: Recording, mode: Mode, *, model_given: bool = 
         raise NotReplayableError(f"Trace {recording.trace_id} holds no agent run, so there is nothing to replay.")
 
 
-def _check_code(
+def check_code(
     changes: Changes, options: Options, code: Mapping[str, Tool], override_code: Mapping[str, Tool], *, own_code: bool
 ) -> None:
     if own_code and (code or changes.overrides):
@@ -204,8 +206,8 @@ def absent_prompt_texts(recording: Recording, fork: ForkPoint, changes: Changes)
     return [old for old, _ in changes.prompt_replacements if old not in found]
 
 
-def _check_model_changes(plan: Plan) -> None:
-    fork, seen = plan.fork, plan.changes.for_the_model
+def check_mode(plan: Plan) -> None:
+    seen = plan.changes.for_the_model
     if not plan.live and (seen or plan.resume):
         what = "continue a run" if plan.resume else f"test a change that the model would see ({', '.join(seen)})"
         raise UsageError(f"Recorded answers cannot {what}. Use the mode live or deterministic.")
@@ -213,24 +215,39 @@ def _check_model_changes(plan: Plan) -> None:
         raise UsageError("--on-miss simulate calls a model, and a recorded replay calls none. Use the mode live.")
     if not plan.live and not plan.options.pin:
         raise UsageError("Recorded answers cannot test the model's alias. Use --no-pin with the mode live.")
-    asks = [step.index for step in plan.recording.model_steps if step.parent == fork.holder.index]
+
+
+def _holders_calls(plan: Plan) -> list[int]:
+    return [step.index for step in plan.recording.model_steps if step.parent == plan.fork.holder.index]
+
+
+def check_edits(plan: Plan) -> None:
+    """Refuse a changed input, result or reply that the rerun cannot apply."""
+    fork, asks = plan.fork, _holders_calls(plan)
     if plan.changes.input is not None and asks and asks[0] < fork.at:
         raise UsageError(
             f"The input cannot change at step {fork.at}: the model saw it at step {asks[0]}. "
             f"Fork at step {fork.holder.index} or {asks[0]}."
         )
-    changes = plan.changes
-    asks_again = any(index >= fork.at and index not in changes.replies for index in asks)
+    if plan.own_code:
+        _check_own_input(plan)
+    else:
+        _check_edited_steps(plan)
+
+
+def _check_change_is_seen(plan: Plan) -> None:
+    fork, changes = plan.fork, plan.changes
+    asks_again = any(index >= fork.at and index not in changes.replies for index in _holders_calls(plan))
     new_calls = any(reply.tool_calls for reply in changes.replies.values())
     new_result = changes.replaced_tools or changes.results or new_calls
-    if seen and not (asks_again or new_result or plan.resume or plan.changes.input is not None):
+    if changes.for_the_model and not (asks_again or new_result or plan.resume or plan.changes.input is not None):
         raise UsageError(
             f"Agent {fork.holder.name} calls no model from step {fork.at} on, so nothing would see the change. "
             "Fork at an earlier step, or resume the run if it ended early."
         )
 
 
-def _check_edits(plan: Plan) -> None:
+def _check_edited_steps(plan: Plan) -> None:
     for index in sorted(plan.changes.edited_steps):
         if isinstance(step := plan.recording.steps[index], ToolStep) and step.call_id is None:
             raise UsageError(f"Step {index} cannot be changed. {_run_by_the_program(step.name)}")
@@ -244,13 +261,13 @@ def _check_edits(plan: Plan) -> None:
 def _check_dropped_tools(plan: Plan) -> None:
     holder = plan.fork.holder
     offered = tool_names(step for step in plan.recording.steps if holder.index in (step.index, step.parent))
-    _require_tools(plan.changes.dropped_tools, offered, f"agent {holder.name}")
+    require_tools(plan.changes.dropped_tools, offered, f"agent {holder.name}")
 
 
 def require_known_tools(plan: Plan, more: Iterable[str], owner: str) -> None:
     """Refuse to allow or replace a tool that is neither in the trace nor among `more`."""
     named = [*plan.options.allow_tools, *sorted(plan.changes.replaced_tools)]
-    _require_tools(named, tool_names(plan.recording.steps).union(more), owner)
+    require_tools(named, tool_names(plan.recording.steps).union(more), owner)
 
 
 def _check_overrides(plan: Plan) -> None:
@@ -288,7 +305,7 @@ def tool_names(steps: Iterable[Step]) -> set[str]:
     return names
 
 
-def _require_tools(names: Iterable[str], known: set[str], owner: str) -> None:
+def require_tools(names: Iterable[str], known: set[str], owner: str) -> None:
     for name in names:
         if not isinstance(name, str):
             raise UsageError(f"Give a tool's name as text, not {name!r}.")

@@ -5,19 +5,30 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
+from typing import Generic, Protocol, get_args
+
+from typing_extensions import TypeVar
 
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import AgentStep
 from spanreplay.recording.changes import Changes
 from spanreplay.replay.check_results import CheckSpec, pass_rate
-from spanreplay.replay.comparison import Comparison, Effects, Verdict
+from spanreplay.replay.comparison import Effects, Verdict
+from spanreplay.replay.comparison.conversation import AnyComparison
+from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.rates import Rate, p_value
 from spanreplay.replay.result import RerunResult
-from spanreplay.store import Store
+
+Result = TypeVar("Result", bound=AnyResult, default=RerunResult, covariant=True)
+
+
+class Repeatable(Protocol[Result]):
+    """The runner of a run or of a conversation."""
+
+    async def run(self) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -44,9 +55,9 @@ class CheckRates:
 
 
 @dataclass(frozen=True)
-class Repeated:
-    changed: tuple[RerunResult, ...]
-    controls: tuple[RerunResult, ...]  # none where nothing was changed
+class Repeated(Generic[Result]):
+    changed: tuple[Result, ...]
+    controls: tuple[Result, ...]  # none where nothing was changed
 
     @property
     def changed_rate(self) -> Rate:
@@ -89,21 +100,21 @@ class Repeated:
         }
 
 
-def _badness(run: RerunResult) -> tuple[int, ...]:
+def _badness(run: AnyResult) -> tuple[int, ...]:
     by_effects = get_args(Effects).index(run.effects) if run.comparison.by == "effects" else 0
     return by_effects, get_args(Verdict).index(run.verdict), sum(check.value is False for check in run.checks)
 
 
-def _divergence(results: Sequence[RerunResult]) -> Rate:
+def _divergence(results: Sequence[AnyResult]) -> Rate:
     tested = [result.comparison for result in results if _tells_something(result.comparison)]
     return Rate(sum(map(_decided_otherwise, tested)), len(tested))
 
 
-def _tells_something(comparison: Comparison) -> bool:
+def _tells_something(comparison: AnyComparison) -> bool:
     return comparison.verdict != "failed" and (comparison.by == "steps" or comparison.effects != "unknown")
 
 
-def _decided_otherwise(comparison: Comparison) -> bool:
+def _decided_otherwise(comparison: AnyComparison) -> bool:
     """Another tool result is no decision. If it counted, every stub and edit would seem to work every time."""
     if comparison.by == "effects":
         return comparison.effects == "changed"
@@ -111,7 +122,7 @@ def _decided_otherwise(comparison: Comparison) -> bool:
     return comparison.verdict == "diverged" and decided
 
 
-def _group_json(results: Sequence[RerunResult]) -> JsonObject:
+def _group_json(results: Sequence[AnyResult]) -> JsonObject:
     rate = _divergence(results)
     return {
         "verdicts": dict(Counter(str(result.verdict) for result in results)),
@@ -123,7 +134,7 @@ def _group_json(results: Sequence[RerunResult]) -> JsonObject:
         "interval": list(rate.interval),
         "runs": [
             {
-                "trace_id": run.trace_id,
+                **_identity_json(run),
                 "verdict": run.verdict,
                 "diverged_at": run.diverged_at,
                 "effects": run.effects,
@@ -133,6 +144,12 @@ def _group_json(results: Sequence[RerunResult]) -> JsonObject:
             for run in results
         ],
     }
+
+
+def _identity_json(run: AnyResult) -> JsonObject:
+    if isinstance(run, RerunResult):
+        return {"trace_id": run.trace_id}
+    return {"conversation_id": run.conversation_id, "diverged_turn": run.diverged_turn}
 
 
 def require_repeatable(plan: Plan, times: int, *, code_may_vary: bool = False) -> None:
@@ -163,11 +180,10 @@ def control_of(plan: Plan) -> Plan | None:
 
 
 async def repeat(
-    scheduler: Scheduler, plan: Plan, store: Store | None, times: int, done: Callable[[RerunResult], None] | None
-) -> Repeated:
-    require_repeatable(plan, times)
-    runners = [scheduler.runner(each, store) for each in (plan, control_of(plan)) if each]
-    results: dict[int, RerunResult] = {}
+    scheduler: Scheduler, runners: Sequence[Repeatable[Result]], times: int, done: Callable[[Result], None] | None
+) -> Repeated[Result]:
+    """Run what a fork's `repeat_runners` gave."""
+    results: dict[int, Result] = {}
 
     # The groups take turns, so that a provider's bad minute or the end of the budget falls on both alike.
     async def run(number: int) -> None:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Unpack
+from typing import Any, TypeAlias, Unpack
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from spanreplay.agent import Agent, Guardrail
 from spanreplay.agent.tools import ToolLike
+from spanreplay.catalog.references import read_reference
 from spanreplay.errors import UsageError
 from spanreplay.recording import Gap, Recording, Step
-from spanreplay.recording.read import read_trace
+from spanreplay.recording.conversation import Conversation
 from spanreplay.recording.report import step_at
 from spanreplay.replay import fork_point
+from spanreplay.replay.conversations.replay import ConversationReplay
 from spanreplay.replay.fork import Fork
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import require_replayable
@@ -36,10 +38,25 @@ class Replay:
         self.recording, self.store = recording, store
 
     @classmethod
-    def load(cls, trace_id: str, store: Store | str | Path | None = None) -> Replay:
-        """Load a trace by its id, a unique prefix of it, or a traceparent. The store defaults as for the commands."""
+    def load(
+        cls,
+        trace_id: str,
+        store: Store | str | Path | None = None,
+        *,
+        service: str | None = None,
+        user: str | None = None,
+    ) -> Replay | Any:  # with Any, typed code that loads a trace need not narrow the result
+        """Load a trace by its id, a unique prefix of it, or a traceparent. The store defaults as for the commands.
+
+        `conversation:ID` gives a `ConversationReplay`; `service` and `user` say which, if several have that id.
+        """
         opened = store if isinstance(store, Store) else _shared_store(store)
-        return cls(read_trace(opened.load(trace_id)), opened)
+        subject = read_reference(opened, trace_id, service=service, user=user)
+        return ConversationReplay(subject, opened) if isinstance(subject, Conversation) else cls(subject, opened)
+
+    @property
+    def subject(self) -> Recording:
+        return self.recording
 
     @property
     def trace_id(self) -> str:
@@ -104,6 +121,13 @@ class Replay:
 
     def __repr__(self) -> str:
         return f"Replay({self.trace_id!r}, {len(self.recording.steps)} steps)"
+
+
+AnyReplay: TypeAlias = Replay | ConversationReplay
+
+
+def replay_of(subject: Recording | Conversation, store: Store | None = None) -> AnyReplay:
+    return ConversationReplay(subject, store) if isinstance(subject, Conversation) else Replay(subject, store)
 
 
 def _shared_store(location: str | Path | None) -> Store:

@@ -53,6 +53,15 @@ class RerunResult:
         return self.recording.trace_id
 
     @property
+    def reference(self) -> str:
+        return self.trace_id
+
+    @property
+    def turns(self) -> tuple[RerunResult, ...]:
+        """A run is one turn, so that it can be read like a conversation's result."""
+        return (self,)
+
+    @property
     def parent_trace_id(self) -> str:
         return self.comparison.original.trace_id
 

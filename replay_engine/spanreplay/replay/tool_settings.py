@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from spanreplay.recording import Recording
+from spanreplay.recording.conversation import Conversation, turns_of
 from spanreplay.replay.comparison import ToolDeclarations
 from spanreplay.replay.plan import tool_names
 from spanreplay.store.tools import SeenTool, ToolSetting
@@ -20,11 +21,12 @@ _READS = re.compile(
 _WRITES = re.compile("add|and|cancel|create|delete|execute|mark|or|pay|post|remove|run|save|send|set|update|write")
 
 
-def declarations_for(run: Recording, settings: Iterable[ToolSetting]) -> ToolDeclarations:
+def declarations_for(subject: Recording | Conversation, settings: Iterable[ToolSetting]) -> ToolDeclarations:
     """Apply settings to a run. One for an agent covers no tool that another agent of the run has too."""
     tools_of: defaultdict[str, set[str]] = defaultdict(set)
-    for step in run.steps:
-        tools_of[run.agent_of(step).name] |= tool_names([step])
+    for run in turns_of(subject):
+        for step in run.steps:
+            tools_of[run.agent_of(step).name] |= tool_names([step])
     declared = ToolDeclarations()
     for setting in settings:
         if setting.agent is None or set(tools_of) == {setting.agent}:

@@ -109,12 +109,11 @@ def _repeatedly(
     """Returns the changed runs and the controls."""
     from spanreplay.agent.blocking import run_blocking
     from spanreplay.cli.views.reruns import print_repeated, progress
-    from spanreplay.replay.repeat import control_of, repeat
+    from spanreplay.replay.repeat import repeat
 
-    options = options | {"mode": options["mode"] or "live"}
-    plan = fork.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
-    with redirect_stdout(sys.stderr), progress("Rerunning", times * (2 if control_of(plan) else 1)) as advance:
-        repeated = run_blocking(repeat(scheduler, plan, fork.store, times, lambda _: advance()))
+    runners = fork.repeat_runners(scheduler, times, **options)
+    with redirect_stdout(sys.stderr), progress("Rerunning", times * len(runners)) as advance:
+        repeated = run_blocking(repeat(scheduler, runners, times, lambda _: advance()))
     if as_json:
         print_json(repeated.to_dict())
     else:

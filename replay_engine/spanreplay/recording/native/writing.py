@@ -81,6 +81,8 @@ def _spans(recording: Recording) -> Iterator[Span]:
 
 
 def _describe_run(root: Span, recording: Recording) -> None:
+    ids = {"gen_ai.conversation.id": recording.conversation_id, "user.id": recording.user_id}
+    root.attributes.extend(encode_attributes({key: encodable(value) for key, value in ids.items() if value}))
     if recording.gaps:
         root.attributes.extend(encode_attributes({keys.GAPS_KEY: dump_json(msgspec.to_builtins(recording.gaps))}))
     if recording.retrievals:

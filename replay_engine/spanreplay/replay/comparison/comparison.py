@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import dropwhile, takewhile
-from typing import Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, Step, ToolStep
+from spanreplay.recording.conversation import TurnStep
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import duration_ns, milliseconds, plain, usage_json, usage_known, usage_of
 from spanreplay.replay.comparison.align import Alignment
@@ -26,14 +27,17 @@ from spanreplay.replay.comparison.pairs import SUBSTITUTES, CallChange, Pair
 from spanreplay.replay.comparison.phrases import describe
 from spanreplay.replay.comparison.words import Words, word_diff
 
+if TYPE_CHECKING:
+    from spanreplay.replay.comparison.conversation import ConversationComparison
+
 Verdict: TypeAlias = Literal["identical", "answer_changed", "diverged", "failed"]
 By: TypeAlias = Literal["steps", "effects"]
 
 
 @dataclass(frozen=True)
 class AfterEdit:
-    edited_at: int  # both in the original's numbering
-    changed_at: int | None  # the first decision that differs after the edit
+    edited_at: int | str  # both in the original's numbering, as TURN.STEP in a conversation
+    changed_at: int | str | None  # the first decision that differs after the edit
     summary: str
 
     def __str__(self) -> str:
@@ -153,26 +157,14 @@ class Comparison:
     @cached_property
     def after_edit(self) -> AfterEdit | None:
         """What the agent made of the first result that the rerun replaced, if it replaced one."""
-        following = list(dropwhile(lambda pair: not (pair.rerun and pair.rerun.source == "override"), self.pairs))
-        if not following:
-            return None
-        edit, *later = following
-        later = [pair for pair in later if _agent_chose(pair)]
-        if decision := next((pair for pair in later if pair.is_decision), None):
-            what = describe(decision, *self._parting_at(decision))
-            return AfterEdit(edit.at, decision.at, f"the first changed decision is at step {decision.at}: {what}")
-        if self.reason is not None:
-            return AfterEdit(edit.at, None, "no decision had changed when the rerun ended")
-        if any(isinstance(pair.rerun, ModelStep) and pair.rerun.source == "stale" for pair in later):
-            return AfterEdit(edit.at, None, "no decision could change, since the replies are the recorded ones")
-        return AfterEdit(edit.at, None, "no decision changed")
+        return after_first_edit([(None, self)])
 
     @cached_property
     def parting(self) -> tuple[Step | None, Step | None]:
         """What the original and the rerun did at the first difference."""
-        return self._parting_at(self.first) if self.first else (None, None)
+        return self.parting_at(self.first) if self.first else (None, None)
 
-    def _parting_at(self, at: Pair) -> tuple[Step | None, Step | None]:
+    def parting_at(self, at: Pair) -> tuple[Step | None, Step | None]:
         """Where one run has a model call that the other lacks, the other's next one is what it decided instead."""
         left, right = at.original, at.rerun
         if isinstance(at.step, ModelStep):
@@ -282,6 +274,29 @@ def compare(
     )
 
 
+def after_first_edit(turns: Sequence[tuple[int | None, Comparison]]) -> AfterEdit | None:
+    """Follow an edit through the comparisons of some turns, each with its number. A single run has none."""
+    located = [
+        (pair.at if number is None else str(TurnStep(number, pair.at)), pair, turn)
+        for number, turn in turns
+        for pair in turn.pairs
+    ]
+    following = list(dropwhile(lambda each: not (each[1].rerun and each[1].rerun.source == "override"), located))
+    if not following:
+        return None
+    edited_at = following[0][0]
+    later = [(at, pair, turn) for at, pair, turn in following[1:] if _agent_chose(pair)]
+    for at, pair, turn in later:
+        if pair.is_decision:
+            what = describe(pair, *turn.parting_at(pair))
+            return AfterEdit(edited_at, at, f"the first changed decision is at step {at}: {what}")
+    if any(turn.reason is not None for _, turn in turns):
+        return AfterEdit(edited_at, None, "no decision had changed when the rerun ended")
+    if any(isinstance(pair.rerun, ModelStep) and pair.rerun.source == "stale" for _, pair, _ in later):
+        return AfterEdit(edited_at, None, "no decision could change, since the replies are the recorded ones")
+    return AfterEdit(edited_at, None, "no decision changed")
+
+
 def checked_by(given: object) -> By:
     if given not in get_args(By):
         raise UsageError(f"Runs are compared by steps or by effects, not by {given!r}.")
@@ -300,7 +315,7 @@ def headline(comparison: Comparison) -> str | None:
     return describe(pair, *comparison.parting)
 
 
-def effects_headline(comparison: Comparison) -> str:
+def effects_headline(comparison: Comparison | ConversationComparison) -> str:
     """The effects in a few words. It holds trace text."""
     effects = comparison.effect_comparison
     if effects.verdict == "changed":
@@ -314,7 +329,7 @@ def effects_headline(comparison: Comparison) -> str:
     return "the same effects"
 
 
-def effects_json(comparison: Comparison) -> JsonObject:
+def effects_json(comparison: Comparison | ConversationComparison) -> JsonObject:
     """The fields about effects, which stand at the top level of both a diff and a replay."""
     effects, after_edit = comparison.effect_comparison, comparison.after_edit
     return {

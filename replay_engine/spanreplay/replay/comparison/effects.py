@@ -31,6 +31,7 @@ _MOST_NAMED = 3
 class Effect:
     step: int  # its tool step, or the model call that asked for it if the run ended first
     call: ToolCall
+    turn: int | None = None  # in a conversation
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class EffectChange:
         return effect.call
 
     def to_dict(self) -> JsonObject:
-        return {
+        sides = {"original_turn": self.original, "rerun_turn": self.rerun}
+        turns: JsonObject = {key: effect.turn if effect else None for key, effect in sides.items()}
+        return (turns if any(turns.values()) else {}) | {
             "change": self.change,
             "name": self.call.name,
             "arguments": parse_for_report(self.call.arguments),

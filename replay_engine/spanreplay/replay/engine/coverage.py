@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from spanreplay.recording import ModelStep, Step, ToolStep
 from spanreplay.recording.notices import Notice
@@ -53,6 +55,26 @@ def measure_coverage(plan: Plan, findings: Findings, steps: Sequence[Step]) -> C
         ineffective=() if findings.failure else tuple(_ineffective(plan, findings, steps)),
         unused=() if findings.failure else tuple(unused),
     )
+
+
+def measure_turns(turns: Sequence[tuple[Plan, Findings, Sequence[Step]]], first_rerun: int) -> Coverage:
+    """Measure a conversation's rerun. A change has been tested if any turn from `first_rerun` on used it."""
+    whole = Findings()
+    for _, findings, _ in turns:
+        whole.add(*findings.notices)
+        whole.failure = whole.failure or findings.failure
+        whole.stopped = whole.stopped or findings.stopped
+        whole.went_live |= findings.went_live
+        whole.parameters_sent |= findings.parameters_sent
+        whole.prompt_texts_replaced |= findings.prompt_texts_replaced
+        whole.tools_served += findings.tools_served
+        whole.tools_run += findings.tools_run
+    changed = turns[first_rerun - 1 :] or turns[-1:]
+    first = changed[0][0]
+    without_edits = replace(first, changes=structs.replace(first.changes, results={}, replies={}))
+    coverage = measure_coverage(without_edits, whole, [step for _, _, steps in changed for step in steps])
+    sources = [step.source for _, _, steps in turns for step in steps if isinstance(step, ModelStep)]
+    return replace(coverage, requests_matched=sources.count("recorded"), live_calls=sources.count("live"))
 
 
 def _ineffective(plan: Plan, findings: Findings, steps: Sequence[Step]) -> Iterator[Notice]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from spanreplay.agent import Tool
 from spanreplay.errors import SpanreplayError
-from spanreplay.messages import Request, ToolCall
+from spanreplay.messages import Message, Request, ToolCall
 from spanreplay.recording import ModelStep, Recording
 from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.recording.tree import Node
@@ -34,6 +34,7 @@ from spanreplay.replay.engine.tool_rules import (
     ToolDecision,
     ToolRules,
 )
+from spanreplay.replay.engine.turns import TurnContext
 from spanreplay.replay.engine.write_back import NotStoredError, write_back
 from spanreplay.replay.plan import Plan, with_classes
 from spanreplay.replay.result import RerunResult
@@ -72,8 +73,13 @@ class Runner:
                 store.require_writable()
         self.simulator = Simulator(plan, self.model) if "simulate" in plan.options.miss_ways else None
 
-    def new_rerun(self) -> Rerun:
-        return Rerun(self.plan, self.model, self._store, self.simulator)
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        """One for each turn, as a conversation's runner has them."""
+        return (self.plan,)
+
+    def new_rerun(self, turn: TurnContext | None = None) -> Rerun:
+        return Rerun(self.plan, self.model, self._store, self.simulator, turn)
 
     async def run(self, rerun: Rerun | None = None) -> RerunResult:
         """Run once. A caller that wants to watch the steps passes a `new_rerun()`."""
@@ -84,15 +90,27 @@ class Runner:
 class Rerun:
     """The state of one rerun, which all its agents share."""
 
-    def __init__(self, plan: Plan, model: LiveModel, store: Store | None, simulator: Simulator | None) -> None:
+    def __init__(
+        self, plan: Plan, model: LiveModel, store: Store | None, simulator: Simulator | None, turn: TurnContext | None
+    ) -> None:
         self.plan = plan
         self.model = model
+        self.turn = turn
         self.findings = Findings()
-        self.builder = RecordingBuilder(plan, self.findings)
-        self.code = dict(plan.code)  # the user's program adds its guards as it declares them
-        self.history = ToolHistory(plan, self.code)
+        self.builder = RecordingBuilder(plan, self.findings, turn)
+        self.history = turn.tools if turn else ToolHistory([plan])
+        self.code = self.history.code
         self._misses = MissHandler(plan, self.history, self.findings, store, simulator)
         self._store = store
+
+    def on_own_history(self, opening: tuple[Message, ...]) -> tuple[Message, ...]:
+        """Return an agent's recorded opening with the earlier turns as this rerun had them."""
+        if self.turn is None:
+            return opening
+        messages, exact = self.turn.own_history(opening)
+        if not exact:
+            self.findings.note("history_not_rebuilt")
+        return messages
 
     def rules_for(self, recorded: Sequence[RecordedCall], code: Mapping[str, Tool] | None = None) -> ToolRules:
         return ToolRules(self.plan, recorded, self.code if code is None else code, self.history, self.findings)
@@ -113,7 +131,8 @@ class Rerun:
         if isinstance(decision, MissedCall):
             decision = await self._misses.go_past(decision, rules, asked_in)
         step = decision.step_for(call) if isinstance(decision, ServeResult | ReplaceResult | SubstituteResult) else None
-        self.history.add(call, step, decision.recorded.step if decision.recorded else None)
+        moved = decision.moved if isinstance(decision, SubstituteResult) else None
+        self.history.add(call, step, decision.recorded.step if decision.recorded else moved)
         return decision
 
     async def ask_live(
@@ -154,7 +173,10 @@ class Rerun:
         """Measure what the finished rerun tested, store it, and compare it with the original."""
         findings = self.findings
         recording = self.builder.recording()
+        findings.edits_used |= self.history.edits_used_in(self.plan.recording)
         coverage = measure_coverage(self.plan, findings, recording.steps)
+        if self.turn:  # another turn may use what this one did not, so the conversation judges that
+            coverage = dataclasses.replace(coverage, ineffective=(), unused=())
         if coverage.ineffective and self._compare(recording).verdict == "identical":
             findings.failure = " ".join(map(str, coverage.ineffective))
         else:

@@ -57,9 +57,10 @@ class ReplaceResult:
 
 @dataclass(frozen=True)
 class SubstituteResult:
-    """A similar, borrowed or simulated result, in place of one that was not recorded."""
+    """A result that this run did not record: another turn's, or a similar, borrowed or simulated one."""
 
     step: ToolStep
+    moved: ToolStep | None = None  # the step of another turn that recorded this very call
     recorded: None = None
 
     def step_for(self, call: ToolCall) -> ToolStep:
@@ -139,6 +140,8 @@ class ToolRules:
         """Use up the next recorded call with the same key. Where ignored values tell several apart, the closest."""
         key = self.plan.call_key(call)
         waiting, used = self._unused[key], self._used[key]
+        if not self.history.is_read_only(call.name):  # an earlier turn may have had the effect already
+            waiting[:] = (other for other in waiting if not self.history.was_moved(other.step))
         if not waiting:
             return None
         chosen = waiting[0]
@@ -213,7 +216,7 @@ def _live_tools(rules: ToolRules, asked: OpenCall) -> RunCode | None:
 
 
 def _recorded(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
-    call, recorded, history = asked.call, asked.recorded, rules.history
+    call, recorded = asked.call, asked.recorded
     if recorded is None or not (recorded.has_outcome or asked.position.may_end):
         return None
     if rules.plan.ignore.patterns:
@@ -221,10 +224,24 @@ def _recorded(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
         if changes := json_changes(before, after):
             fields = tuple(change.path or "arguments" for change in changes)
             rules.findings.note("ignored_values_differ", tool=call.name, step=recorded.step.index, fields=fields)
-    after_new_effect = history.has_new_effect and history.is_read_only(call.name)
-    if after_new_effect:
+    return ServeResult(recorded, _is_read_after_new_effect(rules, call) or asked.position.stale)
+
+
+def _recorded_in_another_turn(rules: ToolRules, asked: OpenCall) -> ReplaceResult | SubstituteResult | None:
+    call, history = asked.call, rules.history
+    if asked.recorded or (step := history.take_from_another_turn(call, rules.plan.recording)) is None:
+        return None
+    if edit := history.use_edit_of(step):
+        return ReplaceResult(edit, None)
+    stale = asked.position.stale or _is_read_after_new_effect(rules, call)
+    return SubstituteResult(replace(step, source="stale" if stale else "recorded", resumes=None), moved=step)
+
+
+def _is_read_after_new_effect(rules: ToolRules, call: ToolCall) -> bool:
+    outdated = rules.history.has_new_effect and rules.history.is_read_only(call.name)
+    if outdated:
         rules.findings.note("read_after_new_effect", tool=call.name)
-    return ServeResult(recorded, asked.position.stale or after_new_effect)
+    return outdated
 
 
 def _handoff(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
@@ -253,8 +270,9 @@ def _why_missed(rules: ToolRules, asked: OpenCall) -> str:
     if recorded:
         return f"The trace holds no result for this call of {call.name}, which may or may not have run."
     plan = rules.plan
-    unused_first = sorted(rules.recorded, key=lambda other: other.step.index in rules.history.served)
-    candidates = (plan.without_defaults(other.step.call) for other in unused_first if other.step.name == call.name)
+    steps = [*(other.step for other in rules.recorded), *rules.history.of_other_turns(plan.recording)]
+    unused_first = sorted(steps, key=rules.history.was_served)
+    candidates = (plan.without_defaults(step.call) for step in unused_first if step.name == call.name)
     found = nearest(plan.without_defaults(call), candidates, plan.ignore)
     if found is None:
         return f"The recorded run never called {call.name}."
@@ -274,4 +292,5 @@ RESOLVERS: tuple[Resolver, ...] = (
     _live_tools,
     _recorded,
     _handoff,
+    _recorded_in_another_turn,
 )

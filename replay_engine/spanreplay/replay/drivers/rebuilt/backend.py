@@ -40,6 +40,9 @@ class ReplayBackend:
             return messages
         if first := self.cursor.upcoming:
             messages = self._transitions.rewritten(messages, first.step)
+        if self._agent.step.handoff_from is None:  # a handoff brings the rerun's history along
+            recorded, messages = messages, self._rerun.on_own_history(messages)
+            self.cursor.altered |= messages != recorded
         if self._agent.step is self._plan.fork.holder and self._plan.changes.input is not None:
             self.cursor.altered = True
             return self._plan.changes.with_input(messages)

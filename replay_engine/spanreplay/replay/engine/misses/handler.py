@@ -71,20 +71,20 @@ class MissHandler:
             return _substitute(repeated, "similar" if repeated.source == "recorded" else repeated.source)
         if (closest := closest_read(plan, history, call)) is None:
             return None
-        if edited := self._edit_of(closest):
-            return edited
-        outdated = history.has_new_effect or history.may_have_changed(closest, plan.recording)
+        if edit := history.use_edit_of(closest):
+            return ReplaceResult(edit, None)
+        outdated = history.has_new_effect or history.may_have_changed(closest)
         history.mark_served(closest)
-        self._findings.note("similar_call", tool=call.name, step=closest.index)
+        self._findings.note("similar_call", tool=call.name, step=history.address_of(closest))
         return _substitute(closest, "stale" if outdated else "similar")
 
     async def _borrow(self, call: ToolCall) -> ToolDecision | None:
         plan = self._plan
         if not self._history.is_read_only(call.name):
             return None
-        for step in (plan.recording.steps[index] for index in plan.changes.results):
-            if isinstance(step, ToolStep) and plan.call_key(step.call) == plan.call_key(call):
-                return self._edit_of(step)
+        for step, _ in self._history.edited:
+            if plan.call_key(step.call) == plan.call_key(call) and (edit := self._history.use_edit_of(step)):
+                return ReplaceResult(edit, None)
         if any(call.name == other.name for each in plan.changes.withheld for other in each.calls):
             return None  # another run may have been told the same in other words
         if self._store is None:
@@ -103,19 +103,11 @@ class MissHandler:
     async def _simulate(self, call: ToolCall, asked_in: Request | None) -> ToolDecision | None:
         assert self._simulator is not None
         try:
-            result = await self._simulator.result_of(call, asked_in, self._findings)
+            result = await self._simulator.result_of(call, asked_in, self._history, self._findings)
         except UnusableReplyError as error:
             self._findings.note("simulation_unusable", tool=call.name, why=str(error))
             return None
         return SubstituteResult(replace(answered_call(call, result), source="simulated"))
-
-    def _edit_of(self, step: ToolStep) -> ReplaceResult | None:
-        """The user's edit of a result also holds for a call that stands in for that one."""
-        if (edit := self._plan.changes.results.get(step.index)) is None:
-            return None
-        self._findings.edits_used.add(step.index)
-        self._history.mark_served(step)
-        return ReplaceResult(edit, None)
 
     async def _name_a_way(self, call: ToolCall) -> None:
         plan, history, note = self._plan, self._history, self._findings.note

@@ -21,12 +21,12 @@ def closest_read(plan: Plan, history: ToolHistory, call: ToolCall) -> ToolStep |
     """Return the recorded call that differs only in its wording, and least so. It must reach the floor."""
     counted = plan.counted(call)
     ranked = []
-    for step in plan.recording.steps:
-        if not isinstance(step, ToolStep) or step.name != call.name or step.result is None or step.source == "miss":
+    for place, step in enumerate(history.recorded):
+        if step.name != call.name or step.result is None or step.source == "miss":
             continue
         score = closeness(plan.counted(step.call), counted)
         if score >= FLOOR and not history.has_effect_since(step):  # after an effect, asking again is asking for news
             # Of equals, the next one in turn; or if all have been used, the latest.
-            used = step.index in history.served
-            ranked.append(((score, not used, step.index if used else -step.index), step))
+            used = history.was_served(step)
+            ranked.append(((score, not used, place if used else -place), step))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None

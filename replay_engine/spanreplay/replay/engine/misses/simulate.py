@@ -15,12 +15,13 @@ from spanreplay.messages import Message, Parameters, Request, Response, ToolCall
 from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.providers import ProviderError, choose_provider
 from spanreplay.providers.services import maker_of, split_model
-from spanreplay.recording import ModelStep, ToolStep
+from spanreplay.recording import ModelStep
 from spanreplay.recording.tree import Node, timed
 from spanreplay.recording.withholding import without
 from spanreplay.replay.comparison.fields import call_distance
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.engine.live_model import Destination, LiveCall, LiveModel
+from spanreplay.replay.engine.tool_history import ToolHistory
 from spanreplay.replay.plan import Plan
 
 _MOST_EXAMPLES = 3
@@ -52,9 +53,11 @@ class Simulator:
         where = f"{self.destination.provider.endpoint} ({self.destination.model})"
         plan.options.say(f"Tool results that were not recorded are simulated by {where}.")
 
-    async def result_of(self, call: ToolCall, asked_in: Request | None, findings: Findings) -> str:
+    async def result_of(
+        self, call: ToolCall, asked_in: Request | None, history: ToolHistory, findings: Findings
+    ) -> str:
         """`asked_in` is the request whose reply made the call. A model call that fails ends the rerun."""
-        examples = self._examples(call)
+        examples = self._examples(call, history)
         asked_in = asked_in and without(asked_in, self._plan.changes.withheld)
         tools = (*(asked_in.tools if asked_in else ()), *self._plan.definitions)
         definition = next((tool for tool in tools if tool.name == call.name), ToolDefinition(call.name))
@@ -76,16 +79,16 @@ class Simulator:
         assert step.response is not None
         return _usable_result(step.response, call, [result for _, result in examples])
 
-    def _examples(self, call: ToolCall) -> list[tuple[ToolCall, str]]:
+    def _examples(self, call: ToolCall, history: ToolHistory) -> list[tuple[ToolCall, str]]:
         """Return the closest recorded calls of the tool with their results, as edited: an edit must not be undone."""
         plan = self._plan
-        steps = (step for step in plan.recording.steps if isinstance(step, ToolStep) and step.name == call.name)
+        steps = (step for step in history.recorded if step.name == call.name)
         answered = [step for step in steps if step.result is not None and step.source != "miss"]
         answered = [s for s in answered if not any(each.is_in(s.result or "") for each in plan.changes.withheld)]
         answered.sort(key=lambda step: (step.error is not None, call_distance(step.call, call)))
         examples = []
         for step in answered[:_MOST_EXAMPLES]:
-            edit = plan.changes.results.get(step.index)
+            edit = history.edit_of(step)
             examples.append((step.call, edit.result if edit else step.result or ""))
         return [(example, _cut(result, _LONGEST_EXAMPLE)) for example, result in examples]
 

@@ -1,0 +1,124 @@
+"""The outcome of a conversation's rerun."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from spanreplay.messages.jsontext import JsonObject
+from spanreplay.recording import Mode
+from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.notices import Notice
+from spanreplay.recording.report import gap_json, plain, usage_json
+from spanreplay.replay.check_results import CheckResult, cost_of_checks
+from spanreplay.replay.comparison import EffectChange, Effects, Verdict
+from spanreplay.replay.comparison.conversation import ConversationComparison
+from spanreplay.replay.engine.coverage import Coverage
+from spanreplay.replay.result import RerunResult
+
+
+@dataclass(frozen=True)
+class ConversationResult:
+    """It has the members of a `RerunResult` that make sense for several turns."""
+
+    mode: Mode
+    changes: tuple[str, ...]
+    comparison: ConversationComparison
+    turns: tuple[RerunResult, ...] = field(repr=False)  # those that were reached, in order
+    coverage: Coverage = field(repr=False)
+    checks: tuple[CheckResult, ...] = ()
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.comparison.rerun
+
+    @property
+    def conversation_id(self) -> str:
+        return self.conversation.conversation_id
+
+    @property
+    def reference(self) -> str:
+        return self.conversation.reference
+
+    @property
+    def stored(self) -> bool:
+        return all(turn.stored for turn in self.turns)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def diverged_turn(self) -> int | None:
+        return self.comparison.diverged_turn
+
+    @property
+    def diverged_at(self) -> int | None:
+        """The step within `diverged_turn`."""
+        return self.comparison.diverged_at
+
+    @property
+    def effects(self) -> Effects:
+        return self.comparison.effects
+
+    @property
+    def effect_changes(self) -> tuple[EffectChange, ...]:
+        return self.comparison.effect_comparison.changes
+
+    @property
+    def shows_nothing(self) -> bool:
+        return self.comparison.shows_nothing and not self.checks
+
+    @property
+    def spent(self) -> float | None:
+        rerun, checks = self.comparison.spent, cost_of_checks(self.checks)
+        return None if rerun is None or checks is None else rerun + checks
+
+    @property
+    def output(self) -> str | None:
+        """The last turn's answer."""
+        return self.turns[-1].output
+
+    @property
+    def error(self) -> str | None:
+        return self.comparison.failure or self.turns[-1].error
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """Each once, with the turns that it is about unless those are all."""
+        numbers: dict[str, list[int]] = {}
+        for number, turn in zip(self.comparison.turns, self.turns, strict=True):
+            for words in turn.notices:
+                numbers.setdefault(words, []).append(number)
+        of_turns = (
+            words
+            if len(some) == len(self.turns)
+            else f"Turn{'s' if some[1:] else ''} {', '.join(map(str, some))}: {words}"
+            for words, some in numbers.items()
+        )
+        return (*of_turns, *map(str, self._own_notices))
+
+    @property
+    def _own_notices(self) -> tuple[Notice, ...]:
+        return () if self.comparison.failure else (*self.coverage.ineffective, *self.coverage.unused)
+
+    def to_dict(self) -> JsonObject:
+        comparison = self.comparison
+        turns = zip(comparison.turns, self.turns, strict=True)
+        return comparison.summary_json() | {
+            "stored": self.stored,
+            "mode": self.mode,
+            "changes": list(self.changes),
+            "checks": [check.to_dict() for check in self.checks],
+            "output": self.output,
+            "error": self.error,
+            "stopped": None if self.verdict == "failed" else comparison.reason,
+            "usage": usage_json(self.conversation.usage),
+            "turns": [comparison.turn_json(number) | turn.to_dict() for number, turn in turns],
+            "gaps": [{"turn": turn} | gap_json(gap) for turn, gap in comparison.original.gaps],
+            "notices": list(self.notices),
+            "notice_details": [plain(notice) for notice in self._own_notices],
+        }
+
+
+AnyResult: TypeAlias = RerunResult | ConversationResult
