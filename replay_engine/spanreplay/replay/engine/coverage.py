@@ -65,6 +65,7 @@ def measure_turns(turns: Sequence[tuple[Plan, Findings, Sequence[Step]]], first_
         whole.failure = whole.failure or findings.failure
         whole.stopped = whole.stopped or findings.stopped
         whole.went_live |= findings.went_live
+        whole.has_withheld |= findings.has_withheld
         whole.parameters_sent |= findings.parameters_sent
         whole.prompt_texts_replaced |= findings.prompt_texts_replaced
         whole.tools_served += findings.tools_served
