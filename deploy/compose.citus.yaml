@@ -1,4 +1,4 @@
-# The service on Citus: a coordinator and two workers. docs/deploy.md has the first steps.
+# The service on Citus: a coordinator and two workers. README.md has the first steps.
 name: spanreplay-citus
 
 x-store: &store

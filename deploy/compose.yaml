@@ -1,4 +1,4 @@
-# The service on PostgreSQL. docs/deploy.md has the first steps.
+# The service on PostgreSQL. README.md has the first steps.
 name: spanreplay
 
 services:

@@ -1,5 +1,5 @@
 # Everything goes on to your back end, and the agents' traces and logs are copied to spanreplay.
-# For otelcol-contrib 0.146 or later. docs/deploy.md explains the variables.
+# For otelcol-contrib 0.146 or later. README.md explains the variables.
 receivers:
   otlp:
     protocols:

@@ -7,34 +7,35 @@ from pathlib import Path
 
 from typer.main import get_command
 
+from spanreplay.cli.check_flags import CheckFlags
+from spanreplay.cli.filters import Filters
 from spanreplay.cli.help import description
 from spanreplay.cli.main import app
+from spanreplay.cli.replay_flags import ReplayFlags
 
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
 SHARED = ("--store", "--json")
+# The options that several commands share are listed once, as the named command has them.
+GROUPS = {
+    "Filters": ("list", Filters),
+    "Replay options": ("replay", ReplayFlags),
+    "Check options": ("replay", CheckFlags),
+}
 HEAD = """\
 # Command reference
 
 <!-- Made from the commands' help by `make docs`. -->
 
-| Nearly every command takes | |
-|---|---|
-| `--store WHERE`, or `SPANREPLAY_STORE` | A file, a `postgresql://` URL or the URL of a [running service](api.md). \
-By default `spanreplay/traces.db` in your data folder |
-| `--json` | Print one JSON value and nothing else on standard output. For an error it has `error`, the sentence, and \
-`code`: `invalid_request`, `unknown_trace`, `not_replayable`, `damaged_trace`, `unavailable` or `failed` |
+Nearly every command takes these:
 
-An id may be any unique prefix of one, in either case, or a `traceparent`.
+- `--store WHERE`, or `SPANREPLAY_STORE`: a file, a `postgresql://` URL or the URL of a [running service](api.md). \
+By default `spanreplay/traces.db` in your data folder.
+- `--json`: print one JSON value and nothing else on standard output. For an error it has `error`, the sentence, and \
+`code`: `invalid_request`, `unknown_trace`, `not_replayable`, `damaged_trace`, `unavailable` or `failed`.
 
-| Exit status | |
-|---|---|
-| 0 | done, or identical |
-| 1 | differs |
-| 2 | wrong call or unknown id |
-| 3 | not replayable |
-| 4 | failed |
-| 130 | interrupted |
-"""
+A trace id may be any unique prefix of one, in either case, or a `traceparent`. The exit status is 0 for done or
+identical, 1 for a difference, 2 for a wrong call or unknown id, 3 for not replayable, 4 for failed or undecided, and
+130 for interrupted."""
 
 
 @cache
@@ -51,19 +52,44 @@ def commands(group=None, path=()):
             yield (*path, name), command
 
 
-def _row(command, parameter):
-    words = re.sub(r"(?<![\w`])(--[a-z-]+|SPANREPLAY_\w+)", r"`\1`", description(parameter))
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in (f"`{command.label(parameter)}`", words)) + " |"
+def _entry(command, parameter):
+    words = description(parameter)
+    if parameter.envvar == "SPANREPLAY_" + parameter.opts[0].lstrip("-").replace("-", "_").upper():
+        words = words.removesuffix(f" Also {parameter.envvar}.")  # the command's own help gives the rule
+    return f"- `{command.label(parameter)}`: " + re.sub(r"(?<![\w`])(--[a-z-]+|SPANREPLAY_\w+)", r"`\1`", words)
+
+
+def _entries(command, names=None):
+    """Each parameter's line, by the way it is typed."""
+    listed = (each for each in (*command.arguments, *command.options) if each.opts[0] not in SHARED)
+    return {each.opts[0]: _entry(command, each) for each in listed if names is None or each.name in names}
+
+
+@cache
+def _groups():
+    by_name = {" ".join(path): command for path, command in commands()}
+    return {title: _entries(by_name[name], {*group.__dataclass_fields__}) for title, (name, group) in GROUPS.items()}
 
 
 def _section(path, command):
-    rows = [_row(command, each) for each in (*command.arguments, *command.options) if each.opts[0] not in SHARED]
-    table = "\n".join(["\n| Argument or option | |", "|---|---|", *rows, ""]) if rows else ""
-    return f"\n## {' '.join(path)}\n\n{cleandoc(command.help)}\n{table}"
+    """A group's options are named by a link if the command takes most of them."""
+    entries, links = _entries(command), []
+    for title, group in _groups().items():
+        taken = {name for name, entry in group.items() if entries.get(name) == entry}
+        if len(taken) > len(group) / 2:
+            lacking = ", ".join(f"`{name}`" for name in group if name not in entries)
+            link = f"the [{title.lower()}](#{title.lower().replace(' ', '-')})"
+            links.append(f"{link} but {lacking}" if lacking else link)
+            entries = {name: entry for name, entry in entries.items() if name not in taken}
+    takes = f"Takes {'; '.join(links)}." if links else ""
+    paragraphs = (f"### {' '.join(path)}", cleandoc(command.help), takes, "\n".join(entries.values()))
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def page():
-    return HEAD + "".join(_section(path, command) for path, command in commands())
+    groups = (f"### {title}\n\n" + "\n".join(entries.values()) for title, entries in _groups().items())
+    sections = (_section(path, command) for path, command in commands())
+    return "\n\n".join([HEAD, "## Shared options", *groups, "## Commands", *sections]) + "\n"
 
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ def test_links_and_anchors_resolve(page):
 def test_the_readme_leads_to_every_page():
     readme, *pages = PAGES
 
-    assert {f"docs/{page.name}" for page in pages} <= {link.partition("#")[0] for link in links(readme)}
+    assert {page.relative_to(ROOT).as_posix() for page in pages} <= {link.partition("#")[0] for link in links(readme)}
 
 
 @cache

@@ -76,7 +76,10 @@ def serve(
     store: DatabaseOption = None,
     as_json: Annotated[bool, _option("--json", None, "Print the endpoints as one JSON value, once ready.")] = False,
 ) -> None:
-    """Receive traces and logs over OTLP/gRPC and OTLP/HTTP, and serve them, until Ctrl-C or SIGTERM."""
+    """Receive traces and logs over OTLP/gRPC and OTLP/HTTP, and serve them, until Ctrl-C or SIGTERM.
+
+    Each option is also a variable, named after it: --grpc-port is SPANREPLAY_GRPC_PORT. The option wins.
+    """
     from spanreplay.service import Network, Service
     from spanreplay.service.allocator import give_back_freed_memory
     from spanreplay.service.indexing import in_workers
