@@ -7,7 +7,10 @@ import pytest
 
 from spanreplay.messages import Media, Reasoning
 from spanreplay.messages.jsontext import same_text
+from spanreplay.messages.shapes import wire
 from spanreplay.recording import GuardrailSpec
+from spanreplay.recording.parsing import bodies, standard_messages
+from tests.support.corpus import EVERY_RUN, corpus_trace
 from tests.support.foreign import Spans, asks, call, flattened, gaps, outline, result, says, tool_steps, user
 
 J = json.dumps
@@ -347,3 +350,13 @@ def test_a_model_span_in_an_unknown_convention_says_what_is_missing():
     recording = spans.read()
     assert gaps(recording).items() >= {"response": "all", "input_messages": "live"}.items()
     assert "gen_ai.output.messages" in recording.gaps[0].fix
+
+
+def test_the_quick_reader_of_standard_messages_agrees_with_the_general_one():
+    spans = (span for name in EVERY_RUN if name.endswith("/parallel") for span in corpus_trace(name).spans)
+    keys = ("gen_ai.input.messages", "gen_ai.output.messages")
+    lists = [wire.decoded(span.attributes[key]) for span in spans for key in keys if key in span.attributes]
+    standard = [(items, found) for items in lists if (found := standard_messages.read(items))]
+    assert 10 < len(standard) < len(lists)
+    for items, found in standard:
+        assert tuple(found) == bodies.read_conversation(items)

@@ -17,6 +17,7 @@ def _refuse_constant(name: str) -> Json:
 
 
 _MAY_BE_JSON = re.compile(r'\s*(?:[-\d{["]|true|false|null)')
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
 _LENIENT = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
@@ -40,8 +41,7 @@ def _parse(text: str) -> Json:
 
 def dump_json(value: object, *, indent: int | None = None) -> str:
     """Readable JSON that is always valid UTF-8: only lone surrogates are escaped."""
-    separators = (",", ": ") if indent else (",", ":")
-    text = json.dumps(value, ensure_ascii=False, indent=indent, separators=separators, default=str)
+    text = json.dumps(value, ensure_ascii=False, indent=indent, default=str) if indent else _COMPACT.encode(value)
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 

@@ -123,6 +123,8 @@ def _output_format(recorded: Request, actual: Request) -> Iterator[RequestDiffer
 
 
 def _parameters(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
+    if recorded.parameters == actual.parameters:
+        return
     for name in recorded.parameters.__struct_fields__:
         yield from _unequal(name, getattr(recorded.parameters, name), getattr(actual.parameters, name))
 

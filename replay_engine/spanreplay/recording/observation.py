@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from operator import attrgetter
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from msgspec.structs import asdict, replace
+from msgspec import Struct, field
+from msgspec.structs import asdict, astuple, replace
 
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, Response, ToolDefinition, Usage
 from spanreplay.messages.exchange import Extras
@@ -31,9 +31,8 @@ class Payload:
     resumes: bool = False  # the input says that the run goes on from a pause
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Observation:
-    """None means that the span does not say."""
+class Observation(Struct, eq=False, kw_only=True):
+    """The facts that one span holds. None means that the span does not say."""
 
     kind: SpanKind | None = None
     convention: str | None = None
@@ -101,7 +100,7 @@ class Observation:
         if self.parameters and other.parameters:
             self.parameters = with_unset_from(self.parameters, other.parameters)
         self._give_way_to_fuller(other)
-        for fact, theirs in zip(_FACTS, _all_facts(other), strict=True):
+        for fact, theirs in zip(_FACTS, astuple(other), strict=False):
             if theirs is not None and (getattr(self, fact) is None or (fact in self.losses and other.holds(fact))):
                 setattr(self, fact, theirs)
                 self.losses.pop(fact, None)
@@ -125,8 +124,7 @@ def with_unset_from(own: Parameters, other: Parameters) -> Parameters:
     return replace(own, **{name: getattr(other, name) for name, value in asdict(own).items() if value is None})
 
 
-_FACTS = tuple(fact.name for fact in fields(Observation) if fact.name != "losses")
-_all_facts = attrgetter(*_FACTS)
+_FACTS = Observation.__struct_fields__[:-1]  # all but `losses`
 _FULLER: dict[str, Callable[[Any, Any], bool]] = {
     "system": lambda full, part: is_abridged(part, full),
     "messages": is_fuller_conversation,

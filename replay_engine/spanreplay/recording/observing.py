@@ -56,7 +56,8 @@ def _spans_from_logs(spans: Sequence[Span], logs: dict[str | None, list[LogRecor
 
 def _observe(source: SpanSource, limit: int | None) -> Observation:
     accounts = [account for dialect in DIALECTS if (account := dialect(source))]
-    accounts.sort(key=lambda account: account.kind == "other")
+    if len(accounts) > 1:
+        accounts.sort(key=lambda account: account.kind == "other")
     for account in accounts:
         account.limit = limit
         note_damage(account, source.cache.checked_length(account.messages or ()))

@@ -74,6 +74,8 @@ def _with_ids(message: Message, ids: Mapping[str | None, str | None]) -> Message
 
 
 def _transition(built: Request, step: ModelStep) -> Transition | None:
+    if built == step.request:
+        return None
     changed = tuple(fact for fact in _SETTINGS if fact not in step.lacks and any(MATCHERS[fact](step.request, built)))
     edits = () if "messages" in step.lacks else tuple(_edits(built.messages, step.request.messages))
     return Transition(changed=changed, edits=edits) if changed or edits else None

@@ -21,7 +21,11 @@ _CAPITAL = re.compile(r"(?<=[a-z])([A-Z])")
 def fields(value: object) -> Body:
     """An object's own keys in snake case, without nulls. What lies below, such as a schema, is not touched."""
     given = wire.section(value).items()
-    return {_CAPITAL.sub(r"_\1", str(key)).lower(): item for key, item in given if item is not None}
+    return {_snake_case(str(key)): item for key, item in given if item is not None}
+
+
+def _snake_case(key: str) -> str:
+    return key if key.islower() else _CAPITAL.sub(r"_\1", key).lower()
 
 
 def _read_content(value: object) -> Media | Opaque:

@@ -113,6 +113,8 @@ def flag(value: object) -> bool | None:
 
 
 def number(value: object) -> float | None:
+    if value is None:
+        return None
     value = decoded(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None

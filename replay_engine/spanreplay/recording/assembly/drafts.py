@@ -65,6 +65,7 @@ class ModelDraft:
     route: Route = field(default_factory=Route)
     lacks: list[Fact] = field(default_factory=list)
     gaps: list[PendingGap] = field(default_factory=list)
+    _asks: tuple[Message | None, tuple[ToolCall, ...]] = (None, ())  # every pass asks, and few change the reply
 
     @property
     def node(self) -> SpanNode:
@@ -88,7 +89,10 @@ class ModelDraft:
 
     @property
     def asks(self) -> tuple[ToolCall, ...]:
-        return self.seen.reply.tool_calls if self.seen.reply else ()
+        reply = self.seen.reply
+        if reply is not self._asks[0]:
+            self._asks = reply, reply.tool_calls if reply else ()
+        return self._asks[1]
 
     @property
     def agent_name(self) -> str | None:

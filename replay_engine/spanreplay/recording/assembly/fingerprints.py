@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from spanreplay.messages import Message, ToolCall
+import msgspec
+
+from spanreplay.messages import Message, Text, ToolCall, ToolResult
 from spanreplay.messages.jsontext import parse_or_text
 
 L = TypeVar("L")
 R = TypeVar("R")
 
-_one_spelling = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+_one_spelling = msgspec.json.Encoder(order="sorted").encode
 _NOISE = re.compile(r"[\s\"'{}\[\](),:=]+")
 _HANDOFF = re.compile(r"^(transfer|delegate)[_ -]?(back[_ -]?)?to(?![a-z])|hand[_ -]?(off|over)", re.IGNORECASE)
 
@@ -23,8 +24,8 @@ def canonical(text: str) -> str:
     """JSON in one spelling, and any other text as it is."""
     value = parse_or_text(text) if text.strip() else {}
     try:
-        return value if isinstance(value, str) else _one_spelling(value)
-    except RecursionError:
+        return value if isinstance(value, str) else _one_spelling(value).decode()
+    except (RecursionError, UnicodeEncodeError):
         return text
 
 
@@ -39,8 +40,17 @@ def signature(call: ToolCall) -> tuple[str, str]:
 
 
 def outline(message: Message) -> Hashable:
-    results = tuple(result.content for result in message.tool_results)
-    return message.role, message.text.strip(), tuple(map(signature, message.tool_calls)), results
+    """A message's role, text, calls and results, without ids."""
+    text = ""
+    calls, results = [], []
+    for part in message.parts:
+        if isinstance(part, Text):
+            text += part.text
+        elif isinstance(part, ToolResult):
+            results.append(part.content)
+        elif isinstance(part, ToolCall):
+            calls.append(signature(part))
+    return message.role, text.strip(), tuple(calls), tuple(results)
 
 
 def is_handoff(tool_name: str) -> bool:

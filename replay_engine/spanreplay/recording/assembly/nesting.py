@@ -82,6 +82,8 @@ def _handoff_use(sender: RunDraft, receiver: RunDraft) -> ToolDraft:
 
 def _flat_host(run: RunDraft, recent: Sequence[tuple[ModelDraft, RunDraft]]) -> ToolDraft | None:
     """The tool call that was under way all through the run, if its span, arguments or result point to the run."""
+    if not recent:
+        return None
     *_, last = _succession(run)
     first_call, reply = run.calls[0], last.calls[-1].seen.reply if last.calls else None
     question = gist(next((turn.text for turn in reversed(first_call.messages) if turn.role == "user"), ""))

@@ -16,8 +16,10 @@ from spanreplay.recording.assembly.fingerprints import gist, match, outline, sig
 def where_reply_begins(call: ModelDraft, later: Sequence[Message]) -> int | None:
     """The position in a later request of the call's reply or, if that is left out, of what followed it."""
     own = call.seen.messages if call.seen.holds("messages") else call.messages
-    if own and len(later) > len(own) and outline(later[len(own) - 1]) == outline(own[-1]):
-        return len(own)
+    if own and len(later) > len(own):
+        repeated = later[len(own) - 1]
+        if repeated is own[-1] or outline(repeated) == outline(own[-1]):
+            return len(own)
     if ids := {asked.id for asked in call.asks if asked.id}:
         for at, message in enumerate(later):
             if any(asked.id in ids for asked in message.tool_calls):
@@ -53,6 +55,9 @@ def pair_results(
     calls: Sequence[ToolCall], results: Sequence[ToolResult], returned: Sequence[str | None] = ()
 ) -> Pairing:
     """Pair by id, then by what each call is known to have `returned`, then by name, then by order."""
+    ids = [call.id for call in calls]
+    if None not in ids and ids == [result.call_id for result in results]:
+        return Pairing({place: place for place in range(len(ids))}, False)
     places: dict[int, int] = {}
     match(calls, results, lambda call: call.id, lambda result: result.call_id, places)
     match(returned, results, lambda text: text and gist(text), lambda result: gist(result.content), places)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from spanreplay.messages import Parameters, Reasoning, Request
+from spanreplay.messages import Opaque, Parameters, Reasoning, Request
 from spanreplay.messages.exchange import Extras
 from spanreplay.messages.revisions import is_exact, is_revision
 from spanreplay.messages.shapes import caching
@@ -22,15 +22,17 @@ from spanreplay.recording.steps import Fact
 
 _BEDROCK_ID = re.compile(r"[a-z0-9-]+\.[a-z]")  # it starts with a maker or a region
 _SETTINGS: tuple[Fact, ...] = ("system", "tools", "output_format", "parameters")
+_FROM_THE_AGENT = (*_SETTINGS, "model", "provider", "host")
+_SHARED_IN_A_RUN = (*_FROM_THE_AGENT, "system_role", "served_model")
 
 
 def complete(run: RunDraft) -> None:
     known = _known_to_the_run(run)
     tools = ToolDefinitions(run)
+    if run.agent:
+        _take_from_agent(run.calls, run.agent.seen, known)
     for call in run.calls:
         seen = call.seen
-        if run.agent:
-            _take_from_agent(call, run.agent.seen, known)
         _take_from_neighbours(call, known)
         call.route, model = route_of(call)
         call.request = Request(
@@ -68,20 +70,19 @@ def _known_to_the_run(run: RunDraft) -> Observation:
 
 
 def _remember(call: ModelDraft, known: Observation) -> None:
-    for fact in (*_SETTINGS, "system_role", "model", "provider", "host", "served_model"):
-        if call.seen.holds(fact):
-            setattr(known, fact, getattr(call.seen, fact))
+    for fact in _SHARED_IN_A_RUN:
+        if (value := getattr(call.seen, fact)) is not None and fact not in call.seen.losses:
+            setattr(known, fact, value)
 
 
-def _take_from_agent(call: ModelDraft, agent: Observation, known: Observation) -> None:
-    """Only what no model span of the run records: one that differs from its neighbours does so on purpose."""
-    for fact in (*_SETTINGS, "model", "provider", "host"):
+def _take_from_agent(calls: Sequence[ModelDraft], agent: Observation, known: Observation) -> None:
+    """Take only what no model span of the run records: one that differs from its neighbours does so on purpose."""
+    for fact in _FROM_THE_AGENT:
         if getattr(known, fact) is None and agent.holds(fact):
             setattr(known, fact, getattr(agent, fact))
-            call.seen.losses.pop(fact, None)
-        if getattr(known, fact) is getattr(agent, fact) and agent.holds(fact) and not call.seen.holds(fact):
-            setattr(call.seen, fact, getattr(agent, fact))
-            call.seen.losses.pop(fact, None)
+            for call in calls:
+                setattr(call.seen, fact, getattr(agent, fact))
+                call.seen.losses.pop(fact, None)
 
 
 def _take_from_neighbours(call: ModelDraft, known: Observation) -> None:
@@ -122,7 +123,8 @@ def _note_gaps(call: ModelDraft) -> None:
     for setting in HELD_BY_PROVIDER:
         if setting in (call.request.extras or {}):
             note(PendingGap("held_by_provider", subject=setting))
-    compactions = [part for message in call.messages for part in message.parts if is_compaction(part)]
+    opaque = [part for message in call.messages for part in message.parts if isinstance(part, Opaque)]
+    compactions = [part for part in opaque if is_compaction(part)]
     if any(part.shape != call.route.api and not summary_of(part) for part in compactions):
         note(PendingGap("compaction"))
     if "system" in seen.losses:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache, partial
 from itertools import takewhile
 
 from spanreplay.messages.revisions import is_revision
@@ -16,15 +15,18 @@ _IN_A_COMPLETION = re.compile(r"""created['"\\]*[:=] ?\d+, ?['"\\]*model['"\\]*[
 
 
 def recover(calls: Sequence[ModelDraft], nodes: Sequence[SpanNode]) -> None:
-    """Each name is looked up only once."""
+    """Give each call that shows only an alias the revision that another span shows for it."""
     revisions: dict[str, str | None] = {}
-    passed_on = cache(partial(_models_of_completions, nodes))
+    passed_on: set[str] | None = None
     for call in calls:
         name = call.seen.model or call.seen.served_model
         if name is None or call.failed or call.seen.served_model not in (None, name) or is_revision(name):
             continue
         if name not in revisions:
-            revisions[name] = _on_a_wrapper(call, name) or _only_revision(passed_on(), name)
+            revisions[name] = _on_a_wrapper(call, name)
+            if revisions[name] is None:
+                passed_on = _models_of_completions(nodes) if passed_on is None else passed_on
+                revisions[name] = _only_revision(passed_on, name)
         if revisions[name]:
             call.seen.model, call.seen.served_model = name, revisions[name]
 

@@ -11,6 +11,8 @@ EVENT = "gen_ai.evaluation.result"
 
 
 def read(source: SpanSource) -> Observation | None:
+    if not (source.span.events or source.logs) and source.namespaces.isdisjoint(("evaluations", "annotations")):
+        return None
     events = [event.attributes for event in source.span.events if event.name == EVENT]
     events += (record.attributes for record in source.logs if record.event_name == EVENT)
     found = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, ToolDefinition, Usage
 from spanreplay.messages.shapes import detect, genai, split_system, wire
 from spanreplay.recording.observation import Observation, Payload, SpanKind
-from spanreplay.recording.parsing import bodies, fragments
+from spanreplay.recording.parsing import bodies, fragments, standard_messages
 from spanreplay.recording.parsing.attributes import (
     Fields,
     SpanSource,
@@ -53,6 +52,7 @@ _SIGNS_OF_A_CALL = (
     *("gen_ai.usage.completion_tokens", "gen_ai.response.finish_reasons", "gen_ai.response.id"),
 )
 _REQUEST = "gen_ai.request."
+_NO_PARAMETERS = Parameters()
 
 
 def read(source: SpanSource) -> Observation | None:
@@ -119,7 +119,8 @@ def _read_tool(seen: Observation, fields: Fields, span_name: str) -> None:
     seen.call_id = fragments.identifier(fields.get("gen_ai.tool.call.id"))
     given, returned = fields.get("gen_ai.tool.call.arguments"), fields.get("gen_ai.tool.call.result")
     bodies.take_tool_run(seen, given, returned)
-    if isinstance(blocks := wire.decoded(returned), list) and (result := quietly(fragments.result, blocks)):
+    blocks = None if isinstance(returned, str) and returned.startswith("{") else wire.decoded(returned)
+    if isinstance(blocks, list) and (result := quietly(fragments.result, blocks)):
         seen.result = result.content if result.content != as_text(blocks) else seen.result
     description, schema = text(fields, "gen_ai.tool.description"), json_object(fields.get("gen_ai.tool.json_schema"))
     if description or schema:
@@ -134,19 +135,29 @@ def _read_request(seen: Observation, fields: Fields, cache: ParseCache) -> None:
     if isinstance(instructions, str) and not instructions.startswith("[{"):
         seen.system = quietly(genai.read_system, instructions)
     else:
-        seen.system = parsed(seen, "system", lambda value: genai.read_system(value) or "", instructions) or None
+        seen.system = parsed_once(seen, "system", _read_system, instructions, cache) or None
     definitions = wire.first(fields, "gen_ai.tool.definitions", "gen_ai.agent.tools")
     seen.tools = parsed_once(seen, "tools", _read_tools, definitions, cache)
     settings = under(fields, _REQUEST)
+    settings.setdefault("seed", fields.get("gen_ai.openai.request.seed"))
+    parameters = cache.unless_same(_read_parameters, settings)
+    seen.parameters = parameters if parameters != _NO_PARAMETERS else None
+
+
+def _read_system(value: object) -> str:
+    return genai.read_system(value) or ""
+
+
+def _read_parameters(recorded: Fields) -> Parameters:
+    settings = dict(recorded)
     settings["stop"] = wire.decoded(settings.get("stop_sequences"))
     settings["reasoning_effort"] = wire.first(settings, "reasoning.level", "reasoning_effort")
-    settings.setdefault("seed", fields.get("gen_ai.openai.request.seed"))
     any_set = any(value is not None for name, value in settings.items() if name != "model")
-    parameters = quietly(partial(cache.unless_same, detect.read_parameters), settings) if any_set else None
+    parameters = quietly(detect.read_parameters, settings) if any_set else None
     if parameters and (parameters.top_p, parameters.frequency_penalty, parameters.presence_penalty) == (1, 0, 0):
         # Some fill in a default for whatever was not sent, and 0 for the seed.
         parameters = replace(fragments.without_defaults(parameters), seed=parameters.seed or None)
-    seen.parameters = parameters if parameters != Parameters() else None
+    return parameters or _NO_PARAMETERS
 
 
 def _read_tools(value: object) -> tuple[ToolDefinition, ...]:
@@ -186,7 +197,8 @@ def _read_exchange(seen: Observation, fields: Fields, cache: ParseCache) -> None
 
 
 def read_messages(value: object) -> tuple[Message, ...]:
-    return fragments.joined(bodies.read_conversation([*map(_in_standard_form, wire.one_or_many(value))]))
+    items = wire.one_or_many(value)
+    return fragments.joined(standard_messages.read(items) or bodies.read_conversation([*map(_in_standard_form, items)]))
 
 
 def _in_standard_form(message: object) -> object:

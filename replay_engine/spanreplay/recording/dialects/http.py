@@ -37,8 +37,10 @@ def read(source: SpanSource) -> Observation | None:
 
 
 def host_of(url: str | None) -> str | None:
+    if not url:
+        return None
     try:
-        parts = urlsplit(url or "")
+        parts = urlsplit(url)
         return _with_port(parts.hostname, parts.port) if parts.hostname else None
     except ValueError:
         return None

@@ -27,7 +27,7 @@ def read(source: SpanSource) -> Observation | None:
         bodies.take_settings(seen, settings | {"response_format": _response_format(fields, settings)})
         if seen.parameters and {"temperature", "top_p"} <= settings.keys():  # its OpenAI wrapper fills these in
             seen.parameters, seen.whole_request = fragments.without_defaults(seen.parameters), True
-        bodies.take_request(seen, given)
+        bodies.take_request(seen, given, source.cache)
         bodies.take_response(seen, returned)
         seen.served_model = seen.served_model or text(fields, "model.name")
         seen.usage = _read_usage(json_object(fields.get("usage_details"))) or seen.usage

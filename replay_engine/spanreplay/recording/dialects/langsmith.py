@@ -20,7 +20,7 @@ def read(source: SpanSource) -> Observation | None:
     seen.agent_name = text(metadata, "lc_agent_name")
     given, returned = (_unless_hidden(fields.get(key)) for key in ("gen_ai.prompt", "gen_ai.completion"))
     if seen.kind == "model":
-        bodies.take_request(seen, given)
+        bodies.take_request(seen, given, source.cache)
         bodies.take_response(seen, returned)
         seen.usage = seen.usage or langchain.read_usage(json_object(metadata.get("usage_metadata")))
         named = {"temperature": metadata.get("ls_temperature"), "max_tokens": metadata.get("ls_max_tokens")}

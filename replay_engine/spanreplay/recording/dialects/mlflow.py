@@ -24,7 +24,7 @@ def read(source: SpanSource) -> Observation | None:
     seen = Observation(kind=_KINDS.get(text(words, "spanType"), "other"), convention="mlflow", name=source.span.name)
     given, returned = fields.get("mlflow.spanInputs"), _unquoted(fields.get("mlflow.spanOutputs"))
     if seen.kind == "model":
-        bodies.take_request(seen, given)
+        bodies.take_request(seen, given, source.cache)
         bodies.take_response(seen, returned)
         bodies.take_settings(seen, json_object(fields.get("invocation_params")))  # from its LangChain tracer
         seen.tools = seen.tools or parsed(seen, "tools", detect.read_tools, fields.get("mlflow.chat.tools"))

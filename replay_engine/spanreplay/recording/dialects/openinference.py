@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -101,13 +100,13 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
         seen.losses["messages"] = "absent"
     note_holes(seen, fields, messages="llm.input_messages.", tools="llm.tools.")
     note_dropped(seen, source.span, reply="llm.output_messages.", tools="llm.tools.")
-    note_damage(seen)
+    note_damage(seen, source.cache.checked_length(seen.messages or ()))
 
     settings = source.cache.unless_same(_read_settings, fields.get("llm.invocation_parameters"))
-    raw = dataclasses.replace(settings, losses={})
-    bodies.take_request(raw, fields.get("input.value"))
+    raw = replace(settings, losses={})
+    bodies.take_request(raw, fields.get("input.value"), source.cache)
     bodies.take_response(raw, fields.get("output.value"))
-    note_damage(raw)
+    note_damage(raw, source.cache.checked_length(raw.messages or ()))
     _prefer_raw(seen, raw)
     seen.absorb(raw)
     if seen.usage and raw.usage and raw.usage.input_tokens >= seen.usage.input_tokens:
@@ -160,6 +159,8 @@ def _prefer_raw(seen: Observation, raw: Observation) -> None:
 
 
 def _says_as_much(raw: Sequence[Message], flattened: Sequence[Message]) -> bool:
+    if raw == flattened:
+        return True
     raw_tools, flat_tools = (sum(len(m.tool_calls) + len(m.tool_results) for m in side) for side in (raw, flattened))
     if raw_tools > flat_tools or [*map(_words, raw)] == [*map(_words, flattened)]:
         return True

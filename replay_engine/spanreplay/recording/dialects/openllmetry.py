@@ -26,7 +26,7 @@ _KINDS: dict[str, SpanKind] = {"agent": "agent", "tool": "tool"}
 
 def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
-    has_prompts = "gen_ai" in source.namespaces and any(key.startswith("gen_ai.prompt.") for key in fields)
+    has_prompts = "gen_ai" in source.namespaces and source.has_keys("gen_ai.prompt.")
     if not has_prompts and source.namespaces.isdisjoint(("traceloop", "llm")):
         return None
     prompts = indexed(fields, "gen_ai.prompt") or indexed(fields, "llm.prompts")

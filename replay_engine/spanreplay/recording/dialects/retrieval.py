@@ -39,8 +39,7 @@ _ENVELOPES = ("documents", "results", "nodes", "data", "embeddings", "output", "
 
 def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
-    told = (str(fields[key]).strip('"').lower() for key in _KIND_KEYS if key in fields)
-    kind = next((_KINDS[word] for word in told if word in _KINDS), None)
+    kind = _kind_of(fields)
     if kind is None:
         return None
     given, returned = wire.first(fields, *_INPUTS), wire.first(fields, *_OUTPUTS)
@@ -57,6 +56,13 @@ def read(source: SpanSource) -> Observation | None:
             found, query=_query(fields, given), documents=_ranked(fields, returned), output=as_text(returned)
         )
     return Observation(kind="other", retrieval=found)
+
+
+def _kind_of(fields: Fields) -> Literal["retrieval", "reranking", "embedding"] | None:
+    for key in _KIND_KEYS:
+        if key in fields and (kind := _KINDS.get(str(fields[key]).strip('"').lower())):
+            return kind
+    return None
 
 
 def _query(fields: Fields, given: object) -> str | None:

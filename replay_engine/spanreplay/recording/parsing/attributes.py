@@ -24,7 +24,10 @@ class SpanSource:
     def __init__(self, span: Span, logs: Sequence[LogRecord], cache: ParseCache) -> None:
         self.span, self.logs, self.cache = span, logs, cache
         self.attributes: Fields = span.attributes
-        self.namespaces = {key.partition(".")[0] for key in span.attributes}
+        self.namespaces = cache.namespaces(tuple(span.attributes))
+
+    def has_keys(self, prefix: str) -> bool:
+        return f"\n{prefix}" in "\n".join(("", *self.attributes))  # far quicker than a loop over the keys
 
 
 def text(fields: Fields, *keys: str) -> str | None:
@@ -59,6 +62,8 @@ def indexed(fields: Fields, prefix: str) -> list[dict[str, Any]]:
         if key.startswith(start):
             number, _, rest = key[len(start) :].partition(".")
             items.setdefault(number, {})[rest] = fields[key]
+    if not items:
+        return []
     numbers = [number for number in items if number.isascii() and number.isdigit() and len(number) < 10]
     return [items[number] for number in sorted(numbers, key=int)]
 
@@ -141,9 +146,15 @@ def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> No
 
 def usage(fields: Fields, **keys: Sequence[str]) -> Usage | None:
     """Takes, for each field of `Usage`, the keys that may hold it."""
-    if all(fields.get(key) is None for key in (*keys["input_tokens"], *keys["output_tokens"])):
+    counts: dict[str, int] = {}
+    for name, spellings in keys.items():
+        for key in spellings:
+            if fields.get(key) is not None:
+                counts[name] = wire.count(fields, key)
+                break
+    if "input_tokens" not in counts and "output_tokens" not in counts:
         return None
-    counted = Usage(**{name: wire.count(fields, *spellings) for name, spellings in keys.items()})
+    counted = Usage(**counts)
     leaves_out_cached = counted.input_tokens < counted.cache_read_tokens + counted.cache_write_tokens
     return with_cached_input(counted) if leaves_out_cached else counted
 

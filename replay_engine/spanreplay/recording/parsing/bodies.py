@@ -9,10 +9,12 @@ from typing import Any
 
 from spanreplay.guard.literals import repr_as_json
 from spanreplay.messages import Message, Parameters, Response
+from spanreplay.messages.exchange import Extras
 from spanreplay.messages.shapes import ShapeError, detect, extras, split_system, wire
 from spanreplay.recording.observation import Observation, Payload
 from spanreplay.recording.parsing import fragments, langchain
 from spanreplay.recording.parsing.attributes import Fields, as_text, parsed, quietly, take_conversation, text
+from spanreplay.recording.parsing.cache import ParseCache
 
 _ENVELOPES = ("messages", "update", "inputs", "outputs", "kwargs", "args", "input", "output")
 _DEEPEST_ENVELOPE = 4
@@ -42,15 +44,15 @@ def _is_definition(item: object) -> bool:
     )
 
 
-def take_request(seen: Observation, value: object) -> None:
-    """A model span's input."""
-    if request := parsed(seen, "messages", _read_request, value):
+def take_request(seen: Observation, value: object, cache: ParseCache | None = None) -> None:
+    """Read a model span's input into the observation."""
+    if request := parsed(seen, "messages", partial(_read_request, cache=cache or ParseCache()), value):
         seen.absorb(request)
         if request.extras:  # the settings alone lack the cache marks
             seen.extras = (seen.extras or {}) | request.extras
 
 
-def _read_request(value: object) -> Observation:
+def _read_request(value: object, cache: ParseCache) -> Observation:
     seen = Observation()
     body = wire.section(value)
     keywords = wire.section(body.get("kwargs"))  # of a traced method
@@ -64,7 +66,7 @@ def _read_request(value: object) -> Observation:
     if not body or "role" in body:
         listed = [wire.section(item)["content"] for item in wire.one_or_many(value) if _is_definition(item)]
         seen.tools = quietly(detect.read_tools, listed or None)
-        take_conversation(seen, read_conversation(value))
+        take_conversation(seen, cache.conversation(read_conversation, value))
         seen.bare_prompt = isinstance(value, str) or None
         return seen
     if (
@@ -75,11 +77,27 @@ def _read_request(value: object) -> Observation:
         seen.losses["messages"] = "unreadable"  # they were printed as text
     else:
         prompt = wire.first(body, "system", "instructions")
-        take_conversation(seen, [*(fragments.message("system", prompt) if prompt else ()), *read_conversation(turns)])
-    take_settings(seen, body)
+        messages = cache.conversation(read_conversation, turns)
+        take_conversation(seen, [*(fragments.message("system", prompt) if prompt else ()), *messages])
+    settings = cache.unless_same(_read_settings, {key: item for key, item in body.items() if item is not turns})
+    seen.model, seen.whole_request, seen.tools = settings.model, settings.whole_request, settings.tools
+    seen.parameters, seen.output_format = settings.parameters, settings.output_format
+    seen.previous_response = settings.previous_response
+    seen.extras = _extras_of(body)  # cache marks lie among the messages
     seen.api = detect.api_of(body) if seen.model else None
     seen.verbatim = (seen.whole_request and isinstance(turns, list) and "messages" not in seen.losses) or None
     return seen
+
+
+def _read_settings(body: dict[str, Any]) -> Observation:
+    seen = Observation()
+    take_settings(seen, body)
+    return seen
+
+
+def _extras_of(body: dict[str, Any]) -> Extras | None:
+    """A body that names no model is a framework's state, and not a request."""
+    return quietly(extras.read, body) if text(body, "model", "modelId", "model_name") else None
 
 
 def _positional(body: dict[str, Any]) -> list[Any] | None:
@@ -96,8 +114,7 @@ def take_settings(seen: Observation, body: dict[str, Any]) -> None:
     seen.tools = seen.tools or quietly(detect.read_tools, tools or None)
     seen.parameters = seen.parameters or (parameters if parameters != Parameters() else None)
     seen.output_format = seen.output_format or quietly(detect.read_output_format, body)
-    if text(body, "model", "modelId", "model_name"):  # anything else is a framework's state, and not a request
-        seen.extras = seen.extras or quietly(extras.read, body)
+    seen.extras = seen.extras or _extras_of(body)
     seen.previous_response = seen.previous_response or text(body, "previous_response_id")
 
 
@@ -136,8 +153,8 @@ def _read_reply(value: object, written: object) -> Message:
 
 def take_tool_run(seen: Observation, given: object, returned: object) -> None:
     """A tool span's input and output."""
-    seen.arguments = fragments.arguments(given)
-    seen.call_id = seen.call_id or fragments.call_id_in(given)
+    seen.arguments, call_id = fragments.arguments_and_id(given)
+    seen.call_id = seen.call_id or call_id
     value = wire.decoded(returned)
     if isinstance(value, dict) and _is_langchains_envelope(value):
         returned = value = value["output"]

@@ -40,7 +40,15 @@ class ParseCache:
         self._last: dict[object, tuple[Any, Any]] = {}
         self._conversations: defaultdict[object, deque[_ReadBefore]] = defaultdict(lambda: deque(maxlen=_CONVERSATIONS))
         self._messages: dict[Message, Message] = {}
+        self._namespaces: dict[tuple[str, ...], frozenset[str]] = {}
         self.checked: tuple[Message, ...] = ()  # the last conversation in which nothing was damaged or packed as text
+
+    def namespaces(self, keys: tuple[str, ...]) -> frozenset[str]:
+        """The first words of a span's keys."""
+        found = self._namespaces.get(keys)
+        if found is None:
+            found = self._namespaces[keys] = frozenset([key.partition(".")[0] for key in keys])
+        return found
 
     def recall(self, reader: Callable[[Any], T], value: object) -> T | None:
         """What the reader made of the last value that it was given, if this one is equal."""
@@ -57,6 +65,12 @@ class ParseCache:
             found = reader(value)
             self.keep(reader, value, found)
         return found
+
+    def conversation(self, reader: MessageReader, value: object) -> tuple[Message, ...]:
+        """Read a list of messages, of which only those are parsed that an earlier list did not have."""
+        messages = self.extended(reader, value) or tuple(reader(value))
+        self.remember(reader, value, messages)
+        return messages
 
     def extended(self, reader: MessageReader, value: object) -> tuple[Message, ...] | None:
         """The messages of a list, or of its JSON text, if it only adds to one that was read before."""

@@ -51,8 +51,8 @@ def length_limit(spans: Iterable[Span]) -> int | None:
                         longest, values = len(value), set()
                     values.add(value)
     is_round = longest % 100 == 0 or longest.bit_count() == 1 or (longest + 1).bit_count() == 1
-    broken = any(is_broken_json(value) for value in values)
-    return longest if (is_round and len(values) > 1) or (broken and (is_round or len(values) > 1)) else None
+    signs = is_round + (len(values) > 1)
+    return longest if signs == 2 or (signs == 1 and any(map(is_broken_json, values))) else None
 
 
 def note_damage(seen: Observation, known: int = 0) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -143,6 +142,8 @@ def alternating(messages: Iterable[Message]) -> list[Message]:
 def reply_of(pieces: Sequence[Message]) -> Message:
     """Items or streamed chunks as one reply. A last one that repeats the chunks before it stands alone."""
     replies = [piece for piece in pieces if piece.role == "assistant"]
+    if len(replies) == 1:
+        return replies[0]
     so_far = "".join(piece.text for piece in replies[:-1])
     parts: list[Part] = []
     ids: set[str | None] = set()
@@ -155,23 +156,16 @@ def reply_of(pieces: Sequence[Message]) -> Message:
     return replace(normal.as_reply(replies), parts=tuple(parts))
 
 
-def arguments(value: object) -> str | None:
-    """A tool span's input, out of the envelope that a decorator or LangChain puts around it."""
-    given: Any = wire.decoded(value)
-    if not isinstance(given, dict):
-        return as_text(value)
-    if given.get("type") == "tool_call" and "args" in given:
-        return as_text(given["args"])
-    if "input_str" in given:
-        return as_text(given.get("inputs") or given["input_str"])
-    if given and given.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"} and "kwargs" in given:
-        return as_text(given["kwargs"] or given.get("args") or {})
-    return as_text(value)
-
-
-def call_id_in(value: object) -> str | None:
+def arguments_and_id(value: object) -> tuple[str | None, str | None]:
+    """A tool span's input out of the envelope that a decorator or LangChain puts around it, and any call id there."""
     given = wire.section(wire.decoded(value))
-    return text(given, "id") if given.get("type") == "tool_call" else None
+    if given.get("type") == "tool_call":
+        return as_text(given.get("args", value)), text(given, "id")
+    if "input_str" in given:
+        value = given.get("inputs") or given["input_str"]
+    elif "kwargs" in given and given.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
+        value = given["kwargs"] or given.get("args") or {}
+    return as_text(value), None
 
 
 def without_defaults(parameters: Parameters) -> Parameters:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from spanreplay.messages import Message, ToolResult
+from spanreplay.messages import Message, ToolCall, ToolResult
 from spanreplay.recording.assembly.drafts import LONGEST_REBUILT, ModelDraft, PendingGap, RunDraft, ToolDraft
 from spanreplay.recording.assembly.fingerprints import gist, signature
 from spanreplay.recording.completeness import covers, says_more
@@ -16,9 +16,9 @@ _LONGEST_ALIGNED = 200
 
 def cut_later_turns(calls: Sequence[ModelDraft]) -> None:
     """An instrumentation that keeps a reference to the program's list of messages records what was added since."""
-    given_before: set[tuple[str, tuple[str, str]]] = set()  # some servers use the same ids in every reply
+    given_before: set[ToolCall] = set()  # some servers use the same ids in every reply
     for call in calls:
-        own = {(asked.id, signature(asked)) for asked in call.asks if asked.id}
+        own = {ToolCall(asked.name, asked.arguments, asked.id) for asked in call.asks if asked.id}
         at = _place_of_own_reply(call, not own & given_before) if call.seen.messages else None
         given_before |= own
         if at and call.seen.messages:
@@ -37,8 +37,9 @@ def _place_of_own_reply(call: ModelDraft, ids_are_new: bool) -> int | None:
     for at in reversed(range(len(messages)) if ids_are_new and first.id else ()):
         if messages[at].role == "user":
             break
-        if any(asked.id == first.id and signature(asked) == signature(first) for asked in messages[at].tool_calls):
-            return at
+        for part in messages[at].parts:
+            if isinstance(part, ToolCall) and part.id == first.id and signature(part) == signature(first):
+                return at
     return None
 
 
