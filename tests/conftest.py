@@ -75,7 +75,7 @@ class ScriptedModel:
 
 @pytest.fixture
 def model(monkeypatch, tmp_path):
-    """A scripted model on loopback, which the OpenAI and Anthropic variables point at."""
+    """A scripted model on loopback, which every provider's variables point at."""
     log = tmp_path / "wire.jsonl"
     server = make_server(0, log)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -84,6 +84,10 @@ def model(monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "test-openai-key")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "test-anthropic-key")
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", url)
+    monkeypatch.setenv("GEMINI_API_KEY", "test-gemini-key")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", url)
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "test-bedrock-key")
     yield ScriptedModel(url, log)
     server.shutdown()
     server.server_close()

@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
 """A loopback model provider whose answer is a function of the request.
 
-Speaks OpenAI Chat Completions, OpenAI Responses and Anthropic Messages, streamed or not.
+Speaks OpenAI Chat Completions, OpenAI Responses, Anthropic Messages, Gemini and Bedrock Converse, streamed or not.
 Like the real services it makes up fresh call ids, reports a dated model revision, and
 refuses a conversation whose tool calls and tool results do not pair up. Every exchange is
 appended to a JSON Lines log, which shows what an agent or a replay really sent.
 
-    python scripted_provider.py --port 8900 --log wire.jsonl
+    python -m tests.support.scripted_provider --port 8900 --log wire.jsonl
 
 The last user message picks the script (see `decide`). A system prompt that contains
 "POLICY:" makes the model decline refunds; one that contains "HALF:" makes it refund half.
@@ -24,6 +24,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+from tests.support import scripted_clouds
+from tests.support.scripted_clouds import pieces
 
 Json = dict[str, Any]
 
@@ -146,10 +149,6 @@ def follow_script(seen: Conversation) -> Reply:  # noqa: C901 - one flat script 
     return Reply(f"Here is what I found ✓\n{facts}" if facts else f"You said: {seen.user}")
 
 
-def pieces(text: str) -> list[str]:
-    return [text[start : start + 12] for start in range(0, len(text), 12)]
-
-
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(10)
 
@@ -260,55 +259,69 @@ APIS = {
 ECHOED_BY_RESPONSES = ("instructions", "tools", "temperature", "top_p", "max_output_tokens", "text", "tool_choice")
 
 
+def stream(api: str, whole: Json) -> tuple[str, bytes]:
+    events = (
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+        for event in APIS[api][2](whole)
+    )
+    return "text/event-stream", ("".join(events) + ("data: [DONE]\n\n" if api == "completions" else "")).encode()
+
+
+def answer_translated(api: str, body: Json, revision: str) -> tuple[int, Json]:
+    request = scripted_clouds.as_messages_request(api, body)
+    status, whole = answer("messages", request, revision)
+    if status != 200:
+        return status, scripted_clouds.refusal(api, status, whole["error"]["message"])
+    return status, scripted_clouds.from_messages_reply(api, whole | {"model": request["model"]})
+
+
+def answer(api: str, body: Json, revision: str) -> tuple[int, Json]:
+    def refuse(status: int, kind: str, message: str) -> tuple[int, Json]:
+        return status, {"type": "error", "error": {"type": kind, "message": message}}
+
+    if api not in APIS:
+        return refuse(404, "not_found_error", f"no route {api}")
+    read, write, _ = APIS[api]
+    try:
+        seen = read(body)
+    except (KeyError, TypeError) as error:
+        return refuse(400, "invalid_request_error", f"malformed request: {error!r}")
+    if seen.calls.keys() != seen.results.keys():
+        return refuse(400, "invalid_request_error", "tool calls and tool results do not pair up")
+    if api == "messages" and ("seed" in body or "max_tokens" not in body):
+        return refuse(400, "invalid_request_error", "max_tokens is required and seed is not permitted")
+    if "outage" in seen.user.lower() and seen.calls:
+        return refuse(500, "api_error", "The server had an error while processing your request.")
+    model = body["model"] if body["model"][-1].isdigit() and "-20" in body["model"] else f"{body['model']}-{revision}"
+    whole = write(decide(seen), model, len(json.dumps(body)) // 4)
+    if api == "responses":
+        whole |= {key: body[key] for key in ECHOED_BY_RESPONSES if key in body}
+        whole["tools"] = body.get("tools") or []
+    return 200, whole
+
+
 def make_server(port: int, log: Path, revision: str = "2026-08-06") -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            api = self.path.split("?")[0].rsplit("/", 1)[-1]
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, whole = self.answer(api, body)
+            if cloud := scripted_clouds.route(self.path):
+                api, model, streamed = cloud
+                body |= model
+                status, whole = answer_translated(api, body, revision)
+            else:
+                api, streamed = self.path.split("?")[0].rsplit("/", 1)[-1], body.get("stream")
+                status, whole = answer(api, body, revision)
             with log.open("a", encoding="utf-8") as out:
                 entry = {"api": api, "request": body, "status": status, "response": whole}
                 out.write(json.dumps(entry, ensure_ascii=False) + "\n")
-            streamed = status == 200 and body.get("stream")
-            payload = json.dumps(whole)
-            if streamed:
-                payload = "".join(
-                    (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
-                    for event in APIS[api][2](whole)
-                ) + ("data: [DONE]\n\n" if api == "completions" else "")
+            kind, payload = "application/json", json.dumps(whole).encode()
+            if streamed and status == 200:
+                kind, payload = (scripted_clouds.stream if cloud else stream)(api, whole)
             self.send_response(status)
-            self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
-            self.send_header("Content-Length", str(len(payload.encode())))
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(payload)))
             self.end_headers()
-            self.wfile.write(payload.encode())
-
-        def answer(self, api: str, body: Json) -> tuple[int, Json]:
-            def refuse(status: int, kind: str, message: str) -> tuple[int, Json]:
-                return status, {"type": "error", "error": {"type": kind, "message": message}}
-
-            if api not in APIS:
-                return refuse(404, "not_found_error", f"no route {self.path}")
-            read, write, _ = APIS[api]
-            try:
-                seen = read(body)
-            except (KeyError, TypeError) as error:
-                return refuse(400, "invalid_request_error", f"malformed request: {error!r}")
-            if seen.calls.keys() != seen.results.keys():
-                return refuse(400, "invalid_request_error", "tool calls and tool results do not pair up")
-            if api == "messages" and ("seed" in body or "max_tokens" not in body):
-                return refuse(400, "invalid_request_error", "max_tokens is required and seed is not permitted")
-            if "outage" in seen.user.lower() and seen.calls:
-                return refuse(500, "api_error", "The server had an error while processing your request.")
-            model = (
-                body["model"]
-                if body["model"][-1].isdigit() and "-20" in body["model"]
-                else f"{body['model']}-{revision}"
-            )
-            whole = write(decide(seen), model, len(json.dumps(body)) // 4)
-            if api == "responses":
-                whole |= {key: body[key] for key in ECHOED_BY_RESPONSES if key in body}
-                whole["tools"] = body.get("tools") or []
-            return 200, whole
+            self.wfile.write(payload)
 
         def log_message(self, format: str, *args: Any) -> None:
             pass

@@ -1,8 +1,9 @@
-"""What a request or response of any of three APIs says, read without the product's own parsers."""
+"""What a request or response of any of the five APIs says, read without the product's own parsers."""
 
 import json
 from typing import Any
 
+from tests.support.scripted_clouds import as_messages_reply, as_messages_request
 from tests.support.scripted_provider import Json, text_of
 
 Turn = tuple[Any, ...]
@@ -18,7 +19,7 @@ def canonical(value: Any) -> str:
 
 
 def turns_of(item: Json) -> list[Turn]:
-    """One message or item of any of the three APIs."""
+    """One message or item of OpenAI's or Anthropic's APIs."""
     kind, role = item.get("type"), item.get("role")
     if kind in ("function_call", "tool_use"):
         return [("call", item["name"], canonical(item.get("arguments", item.get("input"))))]
@@ -33,16 +34,18 @@ def turns_of(item: Json) -> list[Turn]:
 
 
 def reply_of(response: Json) -> list[Turn]:
+    response = as_messages_reply(response)
     items = response.get("output") or [choice["message"] for choice in response.get("choices", [])] or [response]
     return [turn for item in items for turn in turns_of(item)]
 
 
 def requests_of(wire: list[Json]) -> list[Json]:
     """The facts of each request, with retries folded."""
-    earlier = {item["id"]: item for entry in wire for item in entry["response"].get("output", [])}
+    responses = [entry["response"] for entry in wire if entry["api"] == "responses"]
+    earlier = {item["id"]: item for response in responses for item in response.get("output", [])}
     requests: list[Json] = []
     for entry in wire:
-        body = entry["request"]
+        body = as_messages_request(entry["api"], entry["request"])
         items = body.get("messages") or body["input"]
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items
         items = [earlier[item["id"]] if item.get("type") == "item_reference" else item for item in items]
