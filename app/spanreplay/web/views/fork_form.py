@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import cast
 
 from msgspec.structs import asdict
@@ -18,7 +17,7 @@ from spanreplay.recording.report import parse_for_report
 from spanreplay.replay import Fork, Replay, fork_point
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.store import Store
-from spanreplay.text.inert import inert
+from spanreplay.wording.commands import command_line
 
 _USUAL_PARAMETERS = ("temperature", "max_tokens", "top_p")
 _MOST_STUBS = 100
@@ -152,25 +151,3 @@ def _own_text(step: Step) -> str | None:
         return step.response.message.text if step.response else ""
     asked = [{"name": call.name, "arguments": parse_for_report(call.arguments)} for call in calls]
     return dump_json({"text": step.response.message.text, "tool_calls": asked}, indent=2)
-
-
-def command_line(lines: Iterable[Iterable[str]]) -> str:
-    """Quote a command so that it is the same after being shown on a page, copied and pasted."""
-    return " \\\n  ".join(" ".join(map(_quoted, words)) for words in lines)
-
-
-def _quoted(word: str) -> str:
-    if _can_be_pasted(word):
-        return shlex.quote(word)
-    escaped = "".join(each if _can_be_pasted(each) and each not in "'\\" else _in_octal(each) for each in word)
-    return f"$'{escaped}'"
-
-
-def _can_be_pasted(text: str) -> bool:
-    # A page spells control codes out, and a pasted tab may start a shell's completion.
-    return inert(text) == text and "\t" not in text
-
-
-def _in_octal(character: str) -> str:
-    # Of the escapes in $'…', only octal ones mean the same in every shell and locale.
-    return "".join(f"\\{byte:03o}" for byte in character.encode())
