@@ -67,7 +67,14 @@ def test_list_counts_classes_and_suggests(cli):
         "search": (1, 0, "read_only", "read_only"),
         "pay": (1, 0, "side_effecting", "side_effecting"),
     }
-    assert "spanreplay tools set get_order --read-only" in " ".join(cli("tools", "list").out.split())
+    assert "spanreplay tools set get_order --read-only" in cli("tools", "list").out
+
+
+def test_a_narrow_list_keeps_the_names_whole(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    store_recording(run(asks(call("update_reservation_baggages"), call("get_reservation_details")), says("Ok.")))
+
+    assert "update_reservation_baggages" in cli("tools", "list").out
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,8 @@ def test_a_rerun_with_a_substitute_is_never_identical():
     ("rest", "changed_at", "summary"),
     [
         ([SEARCH, MAIL, DONE], 5, "at step 5: the rerun calls send_mail where the original calls refund"),
-        ([SEARCH, refund(), says("Refunded.")], None, "no decision changed"),
+        ([SEARCH, refund(), DONE], None, "no decision changed"),
+        ([SEARCH, refund(), says("Refunded.")], None, "no decision changed, but the answer did"),
         ([SEARCH, refund(), says("Done.", source="stale")], None, "no decision could change"),
     ],
 )
@@ -189,3 +190,10 @@ def test_strict_fails_a_changed_answer_beside_the_same_effects(cli):
     ids = store_recording(run(refund(), DONE)), store_recording(run(refund(), says("Refunded.")))
 
     assert [cli("diff", *ids, "--by", "effects", *more).status for more in ([], ["--strict"])] == [0, 1]
+
+
+@pytest.mark.parametrize(("pattern", "named"), [("get_ordr", True), ("get_user", False)])
+def test_a_mistyped_read_only_pattern_is_named_beside_the_effect_that_it_missed(cli, pattern, named):
+    ids = store_recording(run(LOOK, DONE)), store_recording(run(DONE))
+
+    assert ("Did you mean get_order?" in " ".join(cli("diff", *ids, "--read-only", pattern).out.split())) == named

@@ -38,5 +38,7 @@ def test_no_other_name_is_pinned(asked, served):
 
 def test_a_model_without_dated_names_is_exact_as_it_is():
     undated = ["claude-sonnet-4-6", "claude-opus-5-5", "claude-fable-5-1", "gpt-5.6-sol", "gpt-6-luna"]
+    undated += ["gemini-2.5-flash", "llama3:8b", "smollm2", "openai/gpt-oss-20b"]
     assert all(map(is_exact, [*undated, "us.anthropic.claude-opus-4-7", "gpt-4o-2024-08-06"]))
     assert not any(map(is_exact, ["claude-sonnet-4-5", "claude-3-5-sonnet-latest", "gpt-5.5", "gpt-5", "gpt-4o"]))
+    assert not any(map(is_exact, ["o3", "o4-mini", "openai/gpt-4o"]))

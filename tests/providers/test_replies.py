@@ -111,6 +111,7 @@ def test_a_refusal_is_shown_as_one(strict, run, reply):
     result = sdk_replay(run).fork().modify_prompt("New.").rerun()
     assert (result.verdict, result.recording.model_steps[-1].response.finish_reason) == ("diverged", "refusal")
     assert "The model refused to answer." in result.notices
+    assert "the rerun refuses where the original calls" in result.comparison.to_dict()["first_difference"]
 
 
 def test_a_call_to_a_custom_tool_is_a_call(cli, strict, tmp_path):

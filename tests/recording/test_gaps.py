@@ -152,3 +152,18 @@ def test_an_agent_whose_model_calls_are_not_traced_is_blocked():
 def test_the_docs_list_every_code():
     page = (Path(__file__).parents[2] / "docs" / "gaps.md").read_text("utf-8")
     assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) >= {kind.code for kind in KINDS.values()}
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "warns"),
+    [
+        ("gpt-4o", "gpt-4o", True),
+        ("smollm2", None, True),
+        ("smollm2", "smollm2", False),
+        ("gpt-4o-2024-08-06", None, False),
+    ],
+)
+def test_no_warning_about_the_revision_where_nothing_more_exact_could_be_recorded(asked, served, warns):
+    spans = Spans()
+    spans.chat([user("Hi")], says("Hello."), extra={"gen_ai.request.model": asked, "gen_ai.response.model": served})
+    assert ("response_model" in gaps(spans.read())) == warns

@@ -15,6 +15,7 @@ from spanreplay.checks.expectations import Expectations
 from spanreplay.regression import run_suite
 from spanreplay.replay import Replay
 from tests.support.corpus import EVERY_REPLAYABLE
+from tests.support.recordings import fails, run, says
 from tests.support.shop import POLICY, SYSTEM, from_corpus
 
 FROZEN = Path(__file__).with_name("format_1")  # never edited: users have files like these
@@ -37,6 +38,12 @@ def test_every_real_run_makes_a_case_that_reads_back_and_replays(source):
         result = Replay(back.run).rerun()
         assert back == case, name
         assert (result.verdict, result.output) == ("identical", recording.output), name
+
+
+def test_a_case_keeps_the_http_status_of_a_failed_call():
+    case = as_case(run(fails("Slow down.", status=429), says("Done.")))
+
+    assert [step.status for step in case_of(as_file(case)[1]).run.model_steps] == [429, None]
 
 
 def test_a_case_grows_with_the_conversation_and_not_with_its_square():

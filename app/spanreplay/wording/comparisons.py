@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from spanreplay.recording import GuardrailStep, Recording
@@ -13,6 +14,7 @@ from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.words import Words
 from spanreplay.text.counting import counted
+from spanreplay.text.suggestions import nearest
 from spanreplay.wording.phrases import Phrase, Said, Tone, phrase
 from spanreplay.wording.steps import STOPPED, call_words
 
@@ -107,7 +109,19 @@ def effects_advice(comparison: Comparison) -> list[str]:
         advice.append(f"Only the wording of an argument differs. If that does not matter, add {options}")
     if effects.changes and comparison.by == "effects" and not comparison.declarations.read_only:
         advice.append("Every call counts as an effect until its tool is declared with --read-only or `tools set`.")
-    return advice
+    return advice + _mistyped_declarations(comparison)
+
+
+def _mistyped_declarations(comparison: Comparison) -> list[str]:
+    """A pattern may be meant for other runs, so it is named only if it is nearly the name of a changed effect."""
+    changed = {change.call.name for change in comparison.effect_changes}
+    agents = (*comparison.original.agents, *comparison.rerun.agents)
+    known = changed | {tool.name for agent in agents for tool in agent.blueprint.tools}
+    return [
+        f"The read-only pattern {pattern} matches no tool of these runs. Did you mean {meant}?"
+        for pattern in comparison.declarations.read_only
+        if not any(fnmatchcase(name, pattern) for name in known) and (meant := nearest(pattern, changed, cutoff=0.85))
+    ]
 
 
 def setting_name(change: BlueprintChange) -> str:

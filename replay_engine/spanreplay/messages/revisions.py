@@ -6,7 +6,9 @@ import re
 
 # A date anywhere, as in Bedrock's and fine-tuned models' names; or at the end `-0613`, `@001`, or Bedrock's `:0`.
 _REVISION = re.compile(r"[-@]?\d{4}-?\d\d-?\d\d|[-@]\d{3,4}$|:\d+$")
-# These have no dated names at all, so the plain name is the most exact one there is.
+# OpenAI and Anthropic answer an alias with a dated name. Other servers, such as Google's or a local one, repeat it.
+_ANSWERS_WITH_A_DATE = re.compile(r"(^|[/.:])(claude-|(chat)?gpt-\d|o\d(-|$))")
+# These of their models have no dated names at all.
 _NEVER_DATED = re.compile(
     r"(^|[/.])(claude-(fable|mythos)-|claude-[a-z]+-(4[-.][6-9]|[5-9])(?!\d)|gpt-(5\.[6-9]|[6-9])(?!\d))"
 )
@@ -31,8 +33,8 @@ def is_revision(model: str, of: str | None = None) -> bool:
 
 
 def is_exact(model: str) -> bool:
-    """Whether a name says as exactly as its provider can which model answered."""
-    return is_revision(model) or _NEVER_DATED.search(model) is not None
+    """Whether a served name is the most exact one that its provider gives, and not an alias copied from the request."""
+    return is_revision(model) or not _ANSWERS_WITH_A_DATE.search(model) or _NEVER_DATED.search(model) is not None
 
 
 def pinned(asked: str, served: str) -> str | None:

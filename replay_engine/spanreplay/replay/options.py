@@ -125,9 +125,9 @@ def _miss_ways(given: str | Sequence[str] | None) -> tuple[MissWay, ...]:
     for name in (str(name).strip() for name in names):
         if name not in known:
             near = did_you_mean(name, known)
-            raise UsageError(f"on_miss must be one of {', '.join(known)}, or several with commas, not {name!r}.{near}")
+            raise UsageError(f"--on-miss takes {', '.join(known)}, or several with commas, not {name!r}.{near}")
         if ways and ways[-1] in _LAST_WAYS:
-            raise UsageError(f"The ways of on_miss are tried in order, so {name} after {ways[-1]} would never be.")
+            raise UsageError(f"--on-miss tries its ways in order, so {name} after {ways[-1]} would never be tried.")
         ways.append(known[name])
     if not ways or ways[-1] not in _LAST_WAYS:
         ways.append("stop")

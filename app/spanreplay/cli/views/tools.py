@@ -47,13 +47,14 @@ def print_tools(tools: Sequence[SeenTool], settings: Sequence[ToolSetting]) -> N
         lines += [*heading("Settings"), *indented(facts(rows, width - 2))]
     if first := next((tool for tool in tools if _suggestion(tool, settings)), None):
         command = f"spanreplay tools set {shlex.quote(glob.escape(first.name))} --read-only"
-        lines += [Text(), *block(line(f"A suggestion is a guess. If it is right, declare it: {command}", "dim"), width)]
+        advice = block(line("A suggestion is a guess. If it is right, declare it:", "dim"), width)
+        lines += [Text(), *advice, *indented([line(command)])]
     emit(lines)
 
 
 def _table(tools: Sequence[SeenTool], settings: Sequence[ToolSetting], width: int) -> Iterator[Text]:
     columns = [
-        Column("TOOL", [line(tool.name, "cyan") for tool in tools], least=24),
+        Column("TOOL", [line(tool.name, "cyan") for tool in tools], least=32),
         Column("AGENTS", [line(", ".join(tool.agents), "dim") for tool in tools], widest=30, spare=1),
         Column("CALLS", [line(f"{tool.calls:,}") for tool in tools], right=True),
         Column("FAILURES", [line(f"{tool.failures:,}") for tool in tools], right=True),

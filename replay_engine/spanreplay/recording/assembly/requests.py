@@ -146,6 +146,12 @@ def _lost_its_prefix(model: str, call: ModelDraft) -> bool:
     return not model.startswith("arn:") and (is_openllmetry or not _BEDROCK_ID.match(model))
 
 
+def _lacks_revision(asked: str | None, served: str | None) -> bool:
+    if served is None:
+        return asked is None or not is_revision(asked)
+    return served == asked and not is_exact(served)
+
+
 def _note_reply_gaps(call: ModelDraft) -> None:
     seen, note = call.seen, call.gaps.append
     if not seen.holds("reply"):
@@ -153,7 +159,7 @@ def _note_reply_gaps(call: ModelDraft) -> None:
     served = seen.served_model
     if served is not None and served == seen.model:
         served = seen.served_model = call.request.model
-    if served is None or (served == call.request.model and not is_exact(served)):
+    if _lacks_revision(call.request.model, served):
         note(PendingGap("response_model"))
     thoughts = [part for part in seen.reply.parts if isinstance(part, Reasoning)] if seen.reply and call.asks else []
     if call.route.api in ("anthropic_messages", "bedrock_converse") and any(

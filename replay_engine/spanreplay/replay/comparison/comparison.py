@@ -294,6 +294,8 @@ def after_first_edit(turns: Sequence[tuple[int | None, Comparison]]) -> AfterEdi
         return AfterEdit(edited_at, None, "no decision had changed when the rerun ended")
     if any(isinstance(pair.rerun, ModelStep) and pair.rerun.source == "stale" for _, pair, _ in later):
         return AfterEdit(edited_at, None, "no decision could change, since the replies are the recorded ones")
+    if any(turn.answer_changed for _, turn in turns):
+        return AfterEdit(edited_at, None, "no decision changed, but the answer did")
     return AfterEdit(edited_at, None, "no decision changed")
 
 
