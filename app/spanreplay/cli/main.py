@@ -21,7 +21,7 @@ from spanreplay.text.inert import tell
 
 # The modules of `commands`, in the order that the help lists them: as a run passes through them, and then upkeep.
 MODULES = (
-    *("demo", "serve", "import_", "list_", "show", "check", "replay", "diff", "tools", "suite", "mcp"),
+    *("demo", "serve", "import_", "list_", "show", "check", "replay", "diff", "tools", "suite", "experiment", "mcp"),
     *("export", "pin", "delete", "retention", "mask", "db", "token"),
 )
 

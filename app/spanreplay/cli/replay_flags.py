@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -92,6 +93,25 @@ class ReplayFlags:
             raise UsageError("--resume finds its own step. Give either it or --fork-at.")
         fork = replay.fork() if self.fork_at is None else replay.fork_at(self.fork_at)
         return self._with_tools(self._with_changes(replay.resume() if self.resume else fork))
+
+    def for_many(self, known_tools: Collection[str] = ()) -> Callable[[Any], Any]:
+        """Return `fork` for a batch. The prompt's file is read once, and the tools once for each set of names."""
+        from spanreplay.replay.plan import tool_names
+        from spanreplay.replay.tool_modules import load_tools
+
+        rest = replace(self, tools=None)
+        if self.prompt_file and self.prompt is None:
+            rest = replace(rest, prompt=read_text(self.prompt_file), prompt_file=None)
+
+        @cache
+        def tools(names: frozenset[str]) -> list[Any]:
+            return [load_tools(reference, names) for reference in self.tools or ()]
+
+        if known_tools:
+            tools(frozenset(known_tools))  # a module that cannot be imported is the call's fault, not a case's
+        return lambda replay: rest.fork(replay).with_tools(
+            *tools(frozenset(known_tools or tool_names(replay.subject.steps)))
+        )
 
     def _with_changes(self, fork: Fork) -> Fork:
         from spanreplay.agent.settings import parameters_in_text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from spanreplay.catalog.conversations import conversations_with_id
 from spanreplay.catalog.values import ConversationSummary
 from spanreplay.errors import UsageError
@@ -63,10 +65,14 @@ def trace_ids_of(store: Store, reference: str, *, service: str | None = None, us
 
 
 def read_conversation(store: Store, summary: ConversationSummary) -> Conversation:
-    turns = tuple(read_trace(store.load(trace_id)) for trace_id in summary.trace_ids)
+    return read_turns(store, summary.conversation_id, summary.trace_ids)
+
+
+def read_turns(store: Store, conversation_id: str, trace_ids: Sequence[str]) -> Conversation:
+    turns = tuple(read_trace(store.load(trace_id)) for trace_id in trace_ids)
     # A request that only shares the session's id, such as a page view, is no turn. One that lacks content is.
     runs = tuple(turn for turn in turns if turn.steps)
-    return Conversation(conversation_id=summary.conversation_id, turns=runs or turns)
+    return Conversation(conversation_id=conversation_id, turns=runs or turns)
 
 
 def read_reference(

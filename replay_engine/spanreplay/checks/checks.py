@@ -49,6 +49,7 @@ class Checks:
         judge_model: str | None = None,
     ) -> None:
         self._functions = SuppliedFunctions([check] if isinstance(check, str) or callable(check) else check)
+        self.judge_model = judge_model
         self._judge = JudgeModel(judge_model) if judge_model else None
         self.expect = expectations_from(
             output=output,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import msgspec
 
@@ -16,9 +17,12 @@ from spanreplay.messages.parts import Frozen
 from spanreplay.recording import ModelStep, Recording
 from spanreplay.recording.cost import price
 from spanreplay.recording.price_list import own_price
+from spanreplay.replay.conversations.runner import ConversationRunner
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Runner
 from spanreplay.replay.options import Options
+
+AnyRunner: TypeAlias = Runner | ConversationRunner
 
 _REPLY_TOKENS = 200  # where no recorded call says how long the reply is
 _CHARACTERS_A_TOKEN = 4
@@ -38,11 +42,17 @@ class Estimate(Frozen, frozen=True):
         return Estimate(self.calls * times, self.cost * times, self.unpriced) if times else Estimate()
 
 
-def estimate_rerun(runner: Runner) -> Estimate:
+def estimate_rerun(runner: AnyRunner) -> Estimate:
     """Expect one rerun to make the calls that the original made from the fork on, and then to be judged."""
+    turns = runner.turns if isinstance(runner, ConversationRunner) else [runner]
+    judging = estimate_checks(runner.plan.options, [plan.recording for plan in runner.plans], runner.budget)
+    return sum(map(_estimate_turn, turns), judging)
+
+
+def _estimate_turn(runner: Runner) -> Estimate:
     plan = runner.plan
     ahead = [step for step in plan.steps_ahead if isinstance(step, ModelStep) and step.response]
-    total = estimate_checks(plan.options, [plan.recording], runner.model.budget)
+    total = Estimate()
     for step in ahead if plan.live else ():
         if step.index not in plan.changes.replies:
             destination = runner.model.destination(plan.recording.agent_of(step), step)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import islice
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from spanreplay.messages import Response
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep
 from spanreplay.recording.cost import cost_of
-from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.budget import Budget, BudgetError
 from spanreplay.replay.engine.runner import Driver
 from spanreplay.replay.engine.scheduler import CONCURRENCY, Scheduler
 from spanreplay.replay.options import OptionKeywords, Options
@@ -42,6 +42,7 @@ class StoredBudget(Budget):
 
     def __init__(self, options: Options, so_far: Spending, save: Callable[[Spending], None]) -> None:
         super().__init__(options.max_cost, max_calls=options.max_calls)
+        self.refusal: str | None = None  # why a call was not allowed
         self._save = save
         self.continue_from(so_far)
 
@@ -55,19 +56,28 @@ class StoredBudget(Budget):
 
     @asynccontextmanager
     async def paying_for(self, call: ModelStep) -> AsyncIterator[Callable[[Response], None]]:
-        async with super().paying_for(call) as charge:
-            self._write_ahead()
+        with self._noting_refusal():
+            async with super().paying_for(call) as charge:
+                self._write_ahead()
 
-            def answered(response: Response) -> None:
-                charge(response)
-                if not self.caps_cost:  # a cap may be given when the experiment goes on
-                    self._add(cost_of([replace(call, response=response)]))
+                def answered(response: Response) -> None:
+                    charge(response)
+                    if not self.caps_cost:  # a cap may be given when the experiment goes on
+                        self._add(cost_of([replace(call, response=response)]))
 
-            yield answered
+                yield answered
 
     def charge_lost_attempt(self, call: ModelStep) -> None:
         super().charge_lost_attempt(call)
         self._write_ahead()
+
+    @contextmanager
+    def _noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except BudgetError as error:
+            self.refusal = str(error)
+            raise
 
     def _add(self, cost: float | None) -> None:
         with self._lock:

@@ -19,13 +19,16 @@ class Rate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval, which holds up for few runs and for rates of 0 and 1."""
-        count, total = self.count, self.total
-        if not total:
-            return 0.0, 1.0
-        centre = (count + _Z**2 / 2) / (total + _Z**2)
-        margin = _Z * sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-        return (centre - margin if count else 0.0), (centre + margin if count < total else 1.0)
+        return wilson_interval(self.count, self.total)
+
+
+def wilson_interval(count: float, total: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which holds up for few runs and for rates of 0 and 1."""
+    if not total:
+        return 0.0, 1.0
+    centre = (count + _Z**2 / 2) / (total + _Z**2)
+    margin = _Z * sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+    return (centre - margin if count else 0.0), (centre + margin if count < total else 1.0)
 
 
 def p_value(one: Rate, other: Rate) -> float:

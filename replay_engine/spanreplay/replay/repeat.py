@@ -106,15 +106,15 @@ def _badness(run: AnyResult) -> tuple[int, ...]:
 
 
 def _divergence(results: Sequence[AnyResult]) -> Rate:
-    tested = [result.comparison for result in results if _tells_something(result.comparison)]
-    return Rate(sum(map(_decided_otherwise, tested)), len(tested))
+    tested = [result.comparison for result in results if tells_something(result.comparison)]
+    return Rate(sum(map(decided_otherwise, tested)), len(tested))
 
 
-def _tells_something(comparison: AnyComparison) -> bool:
+def tells_something(comparison: AnyComparison) -> bool:
     return comparison.verdict != "failed" and (comparison.by == "steps" or comparison.effects != "unknown")
 
 
-def _decided_otherwise(comparison: AnyComparison) -> bool:
+def decided_otherwise(comparison: AnyComparison) -> bool:
     """Another tool result is no decision. If it counted, every stub and edit would seem to work every time."""
     if comparison.by == "effects":
         return comparison.effects == "changed"

@@ -47,20 +47,29 @@ class TraceFacts(Struct, order=True, gc=False):
     agent: str | None = None
     failed: bool | None = None  # None if the trace cannot be read, or was not
     finished: bool = False
+    experiment: str | None = None  # that made this rerun
 
     @property
     def agent_unknown(self) -> bool:
         """Whether the run may be of any agent: it cannot be read, or the span that would name it has not come."""
         return self.agent is None and not self.finished
 
-    def learn(self, agent: str | None, failed: bool | None, ending: str | None, agent_guessed: bool | None) -> None:
+    def learn(
+        self,
+        agent: str | None,
+        failed: bool | None,
+        ending: str | None,
+        agent_guessed: bool | None,
+        experiment: str | None,
+    ) -> None:
         """Take in a digest's fields, which are all None for a trace that has none."""
         self.failed = failed
+        self.experiment = experiment
         self.finished = ending not in (None, "unfinished", "paused")
         self.agent = None if agent_guessed and not self.finished else agent
 
 
-_DIGEST_FIELDS = ("agent", "failed", "ending", "agent_guessed")
+_DIGEST_FIELDS = ("agent", "failed", "ending", "agent_guessed", "experiment")
 _OWN = select(
     *(traces.c.trace_id, traces.c.arrived_ns, traces.c.listed_us, traces.c.parent_trace_id, traces.c.service),
     *(traces.c.span_count, BYTES, traces.c.digest_version),
@@ -111,15 +120,23 @@ class FactReader:
             return int(connection.scalar(select(func.sum(BYTES)).where(traces.c.arrived_ns > arrived_ns)) or 0)
 
     def pages(
-        self, until_ns: int, likely: ColumnElement[bool] | None = None, *, newest_first: bool = False
+        self,
+        until_ns: int,
+        likely: ColumnElement[bool] | None = None,
+        *,
+        only: ColumnElement[bool] | None = None,
+        newest_first: bool = False,
     ) -> Iterator[list[TraceFacts]]:
         """Walk the traces by arrival, holding no connection between pages. `likely` lets the database skip some.
 
+        Unlike `likely`, the condition `only` needs no digest, and holds for every trace that is returned.
         A trace whose digest is stale has no agent or status until it has been through `completed` or `digest_each`.
         """
         key = traces.c.arrived_ns, traces.c.trace_id
         order = [column.desc() if newest_first else column.asc() for column in key]
         query = self._query.order_by(*order).limit(PAGE)
+        if only is not None:
+            query = query.where(only)
         if likely is not None:
             stale = [traces.c.digest_version != self._digester.version] if self._digester else []
             query = query.where(or_(likely, *stale))

@@ -17,7 +17,7 @@ from spanreplay.retention.rules import Rules, applies, keep_ns, reads_content
 from spanreplay.retention.values import Policy, Progress, Protected
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester
-from spanreplay.store.tables import traces
+from spanreplay.store.tables import digests, traces
 from spanreplay.text.counting import counted
 from spanreplay.text.units import format_size
 
@@ -52,6 +52,7 @@ class SweepPlan:
         self._report, self._progress = report, Progress("surveying")
         needed = digester if self.rules.needs_digests else None
         self._facts = FactReader(database, needed, lambda: report(self._progress))
+        self._facts_with_digests = FactReader(database, digester, lambda: report(self._progress))
         self._last_ns = self._facts.last_arrival_ns()  # what comes later is left to the next sweep
         self._sizes: Counter[Policy] = Counter()
         self._gone: set[bytes] = set()
@@ -99,6 +100,7 @@ class SweepPlan:
         yield from self._cycles()
 
     def _by_size(self, policy: Policy) -> Iterator[list[DeletionCandidate]]:
+        yield from self._reruns_of_experiments(policy)
         if not self._over(policy):
             return
         for page in self._pages("deleting", self._last_ns, in_scope(policy), complete=reads_content(policy)):
@@ -112,6 +114,16 @@ class SweepPlan:
                 f"Protected traces alone take {format_size(self._sizes[policy])}, and policy {policy.name} allows "
                 f"{format_size(policy.max_bytes or 0)}. Unpin some, protect fewer runs or raise the limit."
             )
+
+    def _reruns_of_experiments(self, policy: Policy) -> Iterator[list[DeletionCandidate]]:
+        """These go before any other trace: they can be made again, and their experiment keeps its figures."""
+        reader = self._facts_with_digests
+        only_reruns = traces.c.parent_trace_id.is_not(None)
+        pages = reader.pages(self._last_ns, in_scope(policy) & digests.c.experiment.is_not(None), only=only_reruns)
+        while self._over(policy) and (page := next(pages, None)):
+            left = reader.completed([facts for facts in page if facts.trace_id not in self._gone])
+            chosen = (facts for facts in left if facts.experiment and applies(policy, facts))
+            yield from self._unprotected([DeletionCandidate(facts, policy, "size") for facts in chosen])
 
     def _warn_if_outrun(self) -> None:
         if not (self.rules.size_limits and self._facts.traces_digested):

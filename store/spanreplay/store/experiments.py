@@ -84,6 +84,13 @@ def checked_name(name: str) -> str:
     return name
 
 
+def name_taken(name: str, how: str) -> UsageError:
+    return UsageError(
+        f"There is an experiment {name} already, which {how}. To go on with it, repeat its command. "
+        f"Otherwise choose another name, or run `spanreplay experiment delete {name}`."
+    )
+
+
 class ExperimentStore(ABC):
     """The experiments of a store. Deleting one is part of retention, since it deletes traces."""
 

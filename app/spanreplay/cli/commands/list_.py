@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanreplay.cli.filters import Filters, LimitOption, RerunsOption, suggestions, takes_filters
-from spanreplay.cli.options import JsonOption, StoreOption
+from spanreplay.cli.options import JsonOption, StoreOption, option
 from spanreplay.cli.output import print_json
 from spanreplay.text.inert import tell
 
@@ -21,17 +21,24 @@ app = typer.Typer()
 def list_(
     filters: Filters,
     reruns: RerunsOption = None,
+    experiment: Annotated[
+        str | None, option("--experiment", "NAME", "Only this experiment's reruns, which are otherwise left out.")
+    ] = None,
     limit: LimitOption = 20,
     where: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List or search stored traces, newest first."""
+    from msgspec.structs import replace
+
     from spanreplay.catalog.digests import DIGESTER, summary_json
     from spanreplay.store import open_store
 
     wanted = filters.wanted(limit=limit + 1, reruns=reruns, passages=True)  # one more tells whether there are more
     with open_store(where) as store:
-        traces = store.find(wanted, DIGESTER)
+        traces = store.find(replace(wanted, experiment=experiment), DIGESTER)
+        if experiment is not None and not traces:
+            store.experiments.get(experiment)  # says so if the name is mistyped
         if not traces:
             _found_nothing(store, wanted, "No trace in {} matches.", as_json)
         elif as_json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from spanreplay.experiments.report import Report
 from spanreplay.retention import Deleted, Retention
 from spanreplay.service.api.operation import Operation
 from spanreplay.service.indexing import digester
@@ -20,6 +21,13 @@ def list_experiments(store: Store, query: ExperimentsQuery) -> list[StoredExperi
 def get_experiment(store: Store, name: str) -> StoredExperiment:
     """Get an experiment's definition and what it has spent."""
     return store.experiments.get(name)
+
+
+def get_experiment_report(store: Store, name: str) -> Report:
+    """Report on an experiment as far as it has come, as `spanreplay experiment show --json` does."""
+    from spanreplay.experiments import load_report
+
+    return load_report(name, store)
 
 
 def begin_experiment(store: Store, name: str, body: ExperimentStart) -> StoredExperiment:
@@ -48,6 +56,7 @@ OPERATIONS = (
     Operation("GET", "/experiments/{name}", "read", get_experiment),
     Operation("PUT", "/experiments/{name}", "write", begin_experiment, _MAX_BODY_BYTES),
     Operation("DELETE", "/experiments/{name}", "admin", delete_experiment),
+    Operation("GET", "/experiments/{name}/report", "read", get_experiment_report),
     Operation("GET", "/experiments/{name}/entries", "read", list_experiment_entries),
     Operation("POST", "/experiments/{name}/entries", "write", save_experiment_entries, _MAX_BODY_BYTES),
 )

@@ -30,7 +30,7 @@ class ConversationRunner:
     def __init__(self, plan: ConversationPlan, scheduler: Scheduler, store: Store | None) -> None:
         self.plan = plan
         self.driver = scheduler.driver
-        self._budget = scheduler.budget
+        self.budget = scheduler.budget
         if plan.options.checks:
             plan.options.checks.prepare(plan.conversation.turns, scheduler.budget, plan.options)
         self.turns = [scheduler.runner(_without_checks(turn), store) for turn in plan.turns]
@@ -56,7 +56,7 @@ class ConversationRunner:
         checks = await options.checks.evaluate(
             result.conversation.turns,
             self.plan.conversation.turns,
-            budget=self._budget,
+            budget=self.budget,
             options=options,
             ignore=result.comparison.ignore,
         )

@@ -62,6 +62,7 @@ class Runner:
 
     def __init__(self, plan: Plan, store: Store | None, driver: Driver, budget: Budget) -> None:
         self.plan = plan
+        self.budget = budget
         self.model = LiveModel(plan, budget)
         self._store = store
         self._driver = driver

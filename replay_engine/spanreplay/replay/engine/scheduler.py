@@ -62,6 +62,12 @@ class Scheduler:
         budget = budget or Budget(checked.max_cost, max_calls=checked.max_calls)
         return cls(driver, budget, jobs=jobs, say=checked.say)
 
+    def with_driver(self, driver: Driver) -> Scheduler:
+        """Return one that plans reruns for another driver, under the same budget."""
+        other = Scheduler(driver, self.budget, experiment=self._experiment)
+        other._say = self._say
+        return other
+
     def runner(self, plan: Plan, store: Store | None) -> Runner:
         """Check a plan against this budget, and return what runs it."""
         if self._say:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, delete, insert, select, tuple_, update
 
-from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.values import encodable
 from spanreplay.redaction.records import Masker
 from spanreplay.store import experiments as values
@@ -27,6 +27,7 @@ from spanreplay.store.experiments import (
     StoredExperiment,
     UnknownExperimentError,
     checked_name,
+    name_taken,
 )
 from spanreplay.store.sql import masks, reader
 from spanreplay.store.tables import experiment_entries as entries
@@ -202,11 +203,7 @@ def _require_the_same(stored: StoredExperiment, kind: str, definition: dict[str,
     differing = [key for key in before | definition if before.get(key) != definition.get(key)]
     if stored.kind != kind or differing:
         parts = ", ".join(differing).replace("_", " ")
-        how = f"differs in its {parts}" if stored.kind == kind else "is of another kind"
-        raise UsageError(
-            f"There is an experiment {stored.name} already, which {how}. To go on with it, repeat its command. "
-            f"Otherwise choose another name, or run `spanreplay experiment delete {stored.name}`."
-        )
+        raise name_taken(stored.name, f"differs in its {parts}" if stored.kind == kind else "is of another kind")
 
 
 def _as_stored(value: object, masker: Masker | None) -> str:

@@ -1,0 +1,226 @@
+"""`spanreplay experiment run`, `show`, `list` and `delete`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spanreplay.cli.check_flags import CheckFlags, Texts, takes_check_flags
+from spanreplay.cli.commands.retention import opened
+from spanreplay.cli.confirming import YesOption
+from spanreplay.cli.filters import Filters, suggestions, takes_filters
+from spanreplay.cli.options import JsonOption, Status, StoreOption, option
+from spanreplay.cli.output import print_json
+from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
+from spanreplay.cli.spending import DryRunOption, consent, estimate_in_words
+from spanreplay.errors import UsageError
+from spanreplay.text.counting import counted
+from spanreplay.text.inert import inert, tell
+
+if TYPE_CHECKING:
+    from spanreplay.experiments import Report
+    from spanreplay.experiments.running import ExperimentRun
+    from spanreplay.experiments.selection import Pick, Selection
+    from spanreplay.store import Store
+
+app = typer.Typer()
+group = typer.Typer(help="Try a change on many stored runs, beside a control.", no_args_is_help=True)
+app.add_typer(group, name="experiment")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The experiment's name.")]
+MarkdownOption = Annotated[bool, option("--markdown", None, "Write the report for a pull request.")]
+
+_DEFAULT_LIMIT = 200
+_INTERRUPTED = 130
+_EXIT_STATUS = {"differs": Status.DIFFERS, "no_difference": Status.DONE, "inconclusive": Status.FAILED}
+
+
+@group.command()
+@takes_check_flags
+@takes_replay_flags
+@takes_filters
+def run(
+    name: Name,
+    words: Annotated[
+        Texts,
+        typer.Argument(
+            metavar="[REFERENCE]... [-- COMMAND...]",
+            help="Runs or conversations, unless filters pick them; and your own program, to run for each.",
+        ),
+    ] = None,
+    *,
+    filters: Filters,
+    conversations: Annotated[bool, option("--conversations", None, "Pick whole conversations, not runs.")] = False,
+    limit: Annotated[int | None, option("--limit", "N", "Pick at most this many; 200 by default.", min=1)] = None,
+    flags: ReplayFlags,
+    checks: CheckFlags,
+    no_control: Annotated[bool, option("--no-control", None, "Run only the change. It then never differs.")] = False,
+    jobs: Annotated[int | None, option("--jobs", "N", "How many reruns go at a time.", min=1)] = None,
+    command_timeout: Annotated[
+        float | None,
+        option("--command-timeout", "SECONDS", "How long the command may take for a run, besides live calls."),
+    ] = None,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
+    markdown: MarkdownOption = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run each item with a change and without, and say whether that made a difference.
+
+    It goes --by effects, with --on-miss similar,simulate. It first says what it may cost, and asks unless there is a
+    cap. The same command goes on where it was, under the same budget. Exits with 1 for differs, 0 for no_difference
+    and 4 for inconclusive.
+    """
+    from spanreplay.agent.blocking import run_blocking
+    from spanreplay.cli.views.reruns import progress
+    from spanreplay.experiments.running import ExperimentConfig, ExperimentRun
+    from spanreplay.store import open_store
+
+    _require_one_format(markdown, as_json)
+    references, command = _split_at_dashes(words or [])
+    with open_store(store) as source:
+        with redirect_stdout(sys.stderr), progress("Checking the runs") as planned:
+            config = ExperimentConfig(
+                selection=_selection(references, filters, conversations, limit),
+                change=flags.for_many(),
+                options=flags.options() | {"checks": checks.load()},
+                command=command,
+                command_timeout=command_timeout,
+                repeat=1 if flags.repeat is None else flags.repeat,
+                control=not no_control,
+                jobs=jobs,
+            )
+            running = ExperimentRun(source, name, config, planned=planned)
+        _announce(running, dry_run=dry_run, as_json=as_json)
+        if dry_run:
+            return
+        consent(yes=yes).require(running.estimate, running.ledger.budget)
+        try:
+            with redirect_stdout(sys.stderr), progress("Rerunning", running.reruns_to_make) as done:
+                report = run_blocking(running.run(done))
+        except KeyboardInterrupt:
+            tell(f"Interrupted with {counted(running.reruns_to_make, 'rerun')} to go. The same command goes on.")
+            raise typer.Exit(_INTERRUPTED) from None
+    if running.stopped:
+        tell(running.stopped)
+    _print_and_exit(report, markdown, as_json)
+
+
+@group.command()
+def show(name: Name, markdown: MarkdownOption = False, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Report on an experiment, as far as it has come. It exits as the experiment's run does."""
+    from spanreplay.experiments import load_report
+
+    _require_one_format(markdown, as_json)
+    _print_and_exit(load_report(name, store), markdown, as_json)
+
+
+@group.command("list")
+def list_(store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """List the experiments, newest first."""
+    from spanreplay.store import open_store
+
+    with open_store(store) as source:
+        experiments = source.experiments.find()
+    if as_json:
+        print_json(experiments)
+    elif experiments:
+        from spanreplay.cli.views.experiments import print_experiments
+
+        print_experiments(experiments)
+    else:
+        print("There is no experiment yet. Start one with: spanreplay experiment run NAME --since 7d --model MODEL")
+
+
+@group.command()
+def delete(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Delete an experiment and its reruns for good. A rerun that is pinned, or has reruns of its own, stays."""
+    from spanreplay.cli.views.sweeps import warn
+
+    with opened(store) as retention:
+        deleted = retention.delete_experiment(name)
+    if as_json:
+        print_json(deleted)
+    else:
+        print(f"Deleted experiment {name} and {counted(deleted.traces, 'rerun')}.")
+    warn(deleted.warnings)
+
+
+def _require_one_format(markdown: bool, as_json: bool) -> None:
+    if markdown and as_json:
+        raise UsageError("Give either --markdown or --json.")
+
+
+def _split_at_dashes(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """Return the references and the command, which Click hands over as one list."""
+    after = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    at = max(len(words) - after, 0)
+    return words[:at], words[at:]
+
+
+def _selection(references: Sequence[str], filters: Filters, conversations: bool, limit: int | None) -> Selection:
+    from spanreplay.experiments.selection import Selection
+
+    if bool(references) == (filters.given or limit is not None or (conversations and not references)):
+        raise UsageError("Give either references, or filters such as --agent NAME --since 7d --limit 200.")
+    if references:
+        return Selection.of(references, whole_conversations=conversations)
+    given = sorted((name, str(value)) for name, value in vars(filters).items() if value)
+    return Selection(repr((given, conversations, limit)), partial(_pick, filters, conversations, limit))
+
+
+def _pick(filters: Filters, conversations: bool, limit: int | None, store: Store) -> Sequence[Pick]:
+    from spanreplay.catalog.conversations import matching_conversations
+    from spanreplay.catalog.digests import DIGESTER
+
+    most = limit or _DEFAULT_LIMIT
+    wanted = filters.wanted(reruns=False, limit=most + 1)
+    found: Sequence[Pick] = matching_conversations(store, wanted) if conversations else store.find(wanted, DIGESTER)
+    noun = "conversation" if conversations else "run"
+    if not found:
+        advice = suggestions(store, wanted) or " `spanreplay list` shows what there is."
+        raise UsageError(f"No {noun} fits these filters.{advice}")
+    if limit is None and len(found) > most:
+        tell(f"More than {most} {noun}s fit, so the newest are tried. --limit takes more.")
+    return found[:most]
+
+
+def _announce(running: ExperimentRun, *, dry_run: bool, as_json: bool) -> None:
+    """Say what is to come. With --dry-run that is the result."""
+    from spanreplay.wording.experiments import skipped_by_cause, spending_words
+
+    report, estimate, budget = running.report(), running.estimate, running.ledger.budget
+    if dry_run and as_json:
+        expected = {"reruns": running.reruns_to_make, "calls": estimate.calls}
+        price = {"cost": None if estimate.unpriced else estimate.cost, "unpriced": sorted(estimate.unpriced)}
+        so_far = {"spending": report.spending, "skipped": report.skipped}
+        print_json({"name": report.name, "dry_run": True, "items": report.counts.items} | expected | price | so_far)
+        return
+    lines = [f"Going on with {report.name}: {spending_words(report.spending)} so far."] if running.goes_on else []
+    if running.reruns_to_make:
+        items = counted(sum(bool(item.missing(report.repeat, with_retries=True)) for item in running.items), "item")
+        lines.append(f"{counted(running.reruns_to_make, 'rerun')} of {items} will make {estimate_in_words(estimate)}.")
+    lines += (f"{count}, such as {first.original}: {first.reason}" for count, first in skipped_by_cause(report))
+    over_cost = budget.limit is not None and budget.spent + estimate.cost > budget.limit
+    if over_cost or (budget.max_calls is not None and budget.calls + estimate.calls > budget.max_calls):
+        lines.append("That is more than the cap, so it will probably stop early.")
+    print(inert("\n".join(lines)), file=sys.stdout if dry_run else sys.stderr, flush=True)
+
+
+def _print_and_exit(report: Report, markdown: bool, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    else:
+        from spanreplay.cli.views.experiments import as_markdown, print_report
+
+        if markdown:
+            print(as_markdown(report))
+        else:
+            print_report(report)
+    raise typer.Exit(_EXIT_STATUS[report.conclusion])
