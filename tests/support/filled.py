@@ -1,6 +1,7 @@
 """A small store with something in every table that outlives a process. The frozen stores were filled by this."""
 
 from contextlib import closing
+from datetime import timedelta
 
 from msgspec.structs import replace
 from sqlalchemy import MetaData, insert, select
@@ -59,6 +60,7 @@ def fill(location):
         put_rule(store.database, MASK_RULE)
         store.pin(hex_id(PINNED), "charged twice")
         add_experiment(store, ORIGINAL)
+        store.live_charges.add(0.25, timedelta(days=30))
         alter(store, insert(tables.policies).values(POLICY))
         return store.create_token("collector", ["ingest"])[1]
 

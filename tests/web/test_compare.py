@@ -106,3 +106,13 @@ def test_effects_follow_the_form_and_go_into_the_case(site):
     assert "by: effects read_only: - get_*" in " ".join(
         site.get(f"/runs/{refund}/case", read_only="get_*", by="effects").text.split()
     )
+
+
+def test_fields_to_ignore_may_have_commas_between_them_and_a_wrong_one_keeps_the_page(site):
+    one, other = (store_recording(run(asks(call("send", id=n, at=n)), says("Sent."))) for n in (1, 2))
+
+    for typed in ("id at", "id,at", " id, at,", "id; at"):
+        assert site.get(f"/compare/{one}/{other}", ignore=typed).texts("h1") == ["✓Identical"]
+    refused = site.get(f"/compare/{one}/{other}", ignore="id, a..t")
+    assert (refused.status, refused.all("form.judging")[0].values()["ignore"]) == (400, "id, a..t")
+    assert "Cannot ignore 'a..t'" in refused.texts(".notice.bad")[0]

@@ -1,6 +1,9 @@
-import pytest
+import re
 
-from spanreplay.messages import Message
+import pytest
+from msgspec.structs import replace
+
+from spanreplay.messages import Message, ToolCall, ToolResult
 from spanreplay.recording.read import read_trace
 from spanreplay.web.views import timeline
 from spanreplay.web.views.json_tree import json_tree
@@ -124,3 +127,63 @@ def test_a_step_shows_the_documents_that_it_retrieved(site):
     detail = site.get(f"/runs/{store_application('retrieval')}/steps/0").all(".detail")[0].text
     assert "doc-3" in detail
     assert "the subsidy is 35 percent" in detail
+
+
+@pytest.mark.parametrize("ids", [("c1", "c2"), ("same", "same")])
+def test_each_result_is_shown_with_its_call(site, ids):
+    def asking(*orders):
+        calls = (ToolCall("lookup", f'{{"id": "{order}"}}', f"{ids[order > 'B']}-{order in 'BD'}") for order in orders)
+        return Message("assistant", tuple(calls))
+
+    def answer(order):
+        return Message.tool(ToolResult(f"about {order}", f"{ids[order > 'B']}-{order in 'BD'}"))
+
+    messages = (Message.user("Hi"), asking(*"AB"), *map(answer, "BA"), asking(*"CD"), *map(answer, "DC"))
+    trace_id = store_recording(run(says("Done.", request={"messages": messages})))
+
+    shown = site.get(f"/runs/{trace_id}/steps/1").texts(".turn.tool .said")
+
+    assert shown == [f'lookup(id="{order}")about {order}' for order in "BADC"]
+
+
+def test_totals_say_when_they_are_lower_bounds(site, cli):
+    recording = read_trace(corpus_trace("langgraph-openinference/subagent"))
+    steps = list(recording.steps)
+    first, *_, last = recording.model_steps
+    steps[first.index] = replace(first, response=replace(first.response, usage=None))
+    home_made = {name: replace(getattr(last, name), model="home-made") for name in ("request", "response")}
+    steps[last.index] = replace(last, **home_made)
+    trace_id = store_recording(replace(recording, steps=tuple(steps)))
+
+    page = site.get(f"/runs/{trace_id}")
+
+    for text in (page.texts(".heading-words")[0], " ".join(cli("show", trace_id).out.split())):
+        assert re.search(r"at least [\d,]+ tokens in.*at least \$0\.\d+.*no usage for 1 and no price for 1 of 5", text)
+    caller, specialist = page.texts(".agent-usage div")
+    assert "no usage for 1 and no price for 1 of 3 model calls" in caller
+    assert re.fullmatch(r"billing \$0\.\d+ 2 model calls · \d+ tokens in, \d+ out", specialist)
+    assert "at least" not in site.get(f"/runs/{store_corpus('langgraph-openinference/subagent')}").text
+
+
+@pytest.mark.parametrize("source", ["langgraph-openinference", "pydantic-ai"])
+def test_content_that_was_not_captured_is_not_called_empty(site, source):
+    here = f"/runs/{store_corpus(f'{source}/no_content')}/steps"
+
+    for step in range(3):
+        detail = site.get(f"{here}/{step}").texts(".detail")[0]
+        assert ("Not recorded" in detail, "(empty)" in detail) == (True, False)
+
+
+def test_a_result_that_was_empty_is_called_so(site):
+    page = site.get(f"/runs/{store_recording(run(asks(call('clear', result='')), says('Done.')))}/steps/2")
+
+    assert ("Not recorded" in page.text, "(empty)" in page.texts(".box")) == (False, True)
+
+
+def test_the_count_of_reruns_has_theirs_too(site, refund):
+    child = site.rerun(refund, 2, result="{}").path.rpartition("/")[2]
+    site.rerun(child, 2, result="[]")
+
+    page = site.get(f"/runs/{refund}/reruns")
+
+    assert ("Reruns 2" in page.texts(".tabs a"), len(page.all(".member"))) == (True, 3)

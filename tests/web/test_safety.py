@@ -5,6 +5,7 @@ import pytest
 
 from spanreplay.store import StoreUnavailableError
 from spanreplay.web.routes import PAGES
+from tests.support.console import Page
 from tests.support.markup import MARKUP, store_markup
 from tests.support.service import new_token
 from tests.support.stored import store_corpus
@@ -42,7 +43,7 @@ def test_every_page_but_sign_in_needs_a_token(site):
     site.service.access.reload()
 
     for method, path, _, _ in PAGES:
-        assert site.client.request(method, filled(path, trace_id)).url.path == "/sign-in", path
+        assert Page(site.client.request(method, filled(path, trace_id))).texts("h1") == ["Sign in"], path
     assert site.client.get("/static/base.css").headers["content-type"].startswith("text/css")
 
 
@@ -79,19 +80,26 @@ def test_a_change_needs_its_scope_and_the_consoles_own_page(site):
     admin = new_token(site.store, "admin")
     foreign = ({"Sec-Fetch-Site": "cross-site"}, {"Sec-Fetch-Site": "same-site"}, {"Origin": "http://other.invalid"})
 
-    assert len(CHANGES) == 6
+    assert len(CHANGES) >= 6
     for path, scope in CHANGES:
         site.post("/sign-in", token=lesser[scope])
-        assert f"this needs the scope {scope}" in site.post(filled(path, trace_id), **form).text
+        refused = site.post(filled(path, trace_id), **form).text
+        assert (f"this needs the scope {scope}" in refused, "Nothing was saved" in refused) == (True, True)
         site.post("/sign-in", token=admin)
         for headers in foreign:
             assert site.client.post(filled(path, trace_id), data=form, headers=headers).status_code == 403
-        assert site.get(filled(path, trace_id)).status == 404
+        assert site.get(filled(path, trace_id)).status == (404 if "{job}" in path else 200)  # no job has that id
 
     assert (site.store.pin_of(trace_id), site.store.children(trace_id)) == (None, [])
     assert "every trace is kept" in site.get("/retention").text
     site.post("/sign-in", token=lesser["admin"])
     assert site.post(f"/runs/{trace_id}/pin").texts("summary.on") == ["Pinned"]
+
+
+def test_signing_in_sends_a_form_again_only_to_this_console(site):
+    response = site.client.post("/sign-in", params={"resend": "//other.invalid"}, follow_redirects=False)
+
+    assert (response.status_code, response.headers["location"]) == (303, "/")
 
 
 def test_errors_have_pages(site, monkeypatch):

@@ -23,6 +23,7 @@ TOKEN_COOKIE = "spanreplay_token"
 PROBES = ("/healthz", "/readyz")
 
 _AUTHORITY = re.compile(r"(?:https?://)?(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+?)\.?)(?::\d*)?/?")
+_PORT = re.compile(r":([0-9]{1,5})$")
 # No one can point these names elsewhere. Containers reach a port on their machine's loopback by the last two.
 _LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 
@@ -35,8 +36,14 @@ async def admit(request: Request, *scopes: Scope) -> Token | None:
     None if the service asks for no token. Raises `UnauthenticatedError` (401) or `ForbiddenError` (403).
     """
     access: Access = request.state.access
-    secret = bearer(request.headers.get("authorization")) or request.cookies.get(TOKEN_COOKIE)
+    secret = bearer(request.headers.get("authorization")) or request.cookies.get(token_cookie(request))
     return await access.admit_async(secret, *scopes)
+
+
+def token_cookie(request: Request) -> str:
+    """Name the cookie that holds the token. Browsers share cookies between a host's ports, so the name has the port."""
+    port = _PORT.search(request.headers.get("host", ""))
+    return f"{TOKEN_COOKIE}_{port[1]}" if port else TOKEN_COOKIE
 
 
 def host_names(names: Iterable[str]) -> frozenset[str]:

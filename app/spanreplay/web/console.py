@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from starlette.concurrency import run_in_threadpool
@@ -14,6 +15,8 @@ from starlette.types import Receive, Scope, Send
 
 from spanreplay.errors import UsageError
 from spanreplay.service import Service
+from spanreplay.store.sql.charges import KEPT
+from spanreplay.text.units import format_duration
 
 if TYPE_CHECKING:
     from spanreplay.web.routes import ConsoleApp
@@ -25,17 +28,27 @@ _FOR_PROGRAMS = ("v1", "api")
 class Console(BaseRoute):
     """Give `routes` to a `Service`, and enter the console after it: leaving stops and stores the reruns under way.
 
-    `live_budget` is the most that all live reruns together may spend, in US dollars; without it there are none.
+    `live_budget` is the most that all live reruns together may spend in any `live_budget_period`, in US dollars.
+    It is counted in the store, with what other services spend. Without it there are no live reruns.
     `model_url` is a server that speaks OpenAI's API and takes any key, to answer in place of the providers.
     `prices` are values of `--price`, for models that have no list price.
     """
 
     def __init__(
-        self, *, live_budget: float | None = None, model_url: str | None = None, prices: Sequence[str] = ()
+        self,
+        *,
+        live_budget: float | None = None,
+        live_budget_period: timedelta = timedelta(days=30),
+        model_url: str | None = None,
+        prices: Sequence[str] = (),
     ) -> None:
         if live_budget is not None and not 0 < live_budget < math.inf:
             raise UsageError(f"--live-budget must be a number of US dollars above 0, such as 5, not {live_budget:g}")
-        self._live_budget, self._model_url = live_budget, model_url
+        if not timedelta(0) < live_budget_period <= KEPT:
+            raise UsageError(f"--live-budget-period must be more than 0 and at most {format_duration(KEPT)}")
+        self._live_budget = live_budget
+        self._period = live_budget_period
+        self._model_url = model_url
         if prices:
             from spanreplay.recording.price_list import parse_prices  # most services never load the replay engine
 
@@ -49,7 +62,7 @@ class Console(BaseRoute):
         """A phrase for the start-up message that says whether live reruns are allowed."""
         if self._live_budget is None:
             return "live reruns are off; see --live-budget"
-        return f"live reruns may spend ${self._live_budget:g} in all"
+        return f"live reruns may spend ${self._live_budget:g} in {format_duration(self._period)}"
 
     def routes(self, service: Service) -> list[BaseRoute]:
         self._service = service
@@ -72,9 +85,12 @@ class Console(BaseRoute):
 
     def _load(self) -> ConsoleApp:
         from spanreplay.web.jobs import RerunJobs
+        from spanreplay.web.live_budget import LiveBudget
         from spanreplay.web.routes import ConsoleApp
 
-        return ConsoleApp(self._service, RerunJobs(self._live_budget, self._model_url, self._prices))
+        charges = self._service.store.live_charges
+        budget = None if self._live_budget is None else LiveBudget(charges, self._live_budget, self._period)
+        return ConsoleApp(self._service, RerunJobs(budget, self._model_url, self._prices))
 
     def __enter__(self) -> Self:
         return self

@@ -8,15 +8,19 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from urllib.parse import urlencode
 
 from spanreplay.errors import SpanreplayError, UsageError
+from spanreplay.providers.client import RetryWait
 from spanreplay.recording import Step
 from spanreplay.replay import Fork, RerunResult
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
-from spanreplay.replay.engine.budget import Budget
+from spanreplay.replay.engine.budget import Budget, UnknownPriceError
 from spanreplay.replay.engine.runner import Runner
 from spanreplay.replay.engine.scheduler import BackgroundRerun, Scheduler
 from spanreplay.replay.options import OptionKeywords
+from spanreplay.store import UnknownTraceError
+from spanreplay.web.live_budget import LiveBudget
 
 MOST_AT_ONCE = 4
 _REMEMBERED = 100
@@ -33,38 +37,68 @@ class LiveOffError(UsageError):
         )
 
 
+class NoPriceError(UsageError):
+    def __init__(self, model: str | None) -> None:
+        super().__init__(
+            f"The price of {model} is unknown, so the console cannot keep its cap. Run the command on your own keys, "
+            f"or start the service with `spanreplay serve --price {model}=IN,OUT`."
+        )
+
+
 class RerunJob:
     """A rerun in the background, and what the pages show of it."""
 
-    def __init__(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> None:
+    def __init__(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str], started_by: str | None) -> None:
         self.id = secrets.token_hex(8)
         self.original_id = fork.recording.trace_id
         self.step = fork.at or 0
-        self.read_only = options.get("read_only", ())  # for the comparison, since a trace declares nothing
+        self.agent = fork.recording.agent_of(fork.recording.steps[self.step]).name
+        self.changes = fork.changes.described
+        self.mode = options.get("mode")
+        self.started_by = started_by  # a token's name
         self.edits = edits  # to fill the form again
         self.started_ns = time.time_ns()
         self.messages: list[str] = []
         self.stored_as: str | None = None
         self.problem: str | None = None
         self.done = threading.Event()
+        self._store = fork.store
+        self._declared = {"read_only": options.get("read_only", ()), "ignore": options.get("ignore", ())}
         self._rerun: BackgroundRerun | None = None
+
+    @property
+    def url(self) -> str:
+        return f"/reruns/{self.id}"
+
+    @property
+    def comparison_url(self) -> str:
+        """The stored rerun beside its original, under the form's declarations, which a trace does not hold."""
+        query = urlencode({name: " ".join(patterns) for name, patterns in self._declared.items() if patterns})
+        return f"/compare/{self.original_id}/{self.stored_as}{query and '?'}{query}"
+
+    @property
+    def elapsed_ns(self) -> int:
+        return time.time_ns() - self.started_ns
 
     def follow(self, rerun: BackgroundRerun) -> None:
         self._rerun = rerun
-        rerun.outcome.add_done_callback(self._finish)
+        rerun.outcome.add_done_callback(lambda outcome: self._finish(outcome, rerun.trace_id))
 
     def steps(self) -> tuple[Step, ...]:
         """Return what has run so far. A step that is under way has no end yet."""
         return rerun.steps() if (rerun := self._rerun) else ()
 
+    def retry_wait(self) -> RetryWait | None:
+        return rerun.retry_wait() if (rerun := self._rerun) else None
+
     def stop(self) -> None:
         if rerun := self._rerun:
             rerun.stop()
 
-    def _finish(self, outcome: Future[RerunResult | None]) -> None:
+    def _finish(self, outcome: Future[RerunResult | None], trace_id: str) -> None:
         try:
             if (result := outcome.result()) is None:
-                self.problem = self.messages.pop() if self.messages else "Interrupted."
+                self._note_stopped(trace_id)
             elif result.stored:
                 self.stored_as = result.trace_id
             else:
@@ -78,12 +112,18 @@ class RerunJob:
             self._rerun = None
             self.done.set()
 
+    def _note_stopped(self, trace_id: str) -> None:
+        try:
+            self.stored_as = self._store.resolve(trace_id) if self._store else None
+        except UnknownTraceError:  # no step had run, or the last message says why the store refused it
+            self.problem = self.messages.pop() if self.messages else "It was stopped before its first step."
+
 
 class RerunJobs:
     """The console's reruns. It supplies no tool code and allows no hosted tool, so no tool can run."""
 
-    def __init__(self, live_budget: float | None, model_url: str | None, prices: tuple[str, ...] = ()) -> None:
-        self.budget = None if live_budget is None else Budget(live_budget, "--live-budget")
+    def __init__(self, budget: LiveBudget | None, model_url: str | None, prices: tuple[str, ...] = ()) -> None:
+        self.budget = budget
         self.model_url = model_url
         self.prices = prices
         self._scheduler = Scheduler(REBUILT_AGENT, self.budget or Budget(max_calls=0), jobs=MOST_AT_ONCE)
@@ -93,14 +133,15 @@ class RerunJobs:
     def check(self, fork: Fork, options: OptionKeywords) -> str | None:
         """Raise what would refuse the rerun. For a live one, return where its first call would go."""
         runner = self._runner(fork, options, lambda _: None)
+        self._scheduler.require_room()
         if not runner.plan.live:
             return None
         destination = runner.model.first_destination()
         where = f"{destination.provider.endpoint} ({destination.model})"
         return f"{where}, and simulates tools with {runner.simulator.destination.model}" if runner.simulator else where
 
-    def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str]) -> RerunJob:
-        job = RerunJob(fork, options, edits)
+    def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str], started_by: str | None) -> RerunJob:
+        job = RerunJob(fork, options, edits, started_by)
         job.follow(self._scheduler.start(self._runner(fork, options, job.messages.append)))
         with self._lock:
             finished = [key for key, other in self._jobs.items() if other.done.is_set()]
@@ -111,6 +152,11 @@ class RerunJobs:
 
     def job(self, job_id: str) -> RerunJob | None:
         return self._jobs.get(job_id)
+
+    def under_way(self, original_id: str | None = None) -> list[RerunJob]:
+        """List the reruns that have not ended, oldest first: all, or those of one run."""
+        jobs = list(self._jobs.values())
+        return [job for job in jobs if not job.done.is_set() and original_id in (None, job.original_id)]
 
     def job_that_made(self, trace_id: str) -> RerunJob | None:
         return next((job for job in list(self._jobs.values()) if job.stored_as == trace_id), None)
@@ -124,4 +170,10 @@ class RerunJobs:
         plan = fork.plan(**(options | ours))
         if plan.live and self.budget is None:
             raise LiveOffError
-        return self._scheduler.runner(plan, fork.store)
+        try:
+            runner = self._scheduler.runner(plan, fork.store)
+        except UnknownPriceError as error:
+            raise NoPriceError(error.model) from None
+        if plan.live and self.budget:
+            self.budget.require_room(runner.model.first_call())
+        return runner

@@ -36,6 +36,7 @@ class PageRequest:
     runs: RunCache
     jobs: RerunJobs
     token: Token | None = None  # None also where the service asks for none
+    is_admitted: bool = False  # it may read, so the page's frame may tell of reruns
     form: Mapping[str, str] = field(default_factory=dict)
     abandoned: threading.Event = field(default_factory=threading.Event)  # set when the browser stops waiting
 
@@ -79,8 +80,9 @@ class PageRequest:
     def run(self) -> Run:
         return self.runs.run(self.path["trace"])
 
-    def step(self, run: Run) -> Step:
-        number = self.path["step"]
+    def step(self, run: Run, number: str | None = None) -> Step:
+        """Return the run's step with this number, by default the one in the path."""
+        number = number or self.path["step"]
         try:
             return step_at(run.recording, int(number))
         except ValueError:
@@ -99,11 +101,16 @@ class PageRequest:
     def go_back(self, otherwise: str) -> Response:
         """Redirect to the form's `next` field, if that is an address of this console."""
         wanted = self.form.get("next") or self.query.get("next") or ""
-        return redirect(wanted if _OWN_ADDRESS.fullmatch(wanted) else otherwise)
+        return redirect(own_address(wanted) or otherwise)
 
 
-def redirect(address: str) -> Response:
-    return RedirectResponse(address, 303)
+def own_address(address: str) -> str | None:
+    """Return the address if it is a path on this console, and so safe to redirect to."""
+    return address if _OWN_ADDRESS.fullmatch(address) else None
+
+
+def redirect(address: str, status: int = 303) -> Response:
+    return RedirectResponse(address, status)
 
 
 async def read_form(http: Request) -> dict[str, str]:

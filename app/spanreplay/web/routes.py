@@ -7,7 +7,6 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from urllib.parse import urlencode
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
@@ -35,7 +34,7 @@ from spanreplay.web.pages import (
     runs,
     sign_in,
 )
-from spanreplay.web.request import PageRequest, read_form, redirect
+from spanreplay.web.request import PageRequest, own_address, read_form, redirect
 from spanreplay.web.run_cache import RunCache
 
 _PageHandler = Callable[[PageRequest], Response]
@@ -55,7 +54,9 @@ PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("POST", "/runs/{trace}/unpin", "write", pins_and_cases.unpin),
     ("GET", "/runs/{trace}/steps/{step}/fork", "read", fork.page),
     ("POST", "/runs/{trace}/steps/{step}/fork", "read", fork.page),
+    ("GET", "/runs/{trace}/steps/{step}/rerun", "read", fork.page),
     ("POST", "/runs/{trace}/steps/{step}/rerun", "write", fork.rerun),
+    ("GET", "/reruns", "read", reruns.under_way_page),
     ("GET", "/reruns/{job}", "read", reruns.progress_page),
     ("POST", "/reruns/{job}/stop", "write", reruns.stop),
     ("GET", "/compare", "read", compare.choose),
@@ -97,6 +98,7 @@ class ConsoleApp:
         self._service, self._runs = service, RunCache(service.store)
         self._page_slots = asyncio.Semaphore(_PAGES_AT_ONCE)
         routes = [self._route(path, [method], scope, page) for method, path, scope, page in PAGES]
+        routes += [self._route(path, ["GET"], None, _to_parent) for path in _only_posted_to()]
         static = self._route("/static/{name}", ["GET"], None, _static_file)
         rest = self._route("/{path:path}", ["GET", "POST", "PUT", "PATCH", "DELETE"], None, errors.no_such_page)
         self._router = Router([*routes, static, rest])
@@ -114,15 +116,16 @@ class ConsoleApp:
         async def answer(http: Request) -> Response:
             request = PageRequest(http, self._service, self._runs, self.jobs)
             try:
-                if scope:
-                    request.token = await admit(http, "read")  # the answer to a change shows traces too
-                    await admit(http, scope)
                 if http.method == "POST":
                     request.form = await read_form(http)
+                if scope:
+                    request.token = await admit(http, "read")  # the answer to a change shows traces too
+                    request.is_admitted = True
+                    await admit(http, scope)
                 async with _watching_for_disconnect(request), self._page_slots:
                     return await run_in_threadpool(page, request)
             except UnauthenticatedError:
-                return redirect("/sign-in?" + urlencode({"next": request.here if http.method != "POST" else "/"}))
+                return sign_in.ask_for_token(request)
             except ClientDisconnect:
                 return Response(status_code=400)  # nobody is left to read it
             except Exception as error:
@@ -145,6 +148,16 @@ async def _watching_for_disconnect(request: PageRequest) -> AsyncIterator[None]:
         yield
     finally:
         watcher.cancel()
+
+
+def _only_posted_to() -> list[str]:
+    pages = {path for method, path, _, _ in PAGES if method == "GET"}
+    return [path for _, path, _, _ in PAGES if path not in pages]
+
+
+def _to_parent(request: PageRequest) -> Response:
+    """Redirect from a form's action, which stays in the address bar when the form is refused, to the page above."""
+    return redirect(own_address(request.here.partition("?")[0].rpartition("/")[0]) or "/")
 
 
 def _static_file(request: PageRequest) -> Response:

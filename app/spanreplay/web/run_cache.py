@@ -13,12 +13,12 @@ from spanreplay.otlp import Trace
 from spanreplay.recording import Lineage, Recording, ToolStep
 from spanreplay.recording.native import read_lineage
 from spanreplay.recording.read import read_trace
-from spanreplay.recording.report import recording_cost
 from spanreplay.replay.comparison import compare
 from spanreplay.store import DamagedTraceError, TraceSummary, UnknownTraceError
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.wording.comparisons import verdict_title
 from spanreplay.wording.phrases import Said
+from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import title
 
 
@@ -43,8 +43,8 @@ class Run:
         return title(self.recording, self.summary.service)
 
     @cached_property
-    def cost(self) -> float | None:
-        return recording_cost(self.recording)
+    def usage(self) -> tuple[str, str, str]:
+        return usage_words(self.recording.steps)
 
     def step_forked_by(self, lineage: Lineage | None) -> int | None:
         """Return the step of this run at which a rerun was forked."""
@@ -89,6 +89,10 @@ class RunCache:
             return self.store.children(trace_id)
         except UnknownTraceError:
             return []
+
+    def count_reruns(self, trace_id: str) -> int:
+        """Count a run's reruns, and theirs."""
+        return len(self.store.descendants(trace_id))
 
     def lineage(self, summary: TraceSummary) -> Lineage | None:
         try:

@@ -13,8 +13,11 @@ from spanreplay.text.inert import inert
 from spanreplay.text.units import format_size
 from spanreplay.web.views.fork_form import as_edited
 from spanreplay.web.views.json_tree import json_tree
+from spanreplay.web.views.request_messages import with_calls
+from spanreplay.web.views.sentences import with_field_names
 from spanreplay.wording import attachments, figures, steps
 from spanreplay.wording.facts import step_facts
+from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import passage_parts, passage_source, status
 
 
@@ -31,7 +34,7 @@ def _editable(text: str) -> Markup:
 
 def _one_line(text: str | None, length: int = 200) -> str:
     text = (text or "").strip()
-    return " ".join(text[:length].split()) + "…" * (len(text) > length)
+    return " ".join(text[:length].split()) + ("…" if len(text) > length else "")
 
 
 TEMPLATES = Environment(
@@ -62,6 +65,9 @@ TEMPLATES.filters |= {
     "size": format_size,
     "status": status,
     "tokens": figures.tokens,
+    "usage_words": usage_words,
+    "with_calls": with_calls,
+    "with_field_names": with_field_names,
     "took": lambda step: figures.elapsed(duration_ns([step])),
 }
 TEMPLATES.globals |= {"words": steps, "attachment_words": attachments, "step_facts": step_facts, "GAP_EFFECTS": EFFECTS}

@@ -124,6 +124,8 @@ def in_full(step: Step | None) -> InFull:
             did = InFull(f"{step.name} {verdict(step).text}", result=step.reason or "")
     if step is None or step.error is None:
         return did
+    if step.error == INTERRUPTED:
+        return InFull(failure(step.error).text)
     return did._replace(error="✗ failed" if step.error in str(did) else f"✗ {step.error}")
 
 

@@ -41,7 +41,8 @@ def spending(comparison: Comparison) -> Said:
         return Said("The rerun called no model and spent nothing.", "quiet")
     amount = "an unknown amount" if comparison.spent is None else dollars(comparison.spent)
     used = tokens(usage_of(calls))
-    return Said(f"The rerun spent {amount} on {counted(len(calls), 'live call')}{used and ': '}{used}.")
+    spent = "may have spent" if any(call.lost_attempts for call in calls) else "spent"
+    return Said(f"The rerun {spent} {amount} on {counted(len(calls), 'live call')}{used and ': '}{used}.")
 
 
 def usage_words(steps: Iterable[Step]) -> tuple[str, str, str]:

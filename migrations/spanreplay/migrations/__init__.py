@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 VERSION_TABLE = "spanreplay_version"
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")  # oldest first; one for each file in versions/
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")  # oldest first; one for each file in versions/
 
 _alembic_in_use = threading.Lock()  # it keeps the running migration in module globals
 

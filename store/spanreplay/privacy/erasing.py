@@ -19,7 +19,7 @@ from spanreplay.retention.deleting import remove_family
 from spanreplay.retention.facts import TraceFacts
 from spanreplay.retention.removal import Remover
 from spanreplay.store.interface import Digester, TraceFilter, TraceSummary, UnknownTraceError
-from spanreplay.store.sql import experiments
+from spanreplay.store.sql import experiments, reader
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.store.tables import traces
 
@@ -105,7 +105,7 @@ class Eraser:
     def _count(self, roots: Iterable[bytes], dry_run: bool) -> Erased:
         database = self._database
         with database.reading() as connection:
-            everyone = {member for root in roots for member in protection.family(database, connection, root)}
+            everyone = {member for root in roots for member in reader.family(database, connection, root)}
             services = Counter(service for _, service in database.look_up(connection, traces.c.service, everyone))
             parents = database.look_up(connection, traces.c.parent_trace_id, everyone)
             pinned = protection.pinned_among(database, connection, everyone)

@@ -42,7 +42,7 @@ def remove_family(
             return False
         if not force:
             _refuse_if_pinned(database, connection, trace_id, trace_ids)
-        reruns = protection.reruns_of(database, connection, trace_ids).values()
+        reruns = reader.reruns_of(database, connection, trace_ids).values()
         if left := {child for some in reruns for child in some} - trace_ids:
             if cascade:  # it has just arrived
                 return False
@@ -57,7 +57,7 @@ def remove_family(
     for _ in range(_ATTEMPTS):
         with database.reading() as connection:
             reader.resolve(connection, trace_id.hex())
-            trace_ids = protection.family(database, connection, trace_id) if cascade else [trace_id]
+            trace_ids = reader.family(database, connection, trace_id) if cascade else [trace_id]
         family = FactReader(database, None).of(trace_ids)
         try:
             if remover.transact(partial(under_lock, family), removal.locks_for(family)):

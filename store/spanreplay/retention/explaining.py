@@ -22,7 +22,7 @@ from spanreplay.text.units import format_size
 
 def explain(database: Database, digester: Digester, trace_id: bytes, report: Callable[[Progress], None]) -> Explanation:
     with database.reading() as connection:
-        in_force, family_ids = policies.load_all(connection), protection.family(database, connection, trace_id)
+        in_force, family_ids = policies.load_all(connection), reader.family(database, connection, trace_id)
         pinned = {each: pins.of(connection, each) for each in protection.pinned_among(database, connection, family_ids)}
     plan = SweepPlan(database, digester, in_force, report)
     rules = plan.rules

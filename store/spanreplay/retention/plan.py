@@ -17,6 +17,7 @@ from spanreplay.retention.rules import Rules, applies, keep_ns, reads_content
 from spanreplay.retention.values import Policy, Progress, Protected
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester
+from spanreplay.store.sql import reader
 from spanreplay.store.tables import digests, traces
 from spanreplay.text.counting import counted
 from spanreplay.text.units import format_size
@@ -142,7 +143,7 @@ class SweepPlan:
         database = self._facts.database
         with database.reading() as connection:
             pinned = protection.pinned_among(database, connection, trace_ids)
-            reruns = protection.reruns_of(database, connection, trace_ids)
+            reruns = reader.reruns_of(database, connection, trace_ids)
         for trace_id, candidate in zip(trace_ids, candidates, strict=True):
             if not self._wanted(candidate):
                 return

@@ -8,11 +8,10 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, bindparam, delete
 
-from spanreplay.retention import protection
 from spanreplay.retention.facts import TraceFacts
 from spanreplay.store import tables
 from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError
-from spanreplay.store.sql import digests, tombstones
+from spanreplay.store.sql import digests, reader, tombstones
 from spanreplay.store.tables import reruns, traces
 
 T = TypeVar("T")
@@ -40,7 +39,7 @@ def unchanged(database: Database, connection: Connection, batch: Collection[Trac
 
 
 def without_ancestors_of_others(database: Database, connection: Connection, going: set[bytes]) -> set[bytes]:
-    children = protection.reruns_of(database, connection, going)
+    children = reader.reruns_of(database, connection, going)
     while needed := {parent for parent in going & children.keys() if not children[parent] <= going}:
         going = going - needed
     return going

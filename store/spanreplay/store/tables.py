@@ -237,6 +237,14 @@ leases = Table(
     sqlite_with_rowid=False,
 )
 
+live_charges = Table(
+    "spanreplay_live_charges",
+    metadata,
+    Column("at_us", BigInteger, primary_key=True, autoincrement=False),  # made unique under the table's lock
+    Column("dollars", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 tokens = Table(
     "spanreplay_tokens",
     metadata,

@@ -59,8 +59,12 @@ def serve(
         ),
     ] = None,
     live_budget: Annotated[
-        float | None, _option("--live-budget", "USD", "Let the console rerun on live models, for at most this in all.")
+        float | None,
+        _option("--live-budget", "USD", "Let the console rerun on live models, for at most this a period."),
     ] = None,
+    live_budget_period: Annotated[
+        str, _option("--live-budget-period", "DURATION", "How long a live call counts against --live-budget.")
+    ] = "30d",
     prices: Annotated[
         list[str] | None,
         _option("--price", "[MODEL=]IN,OUT", "A model's price for --live-budget, in US dollars a million tokens."),
@@ -85,6 +89,7 @@ def serve(
     from spanreplay.service.indexing import in_workers
     from spanreplay.service.jobs import maintenance, sweep_interval
     from spanreplay.service.logs import logging_to_stderr
+    from spanreplay.text.units import parse_duration
     from spanreplay.web import Console
 
     give_back_freed_memory()
@@ -98,7 +103,8 @@ def serve(
         allowed_hosts=allowed_hosts or (),
     )
     limits = _limits(max_request_size, max_trace_spans, max_trace_size, slow_client)
-    console = Console(live_budget=live_budget, prices=prices or ())
+    period = _quantity("--live-budget-period", live_budget_period, parse_duration, "")
+    console = Console(live_budget=live_budget, live_budget_period=period, prices=prices or ())
     workers = partial(in_workers, location=store, count=index_workers)
     jobs = partial(maintenance, sweep_every=sweep_interval(sweep_every), index=workers)
     service = Service(store, network, limits, routes=console.routes, jobs=jobs)

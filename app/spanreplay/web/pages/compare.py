@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from starlette.responses import Response
 
-from spanreplay.replay.comparison import compare
+from spanreplay.errors import UsageError
+from spanreplay.replay.comparison import By, Comparison, ToolDeclarations, compare
 from spanreplay.replay.tool_settings import declarations_for
+from spanreplay.web.pages.fork import edit_address
 from spanreplay.web.pages.pins_and_cases import by_in, declared_in, pin_and_case_of
 from spanreplay.web.request import PageRequest, redirect
 from spanreplay.web.views.rerun_tree import rerun_tree
@@ -24,16 +26,20 @@ def choose(request: PageRequest) -> Response:
 
 def page(request: PageRequest) -> Response:
     original, rerun = (request.runs.run(request.path[side]) for side in ("original", "rerun"))
-    declared = declarations_for(original.recording, request.store.tool_settings()) | declared_in(request)
-    by = by_in(request) or "steps"
-    comparison = compare(
-        original.recording, rerun.recording, ignore=declared.ignore, read_only=declared.read_only, by=by
-    )
+    stored = declarations_for(original.recording, request.store.tool_settings())
+
+    def compared(declared: ToolDeclarations, by: By = "steps") -> Comparison:
+        return compare(original.recording, rerun.recording, ignore=declared.ignore, read_only=declared.read_only, by=by)
+
+    try:
+        comparison, problem = compared(stored | declared_in(request), by_in(request) or "steps"), None
+    except UsageError as error:  # the form stays on the page, to be corrected
+        comparison, problem = compared(stored), str(error)
     related = rerun.summary.parent_trace_id == original.id
-    job = request.jobs.job_that_made(rerun.id) if related else None
     lineage = rerun.recording.lineage if related else None
     return request.render(
         "compare.html",
+        status=400 if problem else 200,
         original=original,
         rerun=rerun,
         comparison=comparison,
@@ -54,7 +60,9 @@ def page(request: PageRequest) -> Response:
         totals=totals(comparison, always_cost=True),
         spending=spending(comparison),
         notes=[*comparisons.not_checked(comparison), *map(str, lineage.notices if lineage else ())],
-        job=job,
+        edit_address=edit_address(request, original, rerun) if related else None,
+        stopped=comparisons.was_stopped(comparison),
+        problem=problem,
         rerun_tree=rerun_tree(request.runs, rerun.summary, most=_MOST_RERUNS),
         pin_and_case=pin_and_case_of(request, rerun),
     )

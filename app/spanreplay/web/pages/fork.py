@@ -3,42 +3,79 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 
 from starlette.responses import Response
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.providers.services import SERVICES
+from spanreplay.recording import Mode, Step
+from spanreplay.replay.engine.budget import BudgetError
+from spanreplay.replay.engine.scheduler import SchedulerFullError
 from spanreplay.web.jobs import ANY_KEY, LiveOffError
 from spanreplay.web.pages.errors import status_of
 from spanreplay.web.request import PageRequest, redirect
 from spanreplay.web.run_cache import Run
 from spanreplay.web.views.fork_form import ForkForm
 
+_MOST_UNPRICED_CALLS = 50
+
 
 def page(request: PageRequest) -> Response:
-    """Show the form. A POST only previews the edits."""
+    """Show the form. A POST only previews the edits, or brings them along from another step's form."""
     run = request.run()
-    return _render(request, run, _form(request, run))
+    form = ForkForm(run.recording, request.step(run), request.form, mode=_usual_mode(request, run))
+    edits: Mapping[str, str] | None = None
+    left_behind = None
+    if other_step := request.query.get("from"):
+        other = ForkForm(run.recording, request.step(run, other_step), request.form, mode=_usual_mode(request, run))
+        edits = form.edits_from(other)
+        left_behind = other.step if "result" in other.changed else None
+    elif job := request.jobs.job(request.query.get("again", "")):
+        edits = job.edits
+    elif rerun_id := request.query.get("like"):
+        lineage = request.runs.run(rerun_id).recording.lineage
+        edits = form.edits_for(lineage) if lineage else None
+    if edits is not None:
+        form = ForkForm(run.recording, form.step, edits, mode=_usual_mode(request, run))
+    return _render(request, run, form, left_behind=left_behind)
 
 
 def rerun(request: PageRequest) -> Response:
     run = request.run()
-    form = _form(request, run)
+    form = ForkForm(run.recording, request.step(run), request.form, mode=_usual_mode(request, run))
+    started_by = request.token.name if request.token else None
     try:
-        job = request.jobs.start(form.fork(request.store), form.options(), form.edits)
+        job = request.jobs.start(form.fork(request.store), form.options(), form.edits, started_by)
     except SpanreplayError as error:
-        return _render(request, run, form, error)
-    return redirect(f"/reruns/{job.id}")
+        return _render(request, run, form, refusal=error)
+    return redirect(job.url)
 
 
-def _form(request: PageRequest, run: Run) -> ForkForm:
-    live = request.jobs.budget is not None and not run.recording.blocking_gaps("live")
-    earlier = request.jobs.job(request.query.get("again", ""))
-    sent = earlier.edits if earlier else request.form
-    return ForkForm(run.recording, request.step(run), sent, mode="live" if live else "recorded")
+def edit_address(request: PageRequest, original: Run, rerun: Run) -> str | None:
+    """Return the address of the form, filled as it was for a rerun. None if the form cannot spell its change."""
+    if job := request.jobs.job_that_made(rerun.id):  # it also has the options, which are not stored
+        return f"{original.url}/steps/{job.step}/fork?again={job.id}"
+    if (lineage := rerun.recording.lineage) is None or not original.recording.agents:
+        return None
+    step = original.recording.steps[original.step_forked_by(lineage) or original.recording.agents[0].index]
+    if ForkForm(original.recording, step, {}, mode=lineage.mode).edits_for(lineage) is None:
+        return None
+    return f"{original.url}/steps/{step.index}/fork?like={rerun.id}"
 
 
-def _render(request: PageRequest, run: Run, form: ForkForm, refusal: SpanreplayError | None = None) -> Response:
+def _usual_mode(request: PageRequest, run: Run) -> Mode:
+    return "live" if request.jobs.budget is not None and not run.recording.blocking_gaps("live") else "recorded"
+
+
+def _render(
+    request: PageRequest,
+    run: Run,
+    form: ForkForm,
+    *,
+    refusal: SpanreplayError | None = None,
+    left_behind: Step | None = None,
+) -> Response:
     problem, destination = refusal, None
     try:
         # Checking a live rerun tells of the service's providers and keys, which is not for every reader.
@@ -46,23 +83,30 @@ def _render(request: PageRequest, run: Run, form: ForkForm, refusal: SpanreplayE
             destination = request.jobs.check(form.fork(request.store), form.options())
     except SpanreplayError as error:
         problem = error
+    # Prices are checked before the budget and the scheduler are.
+    priced = destination is not None or isinstance(problem, BudgetError | SchedulerFullError)
     return request.render(
         "fork.html",
         status=status_of(refusal) if refusal else 200,
         run=run,
         form=form,
         problem=problem,
-        live_is_off=isinstance(problem, LiveOffError),
+        refused=refusal is not None,
+        is_mistake=not isinstance(problem, LiveOffError | BudgetError | SchedulerFullError),
+        is_full=isinstance(problem, SchedulerFullError),
+        left_behind=left_behind,
         destination=destination,
-        command=_command(request, form),
+        command=_command(request, form, priced=priced),
         providers=[(service.option, service.option) for service in SERVICES],
     )
 
 
-def _command(request: PageRequest, form: ForkForm) -> str:
+def _command(request: PageRequest, form: ForkForm, *, priced: bool) -> str:
+    """Spell the equal command. `--max-cost` is refused for a model with no price, so then it caps the calls."""
     budget, model_url, store = request.jobs.budget, request.jobs.model_url, ("--store", request.service_url)
     if budget is None or form.values["mode"] == "recorded":
         return form.command(store)
     server = f"OPENAI_BASE_URL={shlex.quote(model_url)} \\\nOPENAI_API_KEY={ANY_KEY} \\\n" if model_url else ""
     prices = (("--price", price) for price in request.jobs.prices)
-    return server + form.command(("--max-cost", f"{budget.limit:g}"), *prices, store)
+    cap = ("--max-cost", f"{budget.limit:g}") if priced else ("--max-calls", str(_MOST_UNPRICED_CALLS))
+    return server + form.command(cap, *prices, store)

@@ -16,6 +16,7 @@ from spanreplay.store import Pin
 from spanreplay.text.units import parse_end
 from spanreplay.web.request import PageRequest
 from spanreplay.web.run_cache import Run
+from spanreplay.web.views.fork_form import listed
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ def pin_page(request: PageRequest, problem: str | None = None) -> Response:
 
 def declared_in(request: PageRequest) -> ToolDeclarations:
     """Read the tool declarations of a comparison's form, which its case keeps too."""
-    read_only = request.query.get("read_only", "").replace(",", " ").split()
-    return ToolDeclarations.of(read_only, request.query.get("ignore", "").split())
+    return ToolDeclarations.of(listed(request.query.get("read_only", "")), listed(request.query.get("ignore", "")))
 
 
 def by_in(request: PageRequest) -> By | None:

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from spanreplay.catalog.readiness import readiness_of
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step
+from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.web.pages.pins_and_cases import pin_and_case_of
 from spanreplay.web.request import PageRequest, redirect
 from spanreplay.web.run_cache import Run
@@ -16,6 +17,7 @@ from spanreplay.web.views.timeline import timeline
 from spanreplay.wording.traces import reading_order
 
 _MOST_RERUNS = 100
+_CONTENT_GAPS = ("response", "input_messages", "tool_result")
 
 
 def render_tab(request: PageRequest, run: Run, tab: str, /, **values: object) -> Response:
@@ -29,7 +31,9 @@ def render_tab(request: PageRequest, run: Run, tab: str, /, **values: object) ->
         pin_and_case=pin_and_case_of(request, run),
         failed=_failed_steps(run.recording),
         readiness=readiness_of(run.recording),
-        rerun_count=len(request.runs.children(run.id)),
+        rerun_count=request.runs.count_reruns(run.id),
+        agent_usage=_usage_by_agent(run.recording),
+        content_missing=any(gap.code in _CONTENT_GAPS for gap in run.recording.gaps) and tab == "steps",
         original=request.runs.find(parent_id) if parent_id else None,
         **values,
     )
@@ -60,9 +64,20 @@ def reruns_page(request: PageRequest) -> Response:
     return render_tab(request, run, "reruns", rerun_tree=rerun_tree(request.runs, run.summary, most=_MOST_RERUNS))
 
 
+def _usage_by_agent(recording: Recording) -> list[tuple[AgentStep, list[ModelStep]]]:
+    """Pair each agent, at its first step, with the model calls that it made itself, however often it ran."""
+    found: dict[str, tuple[AgentStep, list[ModelStep]]] = {}
+    for call in recording.model_steps:
+        agent = recording.agent_of(call)
+        found.setdefault(agent.name, (agent, []))[1].append(call)
+    return list(found.values())
+
+
 def _failed_steps(recording: Recording) -> list[Step]:
     """Return the failed steps, less the agents, which only repeat the failure of one of their steps."""
-    return [step for step in recording.steps if step.error is not None and not isinstance(step, AgentStep)]
+    return [
+        step for step in recording.steps if step.error not in (None, INTERRUPTED) and not isinstance(step, AgentStep)
+    ]
 
 
 def spans_page(request: PageRequest) -> Response:

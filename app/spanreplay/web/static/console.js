@@ -1,5 +1,7 @@
-// On every page: the theme, copying, menus, filters and keys.
+// On every page: the theme, copying, menus, filters, keys, and parts that load late or keep changing.
 import { fetchPart, focusAmong, nextAndPrevious, onKeys } from "./shared.js";
+
+const FOLLOW_MS = 500;
 
 function switchTheme() {
   const root = document.documentElement;
@@ -49,6 +51,25 @@ filters?.addEventListener("formdata", ({ formData }) => {
   for (const [name] of entries) formData.delete(name);
   for (const [name, value] of entries) if (value) formData.append(name, value);
 });
+
+// A form that only makes an address must show that address, also after Back, when a browser puts typed values back.
+addEventListener("pageshow", () => {
+  for (const form of document.querySelectorAll("form:not([method=post])")) setTimeout(() => form.reset());
+});
+
+/** Keeps an element up to date. Once it is done, or leads elsewhere, the page's own address says what comes next. */
+async function follow(element) {
+  await new Promise((resolve) => setTimeout(resolve, FOLLOW_MS));
+  const fresh = await fetchPart(element.dataset.follow).catch(() => element); // the service may be restarting
+  if (!fresh || "done" in fresh.dataset) return location.replace(location.pathname + location.search);
+  // A button that is replaced between press and release is never clicked, and one that has the focus loses it.
+  const inUse = element.querySelector(":is(a, button):active, :focus-visible");
+  if (inUse || fresh.isEqualNode(element)) return follow(element);
+  element.replaceWith(fresh);
+  follow(fresh);
+}
+
+document.querySelectorAll("[data-follow]:not([data-done])").forEach(follow);
 
 for (const placeholder of document.querySelectorAll("[data-load]")) {
   fetchPart(placeholder.dataset.load).then((part) => part && placeholder.replaceWith(part));

@@ -31,7 +31,8 @@ form.addEventListener("submit", (event) => {
   if (submitted) event.preventDefault();
   submitted = true;
 });
-addEventListener("pageshow", () => {
+addEventListener("pageshow", ({ persisted }) => {
   submitted = false;
-  update(); // on going back, the browser puts the edits back
+  // On going back, the browser puts the edits back. Why a rerun was just refused stays until the next edit.
+  if (persisted || !form.querySelector("[data-refusal]")) update();
 });

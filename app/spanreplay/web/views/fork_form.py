@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import cast
 
 from msgspec.structs import asdict
 
 from spanreplay.agent.settings import parameters_in_text
-from spanreplay.messages import Parameters
+from spanreplay.errors import UsageError
+from spanreplay.messages import Message, Parameters, Request
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.otlp.values import encodable
-from spanreplay.recording import Mode, ModelStep, Recording, Step, ToolStep
+from spanreplay.recording import Lineage, Mode, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import parse_for_report
 from spanreplay.replay import Fork, Replay, fork_point
 from spanreplay.replay.options import OptionKeywords
@@ -22,14 +24,18 @@ from spanreplay.wording.commands import command_line
 _USUAL_PARAMETERS = ("temperature", "max_tokens", "top_p")
 _MOST_STUBS = 100
 _SUBSTITUTE_WAYS = ("similar", "borrow", "simulate")  # each is a tick; `on_miss` is what follows them
-_OPTION_FIELDS = {"on_miss": "stop", "no_pin": "", "read_only": "", "simulator_model": ""} | dict.fromkeys(
-    _SUBSTITUTE_WAYS, ""
-)
+_BLANK_OPTIONS = ("no_pin", "read_only", "ignore", "max_steps", "simulator_model", *_SUBSTITUTE_WAYS)
+_OPTION_FIELDS = {"on_miss": "stop"} | dict.fromkeys(_BLANK_OPTIONS, "")
 
 
 def as_edited(text: str) -> str:
     """Return the text as a browser sends it back when nobody has edited it."""
     return encodable(text).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def listed(text: str) -> list[str]:
+    """Split a field that holds several names, with commas, semicolons or spaces between them."""
+    return re.findall(r"[^\s,;]+", text)
 
 
 class ForkForm:
@@ -60,12 +66,39 @@ class ForkForm:
         """The fields that are needed to fill the form again."""
         return self.changed | {name: self.values[name] for name in ("mode", *_OPTION_FIELDS)}
 
+    def edits_from(self, other: ForkForm) -> dict[str, str]:
+        """Return the edits of another step's form as this form's fields. An edit of that step itself is left out."""
+        shared = {name: text for name, text in other.edits.items() if name != "result" and not name.startswith("stub-")}
+        return shared | self._stub_fields(other.stubs)
+
+    def edits_for(self, lineage: Lineage) -> dict[str, str] | None:
+        """Return the fields that spell a stored rerun's change, or None if this form cannot spell all of it."""
+        if (change := lineage.change) is None or "resumed" in lineage.changes:
+            return None
+        edits: dict[str, str] = {"mode": lineage.mode, **self._stub_fields(change.stubs)}
+        edits |= {name: _as_typed(value) for name, value in change.parameters.items()}
+        edits |= {name: text for name in ("input", "model", "provider") if (text := getattr(change, name)) is not None}
+        if "prompt" in change.described:
+            edits["prompt"] = change.applied_to(Request(system=self.recorded["prompt"])).system or ""
+        if (edit := change.results.get(self.step.index)) and not edit.failed:
+            edits["result"] = edit.result
+        if reply := change.replies.get(self.step.index):
+            edits["result"] = _reply_text(reply)
+        try:
+            spelt = ForkForm(self._recording, self.step, edits, mode=lineage.mode).fork(None).changes
+        except UsageError:
+            return None
+        return edits if set(spelt.described) == set(change.described) else None
+
+    def _stub_fields(self, stubs: Mapping[str, str]) -> dict[str, str]:
+        return {f"stub-{place}": stubs[tool] for place, tool in enumerate(self.tools) if tool in stubs}
+
     def parameters(self, *, usual: bool) -> list[str]:
         """Name the parameters to show at once, or the rest."""
         names = Parameters.__struct_fields__
         return [name for name in names if usual == bool(name in _USUAL_PARAMETERS or self.recorded[name])]
 
-    def fork(self, store: Store) -> Fork:
+    def fork(self, store: Store | None) -> Fork:
         fork, changed = Replay(self._recording, store).fork_at(self.step.index), self.changed
         if "prompt" in changed:
             fork = fork.modify_prompt(changed["prompt"])
@@ -86,6 +119,8 @@ class ForkForm:
             "mode": mode,
             "on_miss": self.on_miss,
             "read_only": self.read_only,
+            "ignore": self.ignore,
+            "max_steps": self._max_steps(),
             "simulator_model": self._simulator_model,
             "pin": not self.values["no_pin"],
         }
@@ -97,7 +132,17 @@ class ForkForm:
 
     @property
     def read_only(self) -> list[str]:
-        return self.values["read_only"].replace(",", " ").split()
+        return listed(self.values["read_only"])
+
+    @property
+    def ignore(self) -> list[str]:
+        return listed(self.values["ignore"])
+
+    def _max_steps(self) -> int | None:
+        typed = self.values["max_steps"].strip()
+        if typed and not (typed.isdecimal() and len(typed) < 10 and int(typed)):
+            raise UsageError(f"“Most live calls” is a number from 1 up, such as 20, and not {typed[:40]!r}.")
+        return int(typed) if typed else None
 
     @property
     def _simulator_model(self) -> str | None:
@@ -115,6 +160,8 @@ class ForkForm:
             *(("--stub", f"{tool}={text}") for tool, text in self.stubs.items()),
             *([("--on-miss", self.on_miss)] if self.on_miss != "stop" else []),
             *(("--read-only", pattern) for pattern in self.read_only),
+            *(("--ignore", pattern) for pattern in self.ignore),
+            *([("--max-steps", most)] if (most := values["max_steps"].strip()) else []),
             *([("--simulator-model", self._simulator_model)] if self._simulator_model else []),
             *([("--no-pin",)] if values["no_pin"] else []),
             *more,
@@ -147,7 +194,11 @@ def _own_text(step: Step) -> str | None:
         return None if step.call_id is None else step.result or ""
     if not isinstance(step, ModelStep):
         return None
-    if step.response is None or not (calls := step.response.message.tool_calls):
-        return step.response.message.text if step.response else ""
+    return _reply_text(step.response.message) if step.response else ""
+
+
+def _reply_text(reply: Message) -> str:
+    if not (calls := reply.tool_calls):
+        return reply.text
     asked = [{"name": call.name, "arguments": parse_for_report(call.arguments)} for call in calls]
-    return dump_json({"text": step.response.message.text, "tool_calls": asked}, indent=2)
+    return dump_json({"text": reply.text, "tool_calls": asked}, indent=2)

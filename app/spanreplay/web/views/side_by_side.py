@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spanreplay.messages.jsontext import as_text
-from spanreplay.recording import AgentStep
+from spanreplay.recording import AgentStep, Step
 from spanreplay.replay.comparison import Comparison, FieldChange, Pair
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.words import Words, word_diff
+from spanreplay.web.views.sentences import with_field_names
 from spanreplay.wording.comparisons import MARKS, Mark, alike, hidden, setting_name
 from spanreplay.wording.steps import InFull, folded, in_full
 
@@ -64,11 +65,18 @@ def _line(pair: Pair, *, first: bool) -> Line:
     # An agent's row would only repeat its last step, above the difference that led to it.
     if not first and (pair.status not in ("changed", "reworded") or isinstance(pair.step, AgentStep)):
         return Line(pair, MARKS[pair.status], first)
-    texts = list(zip(InFull._fields, in_full(pair.original), in_full(pair.rerun), strict=True))
+    texts = list(zip(InFull._fields, _in_full(pair.original), _in_full(pair.rerun), strict=True))
     parts = tuple((name, marked_sides(before, after)) for name, before, after in texts)
     hard_to_spot = any(len(before) > _CONTEXT or len(after) > _CONTEXT for _, before, after in texts)
     fields = tuple(field for found in pair.differences for field in found.fields if hard_to_spot)
     return Line(pair, MARKS[pair.status], first, parts, fields)
+
+
+def _in_full(step: Step | None) -> InFull:
+    texts = in_full(step)
+    if step and step.source == "live":  # its error is spanreplay's own message
+        return texts._replace(error=with_field_names(texts.error))
+    return texts
 
 
 def marked_sides(before: str, after: str) -> Sides:

@@ -21,16 +21,24 @@ class BudgetError(SpanreplayError):
     """The next model call could pass a cap."""
 
 
+class UnknownPriceError(UsageError):
+    """There is a cap on cost, and the model has no price."""
+
+    def __init__(self, model: str | None) -> None:
+        super().__init__(
+            f"The price of {model} is unknown, so no cap can be kept. Replay without --max-cost, "
+            f"give the price with --price {model}=IN,OUT, or cap the number of calls with --max-calls."
+        )
+        self.model = model
+
+
 def highest_price(call: ModelStep) -> float:
     """Return the most that a call which is about to be sent can cost."""
     request = call.request
     if hosted := next((tool.name for tool in request.tools if tool.hosted is not None), None):
         raise UsageError(f"What {hosted} costs at the provider has no bound, so no cap can be kept. Leave one out.")
     if (cost := price(call.route, request.model, most_usage(request), own=call.price)) is None:
-        raise UsageError(
-            f"The price of {request.model} is unknown, so no cap can be kept. Replay without --max-cost, "
-            f"give the price with --price {request.model}=IN,OUT, or cap the number of calls with --max-calls."
-        )
+        raise UnknownPriceError(request.model)
     return cost
 
 
@@ -40,20 +48,18 @@ class Budget:
     def __init__(
         self,
         limit: float | None = None,
-        option: str = "--max-cost",
         *,
         max_calls: int | None = None,
         spent: float = 0.0,
         calls: int = 0,
     ) -> None:
-        """`option` names the cap on cost in messages. Work that goes on after a restart passes `spent` and `calls`."""
+        """Work that goes on after a restart passes `spent` and `calls`."""
         self.limit = limit
         self.max_calls = max_calls
         self.spent = spent  # US dollars; kept only under a cap on cost
         self.calls = calls
         self.exhausted = False  # a call has been refused, so a batch need not start more reruns
         self.backoff = Backoff()
-        self._option = option
         self._under_way: list[float] = []
         self._lock = threading.Lock()
 
@@ -88,9 +94,7 @@ class Budget:
             charge = most
             raise
         finally:
-            with self._lock:
-                self._under_way.remove(most)
-                self.spent += charge
+            self._settle(most, charge)
 
     def charge_lost_attempt(self, call: ModelStep) -> None:
         """Charge an attempt that got no answer but may be billed. Raises if there is no room to try again."""
@@ -114,6 +118,11 @@ class Budget:
             self.calls += 1
             return True
 
+    def _settle(self, most: float, charge: float) -> None:
+        with self._lock:
+            self._under_way.remove(most)
+            self.spent += charge
+
     def _require_another_call(self) -> None:
         if self.max_calls is not None and self.calls >= self.max_calls:
             self.exhausted = True
@@ -123,5 +132,5 @@ class Budget:
         self.exhausted = True
         return BudgetError(
             f"Stopped before {what} that could cost ${most:.4f}: ${self.spent:.4f} of the "
-            f"${self.limit:g} allowed is spent. Raise {self._option} to go on."
+            f"${self.limit:g} allowed is spent. Raise --max-cost to go on."
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -12,6 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, select
 
 from spanreplay.otlp.trace import RequestType, Trace, TracePart, trace_from_parts
+from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import UnknownTraceError
 from spanreplay.store.references import id_prefix
 from spanreplay.store.sql.chunks import Chunk, ChunkSignal, damaged
@@ -102,6 +103,24 @@ def _parts(trace_id: bytes, rows: Iterable[Sequence[Any]]) -> Iterator[TracePart
     for signal, count, items in expected:
         if found[signal] != count:
             raise damaged(trace_id, f"its chunks hold {found[signal]} of its {count} {items}")
+
+
+def reruns_of(database: Database, connection: Connection, trace_ids: Collection[bytes]) -> dict[bytes, set[bytes]]:
+    """Map each of these traces that has reruns to their ids."""
+    found: dict[bytes, set[bytes]] = {}
+    for parent, child in database.look_up(connection, reruns.c.child_trace_id, trace_ids):
+        found.setdefault(parent, set()).add(child)
+    return found
+
+
+def family(database: Database, connection: Connection, trace_id: bytes) -> list[bytes]:
+    """List the trace and all that descend from it, each after its parent. Links can form a cycle."""
+    found, generation = {trace_id: None}, [trace_id]
+    while generation:
+        children = reruns_of(database, connection, generation).values()
+        generation = sorted(child for some in children for child in some if child not in found)
+        found.update(dict.fromkeys(generation))
+    return list(found)
 
 
 def children(connection: Connection, trace_id: bytes) -> list[bytes]:

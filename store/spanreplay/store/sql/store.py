@@ -30,6 +30,7 @@ from spanreplay.store.sql import (
 )
 from spanreplay.store.sql.backlog import QUIET, Backlog, ago_ns, has_work_for, index_batch, measure_backlog
 from spanreplay.store.sql.batch import take_apart
+from spanreplay.store.sql.charges import LiveCharges
 from spanreplay.store.sql.experiments import SqlExperiments
 from spanreplay.store.sql.schema import ensure_current
 from spanreplay.store.sql.writer import Writer
@@ -58,6 +59,10 @@ class SqlStore(Store):
     @property
     def experiments(self) -> SqlExperiments:
         return SqlExperiments(self.database)
+
+    @property
+    def live_charges(self) -> LiveCharges:
+        return LiveCharges(self.database)
 
     @property
     def lock_timeout(self) -> float:
@@ -98,6 +103,12 @@ class SqlStore(Store):
     def children(self, reference: str) -> list[str]:
         with self.database.reading() as connection:
             return [child.hex() for child in reader.children(connection, reader.resolve(connection, reference))]
+
+    def descendants(self, reference: str) -> list[str]:
+        """List a trace's reruns, and theirs, each after its parent."""
+        with self.database.reading() as connection:
+            family = reader.family(self.database, connection, reader.resolve(connection, reference))
+        return [trace_id.hex() for trace_id in family[1:]]
 
     def find(self, wanted: TraceFilter, digester: Digester) -> list[TraceSummary]:
         return self.find_within(math.inf, wanted, digester).page
