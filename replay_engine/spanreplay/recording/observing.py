@@ -25,7 +25,7 @@ def observe(trace: Trace) -> list[tuple[Span, Observation]]:
     """What each span says, together with its log records, in the order the spans started."""
     spans, logs = trace.spans, _logs_by_span(trace)
     if logs:
-        spans = tuple(with_moved_content(span, logs.get(span.span_id, ())) for span in spans)
+        spans = tuple(with_moved_content(span, logs.get(span.span_id, [])) for span in spans)
     if unsent := list(_spans_from_logs(spans, logs)):
         spans = tuple(sorted((*spans, *unsent), key=lambda span: span.start_ns))
     limit, cache = length_limit(spans), ParseCache()

@@ -7,7 +7,6 @@ contents. The keys are lost, but what is left on the span tells which they were.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,8 +30,16 @@ _LISTED_ROLE = re.compile(r"(\d{1,9})\.(message\.)?role")
 _EVENT_ORDER = ("system", "user", "assistant", "tool")
 
 
-def with_moved_content(span: Span, logs: Sequence[LogRecord]) -> Span:
-    body = next((wire.section(record.body) for record in logs if record.event_name == span.scope), {})
+def with_moved_content(span: Span, logs: list[LogRecord]) -> Span:
+    """Put the content back, and take its record out of `logs`, or a dialect would read it again as plain turns."""
+    record = next((record for record in logs if record.event_name == span.scope), None)
+    if record is None or (restored := _restored(span, wire.section(record.body))) == span:
+        return span
+    logs.remove(record)
+    return restored
+
+
+def _restored(span: Span, body: dict[str, Any]) -> Span:
     logged = [
         (side, str(message.get("role")), message.get("content"))
         for side in _LISTS
