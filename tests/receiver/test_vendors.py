@@ -66,6 +66,8 @@ def outline(recording):
         *((f"phoenix-{form}", "langgraph-openinference/subagent") for form in ("spans.json", "otlpv1.json")),
         *((f"phoenix-{form}", "langgraph-openinference/subagent") for form in ("frame.jsonl", "frame.csv")),
         *((f"phoenix-{form}", "pydantic-ai/refund") for form in ("spans.json", "otlpv1.json", "frame.jsonl")),
+        *(("phoenix-other-conventions.json", f"{stack}/refund") for stack in ("openai-loop-openllmetry", "mastra")),
+        *(("mlflow-search.json", f"{stack}/refund") for stack in ("pydantic-ai", "langgraph-openinference")),
         ("cloudwatch-langgraph-openinference-subagent.jsonl", "langgraph-openinference/subagent"),
         ("cloudwatch-strands-latest-refund.jsonl", "strands-latest/refund"),
     ],
@@ -74,6 +76,32 @@ def test_a_run_reads_as_it_did_before_the_vendor_had_it(imported, export, run):
     ours, theirs = corpus_recording(run), imported(text_of(export))[0][corpus_trace(run).trace_id]
     assert (outline(theirs), exchanges(theirs)) == (outline(ours), exchanges(ours))
     assert theirs.conversation_id == ours.conversation_id
+
+
+@pytest.mark.parametrize("form", ["spans.json", "otlpv1.json"])
+def test_phoenix_s_downloads_keep_their_annotations(imported, form):
+    spans = json.loads(text_of(f"phoenix-{form}"))["data"]
+    notes = {
+        "annotations.0.annotation.name": "tone",
+        "annotations.0.annotation.label": "curt",
+        "trace.annotations.0.annotation.name": "helpful",
+        "trace.annotations.0.annotation.score": 0.5,
+    }
+    for root in (span for span in spans if not (span.get("parent_id") or span.get("parent_span_id"))):
+        if form == "spans.json":
+            root["attributes"] |= notes
+        else:
+            typed = {key: {"double_value" if note == 0.5 else "string_value": note} for key, note in notes.items()}
+            root["attributes"] += [{"key": key, "value": value} for key, value in typed.items()]
+    as_lines, as_otlp = "\n".join(map(json.dumps, spans)), {"resource_spans": [{"scope_spans": [{"spans": spans}]}]}
+
+    recordings, _ = imported(as_lines if form == "spans.json" else as_otlp)
+
+    for run in ("langgraph-openinference/subagent", "pydantic-ai/refund"):
+        recording = recordings[corpus_trace(run).trace_id]
+        assert exchanges(recording) == exchanges(corpus_recording(run))
+        scores = [(each.name, each.score, each.label) for each in recording.evaluations]
+        assert scores == [("tone", None, "curt"), ("helpful", 0.5, None)]
 
 
 def test_turns_that_aws_s_distribution_drops_are_a_gap(imported):
@@ -109,6 +137,11 @@ def test_mlflow_keeps_its_id_session_user_usage_and_feedback(imported, export):
     assert (recording.conversation_id, recording.user_id) == ("chat-7", "ann")
     assert sum(response.usage.input_tokens for _, response in exchanges(recording)) == 1220
     assert [(each.name, each.score, each.explanation) for each in recording.evaluations] == [("helpful", 1, "ok")]
+
+
+def test_mlflow_keeps_the_service_that_sent_it_a_trace(imported):
+    with open_store() as store:
+        assert {store.summary(each).service for each in imported(text_of("mlflow-search.json"))[0]} == {"support-bot"}
 
 
 def test_mlflow_2_is_not_taken_for_console_output(imported):

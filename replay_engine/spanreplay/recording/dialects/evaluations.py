@@ -8,6 +8,11 @@ from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing.attributes import SpanSource, indexed, text
 
 EVENT = "gen_ai.evaluation.result"
+_LISTS = (
+    ("evaluations", "evaluations", "evaluation"),
+    ("annotations", "annotations", "annotation"),
+    ("trace", "trace.annotations", "annotation"),  # of the whole trace, on its root
+)
 
 
 def read(source: SpanSource) -> Observation | None:
@@ -27,8 +32,8 @@ def read(source: SpanSource) -> Observation | None:
         )
         for fields in events
     ]
-    for noun in ("evaluation", "annotation"):
-        for item in indexed(source.attributes, f"{noun}s") if f"{noun}s" in source.namespaces else ():
+    for namespace, key, noun in _LISTS:
+        for item in indexed(source.attributes, key) if namespace in source.namespaces else ():
             evaluation = Evaluation(
                 name=text(item, f"{noun}.name") or noun,
                 score=wire.number(item.get(f"{noun}.score")),

@@ -5,6 +5,7 @@ Phoenix takes the kind and the status out of a span's attributes, and nests the 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -15,22 +16,28 @@ from spanreplay.receiver.files.formats import plain
 from spanreplay.receiver.files.formats.plain import RawObject
 
 # OpenInference writes each of these as one JSON text.
-_JSON_KEYS = (".metadata", ".tool.parameters", ".json_schema", ".prompt_template.variables", ".invocation_parameters")
+_JSON_KEY = re.compile(
+    r"(metadata|(.*?\.)??((document|annotation)\.metadata|tool\.parameters|json_schema|prompt_template\.variables"
+    r"|invocation_parameters))(?=\.|$)"
+)
 _KIND = "openinference.span.kind"
-_GENAI_CONTENT = {"gen_ai.input.messages", "gen_ai.tool.call.arguments"}
-_COPIED = (_KIND, "llm.", "tool.", "output.")
+_GENAI_MARKS = {"gen_ai.operation.name", "gen_ai.system", "gen_ai.provider.name", "gen_ai.request.model"}
+_COPIED = re.compile(
+    rf"{_KIND}|(tool|output)\."
+    r"|llm\.(invocation_parameters|model_name|provider|system|token_count|tools|(in|out)put_messages|finish_reason)\b"
+)
 _TEXT_COLUMNS = (".value", ".content", ".id", ".name")
 
 
 def matches(value: RawObject) -> bool:
-    if "start_time_unix_nano" in value:  # from /spans/otlpv1
-        return any(pair.get("key") == _KIND for pair in plain.objects_in(value.get("attributes")))
+    if spans := _otlp_spans(value):
+        return any(pair.get("key") == _KIND for pair in plain.objects_in(spans[0].get("attributes")))
     return "span_kind" in value and bool(value.keys() & {"context", "context.trace_id"})
 
 
 def decode(value: RawObject) -> Iterator[Batch]:
-    if "start_time_unix_nano" in value:
-        yield _from_otlp(value)
+    if spans := _otlp_spans(value):
+        yield _from_otlp(spans)
         return
     rows = [value]
     if isinstance(kinds := value["span_kind"], dict):  # a data frame written by column
@@ -38,8 +45,18 @@ def decode(value: RawObject) -> Iterator[Batch]:
     yield plain.batch_of(TRACES, map(_span, rows))
 
 
-def _from_otlp(value: RawObject) -> Batch:
-    batch = plain.batch_of(TRACES, [value])
+def _otlp_spans(value: RawObject) -> list[RawObject]:
+    """A span from /spans/otlpv1, or those of the OTLP download, which puts them under no resource and no scope."""
+    if "start_time_unix_nano" in value:
+        return [value]
+    scopes = plain.objects_in(value.get("scope_spans"))
+    if value.keys() == {"scope_spans"} and [scoped.keys() for scoped in scopes] == [{"spans"}]:
+        return plain.objects_in(scopes[0]["spans"])
+    return []
+
+
+def _from_otlp(given: list[RawObject]) -> Batch:
+    batch = plain.batch_of(TRACES, given)
     for spans in TRACES.record_lists(batch.request):
         for span in spans:
             attributes = _as_sent(decode_attributes(span.attributes))
@@ -51,9 +68,10 @@ def _from_otlp(value: RawObject) -> Batch:
 def _as_sent(attributes: RawObject) -> RawObject:
     """Phoenix adds an OpenInference copy of a span in the GenAI conventions, which says less than the original."""
     flat = _flat(attributes)
-    if "input.value" not in flat and flat.keys() & _GENAI_CONTENT:
-        return {key: value for key, value in flat.items() if not key.startswith(_COPIED)}
-    return flat
+    has_own_messages = "llm.input_messages.0.message.role" in flat and "gen_ai.input.messages" not in flat
+    if "input.value" in flat or has_own_messages or not flat.keys() & _GENAI_MARKS:
+        return flat
+    return {key: value for key, value in flat.items() if not _COPIED.match(key)}
 
 
 def _span(row: RawObject) -> RawObject:
@@ -96,10 +114,8 @@ def _from_cell(column: str, cell: object) -> object:
 def _flat(attributes: RawObject) -> RawObject:
     flat: RawObject = {}
     for name, value in attributes.items():
-        for key, leaf in plain.flattened(name, value, _JSON_KEYS).items():
-            holder = next(
-                (key[: at + len(end) - 1] for end in _JSON_KEYS if (at := f".{key}".find(f"{end}.")) >= 0), ""
-            )
+        for key, leaf in plain.flattened(name, value, _JSON_KEY).items():
+            holder = found[0] if (found := _JSON_KEY.match(key)) and found[0] != key else ""
             if holder and isinstance(flat.setdefault(holder, {}), dict):  # the REST API flattens these too
                 _put(flat[holder], key[len(holder) + 1 :].split("."), leaf)
             elif leaf is not None:

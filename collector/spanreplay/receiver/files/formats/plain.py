@@ -141,9 +141,9 @@ def under(prefix: str, fields: Mapping[str, object]) -> RawObject:
     return {key.removeprefix(prefix): value for key, value in fields.items() if key.startswith(prefix)}
 
 
-def flattened(key: str, value: object, whole: tuple[str, ...] = ()) -> RawObject:
-    """Nested objects and lists of them under dotted keys, but for the keys that end in one of `whole`."""
-    if f".{key}".endswith(whole) or not _is_nested(value):
+def flattened(key: str, value: object, whole: re.Pattern[str] | None = None) -> RawObject:
+    """Nested objects and lists of them under dotted keys, but for the keys that match `whole`."""
+    if (whole and whole.fullmatch(key)) or not _is_nested(value):
         return {key: value}
     if isinstance(value, dict):
         members: Iterable[tuple[object, object]] = value.items()
