@@ -48,6 +48,15 @@ def test_a_value_has_one_stand_in_however_deeply_it_is_escaped(text, value):
         assert inner == expected
 
 
+@pytest.mark.parametrize("rule", [{"detect": DETECTORS}, {"patterns": (r"(?s)content.{1,99}?role",)}])
+def test_a_history_is_masked_alike_whole_and_message_by_message(rule):
+    masker, known = TextMasker(KEY, [MaskRule(name="test", **rule)]), {}
+    turns = [{"role": "user", "content": text} for text, _ in FOUND] + [{"password": "ends in, {"}, {"call_id": "1"}]
+    for length in (2, len(turns)):
+        for history in (json.dumps(turns[:length]), json.dumps(turns[:length], separators=(",", ":"))):
+            assert masker.mask_repeated(history, math.inf, known) == masker.mask(history, math.inf) != history
+
+
 def test_an_ascii_character_written_as_a_code_hides_nothing():
     assert possible_kinds(rb"dana\u0040acme.test", KINDS)
     assert json.loads(masked(r'"dana\u0040acme.test"')) == stand_in(KEY, "dana@acme.test")

@@ -12,7 +12,7 @@ DetectorName: TypeAlias = Literal["email", "card", "phone", "iban", "secret"]
 DETECTORS: tuple[DetectorName, ...] = get_args(DetectorName)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # hashed by identity, since every search looks up a tuple of these
 class ValueKind:
     detector: DetectorName
     description: str

@@ -10,6 +10,7 @@ from typing import TypeAlias
 View: TypeAlias = tuple[str, Sequence[int]]  # text, and where each character and the end lie in the text as written
 
 _ESCAPE = re.compile(r"""\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["'\\/bfnrt])""")
+_SHORT = {f"\\{code}": meant for code, meant in zip("\"'\\/bfnrt", "\"'\\/\b\f\n\r\t", strict=True)}
 _DEEPEST_ESCAPING = 6
 
 
@@ -28,7 +29,7 @@ def _unescaped(text: str, offsets: Sequence[int]) -> View:
     kept: list[int] = []
     end = 0
     for escape in _ESCAPE.finditer(text):
-        pieces += text[end : escape.start()], "'" if escape[0] == "\\'" else json.loads(f'"{escape[0]}"')
+        pieces += text[end : escape.start()], _SHORT.get(escape[0]) or json.loads(f'"{escape[0]}"')
         kept += offsets[end : escape.start() + 1]
         end = escape.end()
     return "".join([*pieces, text[end:]]), [*kept, *offsets[end:]]

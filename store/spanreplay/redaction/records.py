@@ -74,6 +74,7 @@ class _Attempt:
     def __init__(self, observe: PlaceObserver | None) -> None:
         self._observe = observe
         self._failures: list[str] = []
+        self._known: dict[TextMasker, dict[str, str]] = {}  # holds raw values, so it must not outlive the batch
         self.changed = False
 
     def mask(self, masker: TextMasker, message: Any) -> str | None:
@@ -84,7 +85,8 @@ class _Attempt:
             data = message.SerializeToString()
             if masker.may_change(data):
                 deadline = time.monotonic() + SECONDS_PER_RECORD + SECONDS_PER_MEGABYTE * len(data) / 1e6
-                self.changed |= _RecordMasking(masker, deadline, self._observe).run(message)
+                known = self._known.setdefault(masker, {})
+                self.changed |= _RecordMasking(masker, deadline, self._observe, known).run(message)
         except MaskingError as error:
             self._failures.append(str(error))
             return str(error)
@@ -94,8 +96,10 @@ class _Attempt:
 
 
 class _RecordMasking:
-    def __init__(self, masker: TextMasker, deadline: float, observe: PlaceObserver | None) -> None:
-        self._masker, self._deadline, self._observe = masker, deadline, observe
+    def __init__(
+        self, masker: TextMasker, deadline: float, observe: PlaceObserver | None, known: dict[str, str]
+    ) -> None:
+        self._masker, self._deadline, self._observe, self._known = masker, deadline, observe, known
         self._changed = False
 
     def run(self, message: Any) -> bool:
@@ -128,7 +132,9 @@ class _RecordMasking:
     def _value(self, value: AnyValue, place: str, *, whole: bool) -> None:
         match value.WhichOneof("value"):
             case "string_value":
-                value.string_value = self._text(value.string_value, place, whole=whole)
+                text = value.string_value
+                if (masked := self._text(text, place, whole=whole)) != text:
+                    value.string_value = masked
             case "bytes_value":
                 text = value.bytes_value.decode("latin-1")  # any bytes, one to a character
                 value.bytes_value = self._text(text, place, whole=whole).encode("latin-1")
@@ -145,7 +151,10 @@ class _RecordMasking:
     def _text(self, text: str, place: str, *, whole: bool = False) -> str:
         observe = self._observe
         told = None if observe is None else lambda value, found_by: observe(value, found_by, place)
-        masked = self._masker.mask(text, self._deadline, told, whole=whole)
+        if told or whole:
+            masked = self._masker.mask(text, self._deadline, told, whole=whole)
+        else:
+            masked = self._masker.mask_repeated(text, self._deadline, self._known)
         self._changed |= masked != text
         return masked
 

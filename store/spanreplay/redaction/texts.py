@@ -36,6 +36,8 @@ _JSON_WITHOUT_STRINGS = re.compile(rf"(?:[\s{{}}\[\],:]|{NUMBER.pattern}|true|fa
 _GROUPED_DIGITS = re.compile(r"[0-9][0-9 .-]*")  # one value, such as a card's number, and not several
 _INSIDE_A_WORD = re.compile(r"(?<=[0-9A-Za-z])[0-9A-Za-z]|(?<=[0-9])\.[0-9]|(?<=[0-9]\.)[0-9]")
 _WITHOUT_QUOTES = re.compile(r'[^"]+')
+# The brace of a further object in a JSON list. No detector's value, nor what it looks at around one, reaches across it.
+_NEXT_ITEM = re.compile(r'\{(?<=[ ,]\{)(?="\w+":)')
 
 
 class MaskingError(SpanreplayError):
@@ -74,6 +76,20 @@ class TextMasker:
             text = masked
             masked = self._mask_once(text, deadline, observe, whole)
         return masked
+
+    def mask_repeated(self, text: str, deadline: float, known: dict[str, str]) -> str:
+        """`mask`, for a text that may repeat earlier ones or their list items, as each model call does its history.
+
+        `known` has those with their results, and gets this one's. A rule's own pattern could match across items.
+        """
+        if text not in known:
+            if not self.may_change(text.encode("utf-8", "surrogatepass")):
+                known[text] = text
+            elif self._patterns or len(items := _NEXT_ITEM.split(text)) == 1:
+                known[text] = self.mask(text, deadline)
+            else:
+                return "{".join([self.mask_repeated(item, deadline, known) for item in items])
+        return known[text]
 
     def _mask_once(self, text: str, deadline: float, observe: MaskObserver | None, whole: bool) -> str:
         data = text.encode("utf-8", "surrogatepass")
