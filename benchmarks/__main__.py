@@ -23,6 +23,7 @@ from benchmarks.load import BULK, LIVE, Load
 from benchmarks.sending import send
 from benchmarks.servers import MeasuredServer, running, spanreplay
 from benchmarks.workload import SHAPES
+from spanreplay.redaction.detector import DETECTORS
 from tests.support.databases import PostgresServer, postgres_binaries, run_sql
 
 Cases = Iterator[tuple[str, Figures]]
@@ -79,6 +80,21 @@ def ingest(database: str, options: argparse.Namespace) -> Cases:
         yield f"{shape} {batch_size} {protocol}", figures
 
 
+def masking(database: str, options: argparse.Namespace) -> Cases:
+    """Bulk ingest with every detector on, as a share of the same load's rate with none."""
+    for case, personal in (("nothing to mask", False), ("values in every run", True)):
+        batches = list(Load(personal=personal).spans(options.spans))
+        with fresh_service(database) as server:
+            plain = measure_ingest(server, "grpc", batches)
+        with fresh_service(database) as server:
+            server.command("mask", "set", "all", "--detect", ",".join(DETECTORS))
+            masked = measure_ingest(server, "grpc", batches)
+            if personal != server.command("show", min(batches[0].trace_ids).hex())["masked"]:
+                raise RuntimeError(f"with {case}, a run was {'not ' if personal else ''}masked")
+        figures = {name: masked[name] for name in (SEARCHABLE, ACKNOWLEDGED, "server CPU µs/span")}
+        yield case, figures | {f"{name} × unmasked": value / plain[name] for name, value in figures.items()}
+
+
 def disk(database: str, options: argparse.Namespace) -> Cases:
     for batch_size in options.batches:
         with fresh_service(database) as server:
@@ -103,10 +119,10 @@ def growth(database: str, options: argparse.Namespace) -> Cases:
 
 def sweep(database: str, options: argparse.Namespace) -> Cases:
     with fresh_service(database) as server:
-        yield "genai", measure_sweep(server)
+        yield "genai", measure_sweep(server, options.sweep)
 
 
-ON_EACH_DATABASE = {part.__name__: part for part in (ingest, disk, finding, large, growth, sweep)}
+ON_EACH_DATABASE = {part.__name__: part for part in (ingest, masking, disk, finding, large, growth, sweep)}
 PARTS = (*ON_EACH_DATABASE, "replay")
 
 
@@ -121,6 +137,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--turns", type=int, default=300, help="of the large trace")
     parser.add_argument("--spans", type=int, default=50_000, help="in a bulk run; a live-sized one has half as many")
     parser.add_argument("--grow-to", type=int, default=1_000_000, help="spans")
+    parser.add_argument("--sweep", type=int, default=20_000, help="traces")
     parser.add_argument("--peers", nargs="*", choices=list(peers.CASES), help="by default both")
     parser.add_argument("--peer-environments", type=Path, default=Path(".venv/peers"))
     return parser.parse_args()

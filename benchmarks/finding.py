@@ -53,8 +53,13 @@ def measure_finding(server: MeasuredServer, sizes: Sequence[int]) -> Iterator[tu
         send(server.target("grpc"), _batches(language, range(stored, size)))
         wait_for(server.is_indexed, every=0.5, most=10**5)
         stored = size
-        times = {f"{name} ms": _median_ms(server, query, count) for name, (query, count) in QUERIES.items()}
-        yield f"{size:,} traces", {"slowest ms": max(times.values()), "median ms": median(times.values())} | times
+        times, cpu_times = {}, []
+        for name, (query, count) in QUERIES.items():
+            cpu, _ = server.cpu_seconds()
+            times[f"{name} ms"] = _median_ms(server, query, count)
+            cpu_times.append((server.cpu_seconds()[0] - cpu) / REPEATS * 1000)
+        overall = {"slowest ms": max(times.values()), "median ms": median(times.values())}
+        yield f"{size:,} traces", overall | {"most server CPU ms": max(cpu_times)} | times
 
 
 def _median_ms(server: MeasuredServer, query: dict[str, str], count: int) -> float:

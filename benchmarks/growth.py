@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
@@ -12,30 +10,30 @@ from statistics import median
 from benchmarks.ingest import ACKNOWLEDGED, SEARCHABLE, Figures, fetch_ms, measure_at_rest, p99_ms
 from benchmarks.load import LIVE, Load
 from benchmarks.sending import send
-from benchmarks.servers import SPANREPLAY, MeasuredServer, wait_for
+from benchmarks.servers import MeasuredServer, wait_for
 
-SMALL_STORE = 100_000  # spans, halfway through the turns
-TURNS, TURN_SPANS = 7, 17_000
-SWEPT_TRACES = 20_000
+TURNS = 7
+_STORE_IN_TURNS = 60  # the large store holds what so many turns send
 
 
 def measure_growth(small: MeasuredServer, large: MeasuredServer, spans: int) -> dict[str, Figures]:
     """Two stores are filled and then take turns, so that a machine whose speed drifts treats them alike."""
-    load, servers = Load(), {"small store": (small, SMALL_STORE), "large store": (large, spans)}
+    load, servers = Load(), {"small store": (small, spans // 10), "large store": (large, spans)}
+    turn_spans = spans // _STORE_IN_TURNS
     for server, _ in servers.values():
         server.suspend()
     for server, size in servers.values():
         with server.resumed():
-            send(server.target("grpc"), load.spans(size - TURNS * TURN_SPANS // 2))
+            send(server.target("grpc"), load.spans(size - TURNS * turn_spans // 2))  # so it has its size halfway
             wait_for(server.is_indexed, every=0.5)
-    turns = [{name: _turn(server, load) for name, (server, _) in servers.items()} for _ in range(TURNS)]
+    turns = [{name: _turn(server, load, turn_spans) for name, (server, _) in servers.items()} for _ in range(TURNS)]
     return {name: {key: median(turn[name][key] for turn in turns) for key in turns[0][name]} for name in servers}
 
 
-def _turn(server: MeasuredServer, load: Load) -> Figures:
+def _turn(server: MeasuredServer, load: Load, spans: int) -> Figures:
     with server.resumed():
         start = time.perf_counter()
-        sent = send(server.target("grpc"), load.spans(TURN_SPANS))
+        sent = send(server.target("grpc"), load.spans(spans))
         stored_seconds = time.perf_counter() - start
         wait_for(server.is_indexed, every=0.1)
         return {
@@ -48,24 +46,18 @@ def _turn(server: MeasuredServer, load: Load) -> Figures:
         }
 
 
-def measure_sweep(server: MeasuredServer) -> Figures:
+def measure_sweep(server: MeasuredServer, traces: int) -> Figures:
     """`retention apply`, timed as a command, on traces that have all expired, while one sender keeps exporting."""
-
-    def run(*arguments: str) -> dict[str, int]:
-        command = (SPANREPLAY, "retention", *arguments, "--store", server.product.database, "--json")
-        report: dict[str, int] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-        return report
-
     load, live = Load(), Load(batch_size=LIVE)
-    send(server.target("grpc"), load.rounds(SWEPT_TRACES // Load.TRACES_A_ROUND))
+    send(server.target("grpc"), load.rounds(max(1, traces // Load.TRACES_A_ROUND)))
     measure_at_rest(server)
-    run("set", "everything", "--keep", "30s")
+    server.command("retention", "set", "everything", "--keep", "30s")
     with ThreadPoolExecutor(1) as pool:
         sweeping = True
         sending = pool.submit(send, server.target("grpc"), takewhile(lambda _: sweeping, live.rounds(1000)), 1)
         start = time.perf_counter()
         try:
-            swept = run("apply")["traces"]
+            swept = server.command("retention", "apply")["traces"]
         finally:
             seconds, sweeping = time.perf_counter() - start, False
     meanwhile = sending.result()

@@ -33,14 +33,16 @@ def measure_ingest(server: MeasuredServer, protocol: str, batches: Iterable[Expo
     wait_for(lambda: server.stored_spans() - before >= sent.spans, every=0.25)
     stored_seconds = time.perf_counter() - start
     wait_for(server.is_indexed, every=0.1)
-    indexed_seconds, cpu = time.perf_counter() - start, server.cpu_seconds() - cpu
+    indexed_seconds = time.perf_counter() - start
+    own_cpu, others_cpu = (now - earlier for now, earlier in zip(server.cpu_seconds(), cpu, strict=True))
     if (stored := server.stored_spans() - before) != sent.spans:
         raise RuntimeError(f"{sent.spans} spans were acknowledged and {stored} stored")
     return {
         "spans": sent.spans,
         SEARCHABLE: sent.spans / indexed_seconds,
         ACKNOWLEDGED: sent.spans / stored_seconds,
-        "CPU µs/span": cpu / sent.spans * 1e6,
+        "server CPU µs/span": own_cpu / sent.spans * 1e6,
+        "workers' CPU µs/span": others_cpu / sent.spans * 1e6,
         "p99 ack ms": p99_ms(sent),
         "refusals": sent.refusals,
         "fetch ms": fetch_ms(server, sent.trace_ids),
@@ -68,4 +70,4 @@ def measure_at_rest(server: MeasuredServer) -> Figures:
         return len(set(sizes[-SETTLING_SECONDS:])) == 1 and len(sizes) >= SETTLING_SECONDS
 
     wait_for(settled, every=1)
-    return {"compacted s": seconds, "bytes/span": sizes[-1] / server.stored_spans(), "peak MB": server.peak_megabytes()}
+    return {"compacted s": seconds, "bytes/span": sizes[-1] / server.stored_spans()}

@@ -28,9 +28,9 @@ class _Template:
 
 
 @cache
-def _round(shape: str, batch_size: int) -> list[_Template]:
+def _round(shape: str, batch_size: int, personal: bool) -> list[_Template]:
     templates = []
-    for body in workload.batches(shape, Load.TRACES_A_ROUND, max_spans=batch_size):
+    for body in workload.batches(shape, Load.TRACES_A_ROUND, max_spans=batch_size, personal=personal):
         groups = ExportTraceServiceRequest.FromString(body).resource_spans
         spans = [span for group in groups for scoped in group.scope_spans for span in scoped.spans]
         offsets, at = [], 0
@@ -46,8 +46,8 @@ class Load:
 
     TRACES_A_ROUND = 500
 
-    def __init__(self, shape: str = "genai", batch_size: int = BULK) -> None:
-        self._templates = _round(shape, batch_size)
+    def __init__(self, shape: str = "genai", batch_size: int = BULK, *, personal: bool = False) -> None:
+        self._templates = _round(shape, batch_size, personal)
         self._random = random.Random(f"{shape}/{batch_size}")
 
     def rounds(self, count: int) -> Iterator[ExportBody]:

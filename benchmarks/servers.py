@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import psutil
 import sqlalchemy
@@ -135,8 +137,15 @@ class MeasuredServer:
         leader = psutil.Process(self._process.pid)
         return [leader, *leader.children(recursive=True)]
 
-    def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self._family())
+    def cpu_seconds(self) -> tuple[float, float]:
+        """The time of the server's first process, and of those that it started."""
+        leader, *others = (process.cpu_times() for process in self._family())
+        return sum(leader[:2]), sum(leader[2:4]) + sum(sum(times[:4]) for times in others)
+
+    def command(self, *arguments: str) -> Any:
+        """Run a command of spanreplay on this server's store, and return its JSON."""
+        words = (SPANREPLAY, *arguments, "--store", self.product.database, "--json")
+        return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
 
     def peak_megabytes(self) -> float:
         """The sum of each process's highest resident size, as Linux keeps it."""
