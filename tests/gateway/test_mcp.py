@@ -1,6 +1,7 @@
 """Tools of an MCP server: behind the proxy, and in a guarded session."""
 
 import asyncio
+import base64
 import json
 import os
 import shutil
@@ -16,18 +17,28 @@ import uvicorn
 from mcp import Client, MCPError, StdioServerParameters
 from msgspec.structs import replace
 from openai import OpenAI
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai import Agent, BinaryContent, InstrumentationSettings, Tool
 
+from spanreplay.exporter.encoding import encode_spans
 from spanreplay.guard import guard_mcp_session, replayable
 from spanreplay.mcp_proxy import discovery
 from spanreplay.mcp_proxy.replaying import ReplayingProxy
 from spanreplay.mcp_proxy.upstream import StdioUpstream
 from spanreplay.messages import Media, ToolDefinition
+from spanreplay.otlp import Trace
+from spanreplay.recording.read import read_trace
+from spanreplay.replay import Replay
 from spanreplay.replay.drivers.gateway import rerun_callable
 from tests.gateway.inventory_server import make_server
 from tests.project.manual import ROOT, blocks
 from tests.support.own_code import why
 from tests.support.recordings import MODEL, PROMPT, agent, asks, call, says
 from tests.support.staged import staged
+from tests.support.stand_in import Answer
+from tests.support.strict_provider import chat_reply
 
 SPANREPLAY = str(Path(sys.executable).with_name("spanreplay"))
 SERVER = Path(__file__).with_name("inventory_server.py")
@@ -204,6 +215,47 @@ def test_a_result_is_served_as_the_server_gave_it(inventory, step, served):
     inventory.rerun(recorded([node]), lambda client: restock(client, results=results))
     fields = {"content", "structured_content", "is_error"}
     assert results[0].model_dump(by_alias=True, include=fields, exclude_none=True) == {"isError": False} | served
+
+
+PAINT = {"id": "c1", "type": "function", "function": {"name": "paint", "arguments": "{}"}}
+
+
+def painter(paint, description):
+    tool = Tool(paint, name="paint", description=description, strict=False)
+    return Agent("openai-chat:gpt-4o-mini", instructions="Paint.", tools=[tool])
+
+
+@pytest.mark.parametrize("caption", [[], ["A chart"]], ids=["alone", "with text"])
+@pytest.mark.parametrize(("edit", "verdict"), [(b"", "identical"), (b"!", "diverged")])
+def test_an_image_that_pydantic_ai_moves_into_a_user_message(inventory, live, caption, edit, verdict):
+    def returned(texts, data):
+        image = BinaryContent(data, media_type="image/png")
+        return [*texts, image] if texts else image
+
+    tracing, exported = TracerProvider(), InMemorySpanExporter()
+    tracing.add_span_processor(SimpleSpanProcessor(exported))
+    live.answers = [
+        Answer(body=chat_reply(tool_calls=[PAINT], finish="tool_calls")),
+        Answer(body=chat_reply("Painted.")),
+    ]
+    traced = painter(lambda: returned(caption, b"hi"), "Paints.")
+    traced.instrument = InstrumentationSettings(tracer_provider=tracing)
+    asyncio.run(traced.run("Help me."))
+    request = encode_spans(exported.get_finished_spans()).request
+    original = read_trace(Trace(request.resource_spans[0].scope_spans[0].spans[0].trace_id.hex(), request))
+
+    async def program(client):
+        async def paint():
+            *texts, image = (await client.call_tool("paint", {})).content
+            return returned([block.text for block in texts], base64.b64decode(image.data) + edit)
+
+        (listed,) = (await client.list_tools()).tools
+        return await painter(paint, listed.description).run("Help me.")
+
+    result = inventory.rerun(Replay(original).fork(), program)
+
+    assert (original.steps[2].result, original.steps[2].result_media[0].data) == ("".join(caption), "aGk=")
+    assert (result.verdict, inventory.events, result.comparison.blueprint_changes) == (verdict, [], ()), why(result)
 
 
 @pytest.mark.parametrize("allowed", [[], ["resources/read"]])

@@ -61,16 +61,21 @@ class McpCall(GuardedCall):
 def _recorded_whole(text: str) -> dict[str, Any] | None:
     """Some clients record MCP's own JSON: the whole result, its list of content blocks, or its one block."""
     value = parse(text)
-    result = value if isinstance(value, dict) and "content" in value else {"content": value}
+    is_whole = isinstance(value, dict) and "content" in value and not _is_blob(value)
+    result = value if is_whole else {"content": value}
     blocks = result["content"] if isinstance(result["content"], list) else [result["content"]]
-    if any(isinstance(block, dict) and block.get("type") == "blob" for block in blocks):
+    if any(map(_is_blob, blocks)):
         blocks = list(map(_from_genai_part, blocks))
     return result | {"content": blocks} if blocks and all(map(_is_block, blocks)) else None
 
 
-def _from_genai_part(part: object) -> object:
+def _is_blob(value: object) -> bool:
+    return isinstance(value, dict) and value.get("type") == "blob"
+
+
+def _from_genai_part(part: Any) -> object:
     """Pydantic AI records a result with media as a list of texts and OpenTelemetry's `blob` parts."""
-    if isinstance(part, dict) and part.get("type") == "blob":
+    if _is_blob(part):
         return {"type": part.get("modality"), "data": part.get("content"), "mimeType": part.get("mime_type")}
     return {"type": "text", "text": part if isinstance(part, str) else json.dumps(part)}
 

@@ -51,10 +51,23 @@ def _read_content(value: object) -> Part:
     return _read_media(part) if kind in _MEDIA else Opaque(SHAPE, part)
 
 
+def _is_file(value: object) -> bool:
+    """Whether a value in a tool's result is a GenAI `blob` or `uri` part, and not the tool's own data."""
+    return isinstance(value, dict) and value.get("type") in ("blob", "uri") and "modality" in value
+
+
+def _text_and_files(result: object) -> list[object]:
+    """Pydantic AI records a tool's files as parts, alone or in a list with its other values."""
+    items = result if isinstance(result, list) else [result]
+    if not any(map(_is_file, items)):
+        return [wire.json_text(result)]
+    return [item if _is_file(item) else wire.json_text(item) for item in items]
+
+
 def _read_result(part: Body) -> ToolResult:
     response = part.get("response")
     are_blocks = isinstance(response, list) and {wire.word(wire.section(b).get("type")) for b in response} == {"text"}
-    content = response if are_blocks else wire.json_text(wire.first(part, "response", "result"))
+    content = response if are_blocks else _text_and_files(wire.first(part, "response", "result"))
     attached = wire.optional_sequence(part.get("attachments"), "a result's attachments")
     parts = [_read_content(item) for item in (*wire.one_or_many(content), *attached)]
     return normal.tool_result(parts, wire.identifier(part.get("id")), _text(part, "name"), part.get("is_error") is True)

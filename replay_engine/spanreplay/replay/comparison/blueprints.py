@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from spanreplay.messages import ToolDefinition
 from spanreplay.messages.jsontext import Json, same_value
 from spanreplay.recording import AgentStep, ModelStep
 from spanreplay.recording.report import plain
@@ -52,6 +53,13 @@ def _by_name(prefix: str, left: Mapping[str, object], right: Mapping[str, object
     return ((prefix + name, left.get(name), right.get(name)) for name in {**left, **right})
 
 
+def _tools_of(step: ModelStep) -> dict[str, ToolDefinition]:
+    """Frameworks trace `strict: false` and leave it out of the request. Only on Responses is that a difference."""
+    if step.route.api == "openai_responses":
+        return {tool.name: tool for tool in step.request.tools}
+    return {tool.name: replace(tool, strict=tool.strict or None) for tool in step.request.tools}
+
+
 def _of_agents(left: AgentStep, right: AgentStep) -> Iterator[_Setting]:
     yield "name", left.name, right.name
     if left.index == right.index == 0:  # a later agent's input is the run's own doing
@@ -75,6 +83,6 @@ def _of_requests(left: ModelStep, right: ModelStep, served: str | None) -> Itera
         settings = _by_name("", asdict(ours.parameters), asdict(theirs.parameters))
         yield from (setting for setting in settings if setting != ("tool_choice", None, "auto"))  # the default
     if "tools" not in unknown and ours.tools != theirs.tools:
-        yield from _by_name("tools.", *({tool.name: tool for tool in request.tools} for request in (ours, theirs)))
+        yield from _by_name("tools.", _tools_of(left), _tools_of(right))
     if "output_format" not in unknown:
         yield "output_format", ours.output_format, theirs.output_format

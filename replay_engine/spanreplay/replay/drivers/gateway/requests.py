@@ -13,6 +13,7 @@ from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.messages.matching import RequestDifference, request_difference
 from spanreplay.messages.revisions import is_revision
 from spanreplay.recording import AgentStep, ModelStep
+from spanreplay.replay.drivers.gateway.moved_files import with_files_in_results
 
 # Some instrumentations record the provider's echo of the request, which has these filled in.
 _DEFAULTS = {
@@ -64,7 +65,8 @@ def unrecorded(step: ModelStep, agent: AgentStep, request: Request) -> Iterator[
 def difference(
     step: ModelStep, agent: AgentStep, request: Request, ignored: Collection[str] = ()
 ) -> RequestDifference | None:
-    recorded, skip = step.request, {*step.lacks, *ignored, *unrecorded(step, agent, request)}
+    recorded = with_files_in_results(step.request)
+    skip = {*step.lacks, *ignored, *unrecorded(step, agent, request)}
     sent = asdict(request.parameters)
     excused = {
         name: value

@@ -11,6 +11,7 @@ from spanreplay.messages import Message, Request, ToolResult
 from spanreplay.messages.jsontext import parse_or_text, same_text
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.invocations import ToolInvocation, is_invalid, wrapped_again
+from spanreplay.replay.drivers.gateway.moved_files import with_files_in_results
 from spanreplay.replay.engine.runner import Rerun
 from spanreplay.replay.engine.tool_rules import ServeResult, SubstituteResult
 
@@ -19,7 +20,8 @@ _WRAP_ERRORS = ("pydantic-ai/", "ai-sdk/")
 
 
 def results_in(request: Request) -> dict[str | None, ToolResult]:
-    return {result.call_id: result for message in request.messages for result in message.tool_results}
+    messages = with_files_in_results(request).messages
+    return {result.call_id: result for message in messages for result in message.tool_results}
 
 
 class ShownResults:
@@ -104,7 +106,7 @@ class ShownResults:
         return _with_results(request, self._respelled)
 
     def comparable(self, request: Request) -> Request:
-        return _with_results(request, self._excused)
+        return _with_results(with_files_in_results(request), self._excused)
 
     def outdates(self, request: Request) -> bool:
         """Whether the request holds a result that a stub, an edit or a tool's code changed, in whichever agent."""
