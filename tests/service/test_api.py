@@ -86,7 +86,7 @@ def test_every_operation_answers_as_the_document_says(service, document):
         ("PUT", "/traces/{id}/pin", {"reason": "evidence", "until": "2999-01-01T00:00:00Z"}),
         ("POST", "/policies", {"name": "old", "keep_seconds": 10**9}),
         ("POST", "/sweeps", {"dry_run": False}),
-        ("PUT", "/experiments/{name}", {"kind": "change", "definition": {"repeat": 1}, "holder": "me"}),
+        ("PUT", "/experiments/{name}", {"kind": "change", "definition": {"runs": 1}, "holder": "me"}),
         ("POST", "/experiments/{name}/entries", {"holder": "me", "entries": [{"trace_id": RUN.trace_id, "key": "a"}]}),
         *((method, path, None) for method, path in operations(document) if method == "GET"),
         ("DELETE", "/experiments/{name}", None),

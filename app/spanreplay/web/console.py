@@ -21,7 +21,19 @@ from spanreplay.text.units import format_duration
 if TYPE_CHECKING:
     from spanreplay.web.routes import ConsoleApp
 
-_SECTIONS = ("", "runs", "failures", "reruns", "compare", "retention", "sign-in", "sign-out", "static", "favicon.ico")
+_SECTIONS = (
+    "",
+    "runs",
+    "failures",
+    "experiments",
+    "reruns",
+    "compare",
+    "retention",
+    "sign-in",
+    "sign-out",
+    "static",
+    "favicon.ico",
+)
 _FOR_PROGRAMS = ("v1", "api")
 
 

@@ -25,6 +25,7 @@ from spanreplay.web.jobs import RerunJobs
 from spanreplay.web.pages import (
     compare,
     errors,
+    experiments,
     failures,
     fork,
     pins_and_cases,
@@ -61,6 +62,9 @@ PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("POST", "/reruns/{job}/stop", "write", reruns.stop),
     ("GET", "/compare", "read", compare.choose),
     ("GET", "/compare/{original}/{rerun}", "read", compare.page),
+    ("GET", "/experiments", "read", experiments.list_page),
+    ("GET", "/experiments/{name}", "read", experiments.report_page),
+    ("POST", "/experiments/{name}", "admin", experiments.delete),
     ("GET", "/retention", "read", retention.page),
     ("GET", "/retention/sweep", "read", retention.sweep_page),
     ("GET", "/retention/history", "read", retention.history_page),

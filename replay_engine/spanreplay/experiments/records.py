@@ -142,7 +142,7 @@ def as_json(value: Frozen) -> JsonObject:
 def definition_of(stored: StoredExperiment) -> Definition:
     if stored.kind != KIND:
         raise UsageError(f"{stored.name} holds the reruns of `spanreplay {stored.kind}`, which has its own report.")
-    return _read(stored.definition, Definition)
+    return read_facts(stored.definition, Definition)
 
 
 def load_items(store: Store, name: str) -> list[ItemRecord]:
@@ -157,11 +157,11 @@ def _items_in(entries: Iterable[ExperimentEntry]) -> Iterable[ItemRecord]:
     for entry in entries:
         arm, _, number = entry.key.partition("/")
         if entry.key == _ITEM:
-            items[entry.trace_id] = ItemRecord(_read(entry.facts, ItemFacts), entry.quotes)
+            items[entry.trace_id] = ItemRecord(read_facts(entry.facts, ItemFacts), entry.quotes)
         elif entry.key == _ORIGINAL:
-            originals[entry.trace_id] = _read(entry.facts, OriginalFacts)
+            originals[entry.trace_id] = read_facts(entry.facts, OriginalFacts)
         elif arm in ("change", "control") and number.isdecimal():
-            rerun = RerunRecord(_read(entry.facts, RerunFacts), entry.quotes)
+            rerun = RerunRecord(read_facts(entry.facts, RerunFacts), entry.quotes)
             reruns.setdefault(entry.trace_id, {})["change" if arm == "change" else "control", int(number)] = rerun
     for trace_id, item in items.items():
         item.reruns = reruns.get(trace_id, {})
@@ -169,7 +169,7 @@ def _items_in(entries: Iterable[ExperimentEntry]) -> Iterable[ItemRecord]:
     return items.values()
 
 
-def _read(fields: Mapping[str, Any], kind: type[Facts]) -> Facts:
+def read_facts(fields: Mapping[str, Any], kind: type[Facts]) -> Facts:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:

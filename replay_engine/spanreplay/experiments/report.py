@@ -92,6 +92,7 @@ class SkippedItem(Struct, frozen=True, kw_only=True):
     """An item that was not compared, and why."""
 
     original: str
+    trace_id: str
     cause: SkipCause
     reason: str
 
@@ -140,6 +141,8 @@ class Report(Struct, frozen=True, kw_only=True):
     counts: ItemCounts
     changes: tuple[str, ...]
     by: By
+    read_only: tuple[str, ...]
+    ignore: tuple[str, ...]
     repeat: int
     control_kind: ControlKind | None
     finished: bool

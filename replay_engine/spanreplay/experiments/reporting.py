@@ -76,6 +76,8 @@ def make_report(stored: StoredExperiment, items: Sequence[ItemRecord]) -> Report
         counts=counts,
         changes=_changes(definition, items),
         by=definition.by,
+        read_only=definition.read_only,
+        ignore=definition.ignore,
         repeat=definition.repeat,
         control_kind=next((item.facts.control for item in live if item.facts.control), None),
         finished=not counts.pending,
@@ -103,11 +105,11 @@ def _most_common(texts: Iterable[str]) -> tuple[str, ...]:
 def _skipped(item: ItemRecord) -> SkippedItem | None:
     if item.facts.skipped:
         reason = item.quotes.get("reason", _MASKED_OUT)
-        return SkippedItem(original=item.reference, cause=item.facts.skipped, reason=reason)
+        return SkippedItem(original=item.reference, trace_id=item.trace_id, cause=item.facts.skipped, reason=reason)
     for rerun in item.of_arm("change"):
         if rerun.facts.not_changed:
             reason = rerun.quotes.get("error", _MASKED_OUT)
-            return SkippedItem(original=item.reference, cause="not_changed", reason=reason)
+            return SkippedItem(original=item.reference, trace_id=item.trace_id, cause="not_changed", reason=reason)
     return None
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
 from spanreplay.cli.views.layout import Column, block, emit, heading, indented, line, page_width, table, toned
 from spanreplay.experiments import Report
-from spanreplay.experiments.report import Measure
+from spanreplay.experiments.report import Measure, ReportItem
 from spanreplay.store.experiments import StoredExperiment
 from spanreplay.text.inert import one_line
 from spanreplay.wording import experiments as words
+from spanreplay.wording.commands import command_line
 from spanreplay.wording.figures import ago
 from spanreplay.wording.phrases import Said
 
@@ -84,12 +84,18 @@ def _items(report: Report, width: int) -> Iterator[Text]:
         more = f"{len(shown)} of {len(worst):,}; --json has all" if len(worst) > len(shown) else ""
         yield from heading("Worst first" if shown[0].flagged else "None is worse than its control", more)
         yield from indented(table(columns, width - 2))
-        pair = shlex.join(words.short_reference(each) for each in (shown[0].original, shown[0].rerun))
-        yield from indented([line(f"spanreplay diff {pair}", "dim")])
+        yield from indented([line(_diff_command(report, shown[0]), "dim")])
     if notes := list(words.advice(report))[:_MOST_NOTES]:
         yield Text()
     for note in notes:
         yield from block(line(note, "dim"), width, 2)
+
+
+def _diff_command(report: Report, item: ReportItem) -> str:
+    command = ["spanreplay", "diff", words.short_reference(item.original), words.short_reference(item.rerun)]
+    for option, patterns in (("--read-only", report.read_only), ("--ignore", report.ignore)):
+        command += (word for pattern in patterns for word in (option, pattern))
+    return command_line([command])
 
 
 def print_experiments(experiments: Sequence[StoredExperiment]) -> None:

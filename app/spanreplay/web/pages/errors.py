@@ -8,12 +8,14 @@ from starlette.responses import Response
 from spanreplay.errors import NotReplayableError, SpanreplayError, UsageError
 from spanreplay.receiver.statuses import ForbiddenError, UnauthenticatedError
 from spanreplay.store import DamagedTraceError, StoreUnavailableError, UnknownTraceError
+from spanreplay.store.experiments import UnknownExperimentError
 from spanreplay.web.request import PageRequest
 
 _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (UnauthenticatedError, 401, "Sign in first"),
     (ForbiddenError, 403, "Your token does not allow this"),
     (UnknownTraceError, 404, "No such run"),
+    (UnknownExperimentError, 404, "No such experiment"),
     (UsageError, 400, "That did not work"),
     (NotReplayableError, 422, "The trace does not hold enough"),
     (DamagedTraceError, 500, "This trace is damaged"),
