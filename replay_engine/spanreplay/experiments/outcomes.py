@@ -17,6 +17,7 @@ from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.repeat import decided_otherwise, tells_something
 
 LONGEST_QUOTE = 400
+_LONGEST_ANSWER = 120
 _MOST_NOTICES = 5
 # These are about one call of one rerun. The report counts substitutes, and the rerun itself has the rest.
 _ROUTINE_NOTICES = (
@@ -56,6 +57,7 @@ def record_of(result: AnyResult) -> RerunRecord:
     )
     quotes = {
         "summary": (effects.summary if comparison.by == "effects" else _headline(comparison)) if changed else None,
+        "answer": shortened(result.output or "", _LONGEST_ANSWER) if False in facts.checks else None,
         "error": comparison.reason or " ".join(map(str, ineffective)),
         **{f"check_{place}": check.reason for place, check in enumerate(result.checks) if check.value is not True},
     }

@@ -82,7 +82,7 @@ class RerunFacts(Frozen, frozen=True, kw_only=True):
 @dataclass(frozen=True, slots=True)
 class RerunRecord:
     facts: RerunFacts
-    quotes: Mapping[str, str]  # summary, error, notices, and check_N; masking removes them all
+    quotes: Mapping[str, str]  # summary, answer, error, notices, and check_N; masking removes them all
 
 
 @dataclass(slots=True)

@@ -198,7 +198,7 @@ def _summary(rerun: RerunRecord, checks: Sequence[ItemCheck], specs: Sequence[Ch
         parts.append(quotes.get("error") or (_FAILED if facts.verdict == "failed" else _UNKNOWN))
     else:
         parts += [check.reason or f"`{spec}` is unchecked" for check, spec in named if check.value is None]
-    return "; ".join(parts)
+    return "; ".join(parts) + (f" (answer: {quotes['answer']!r})" if "answer" in quotes else "")
 
 
 def _happenings(item: ItemRecord, arm: Arm, specs: Sequence[CheckSpec]) -> Iterator[tuple[GroupKind, str]]:

@@ -52,6 +52,9 @@ def add(
     ignore: IgnoreOption = None,
     redact: Annotated[Texts, option("--redact", "PATTERN", "Replace what this matches, throughout.")] = None,
     note: Annotated[str | None, option("--note", "TEXT", "Why the case is there.")] = None,
+    experiment: Annotated[
+        str | None, option("--experiment", "NAME", "Add the runs that went wrong in it, with its checks.")
+    ] = None,
     filters: Filters,
     reruns: Annotated[bool | None, option("--reruns/--originals", None, "Pick reruns; by default originals.")] = None,
     limit: Annotated[int | None, option("--limit", "N", "Pick at most this many; 20 by default.", min=1)] = None,
@@ -70,11 +73,24 @@ def add(
     from spanreplay.replay.comparison import ToolDeclarations
     from spanreplay.store import open_store
 
-    if bool(ids) == (filters.given or reruns is not None or limit is not None):
-        raise UsageError("Give either trace ids, or filters such as --status ok --since 2d.")
+    filtered = filters.given or reruns is not None or (limit is not None and experiment is None)
+    if [bool(ids), filtered, experiment is not None].count(True) != 1:
+        raise UsageError("Give either trace ids, or filters such as --status ok --since 2d, or --experiment NAME.")
     expectations, declared = expect.expectations(), ToolDeclarations.of(read_only or (), ignore or ())
     with open_store(store) as opened:
-        if not ids:
+        if experiment is not None:
+            from spanreplay.experiments.keeping import went_wrong
+
+            wrong = went_wrong(opened, experiment)
+            ids, expectations, declared = (
+                wrong.references[:limit],
+                wrong.expect | expectations,
+                wrong.declared | declared,
+            )
+            by, note = by or wrong.by, note or f"Went wrong in the experiment {experiment}."
+            if not ids:
+                tell(f"No item went wrong in {experiment}, so there is nothing to add.")
+        elif not ids:
             most = limit or 20
             wanted = filters.wanted(reruns=bool(reruns), limit=most + 1)
             if not (ids := [trace.trace_id for trace in opened.find(wanted, DIGESTER)]):

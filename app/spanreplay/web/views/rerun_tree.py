@@ -13,6 +13,7 @@ from spanreplay.wording.phrases import Said
 
 _MOST_GENERATIONS = 30
 _RERUNS_SHOWN = 3  # beneath one original in the list
+_RERUNS_LOOKED_AT = 12  # for one that no experiment made
 
 
 @dataclass
@@ -58,7 +59,7 @@ def rerun_tree(runs: RunCache, summary: TraceSummary, *, most: int) -> RerunNode
 class RunGroup:
     original: TraceSummary
     reruns: list[tuple[TraceSummary, Lineage | None]]
-    has_more: bool  # other reruns than these
+    has_more: bool  # other reruns than these and those of experiments
 
 
 def grouped(runs: RunCache, page: Sequence[TraceSummary]) -> list[RunGroup]:
@@ -75,4 +76,10 @@ def grouped(runs: RunCache, page: Sequence[TraceSummary]) -> list[RunGroup]:
 def _group(runs: RunCache, original: TraceSummary, reruns: Sequence[TraceSummary]) -> RunGroup:
     shown = reruns[:_RERUNS_SHOWN]
     known = {*runs.children(original.trace_id), *(rerun.trace_id for rerun in reruns)}
-    return RunGroup(runs.digested(original), [(each, runs.lineage(each)) for each in shown], len(known) > len(shown))
+    others = sorted(known - {rerun.trace_id for rerun in shown})
+    has_more = any(not _is_of_an_experiment(runs.find(trace_id)) for trace_id in others[:_RERUNS_LOOKED_AT])
+    return RunGroup(runs.digested(original), [(each, runs.lineage(each)) for each in shown], has_more)
+
+
+def _is_of_an_experiment(rerun: TraceSummary | None) -> bool:
+    return bool(rerun and rerun.digest and rerun.digest.experiment)
