@@ -44,5 +44,5 @@ def test_two_frameworks_made_the_same_calls(cli):
 def test_a_trace_without_content_is_not_identical_to_itself(cli):
     trace_id = store_corpus("pydantic-ai/no_content")
     done = cli("diff", trace_id, trace_id, "--json")
-    assert (done.status, done.out) == (3, "")
+    assert (done.status, done.json["code"]) == (3, "not_replayable")
     assert "cannot be compared" in done.err

@@ -88,11 +88,15 @@ def test_every_operation_answers_as_the_document_says(service, document):
         ("POST", "/sweeps", {"dry_run": False}),
         ("PUT", "/experiments/{name}", {"kind": "change", "definition": {"runs": 1}, "holder": "me"}),
         ("POST", "/experiments/{name}/entries", {"holder": "me", "entries": [{"trace_id": RUN.trace_id, "key": "a"}]}),
+        ("POST", "/masks", {"name": "old", "detect": ["email"]}),
+        ("POST", "/maskings", {"dry_run": True}),
+        ("POST", "/erasures", {"user": "nobody", "dry_run": True}),
         *((method, path, None) for method, path in operations(document) if method == "GET"),
         ("DELETE", "/experiments/{name}", None),
         ("DELETE", "/traces/{id}/pin", None),
         ("DELETE", "/tools/settings", None),
         ("DELETE", "/policies/{name}", None),
+        ("DELETE", "/masks/{name}", None),
         ("DELETE", "/traces/{id}", None),
     ]
     assert {call[:2] for call in calls} == set(operations(document))
