@@ -229,11 +229,32 @@ def test_a_model_simulates_an_effect_which_still_counts(rerun, live):
     assert result.to_dict()["comparison"]["spent"]["model_calls"] == 3
 
 
-@pytest.mark.parametrize("written", [reply("I cannot do that."), reply(""), reply('{"cancelled": '), CANCELS_ANOTHER])
+@pytest.mark.parametrize(
+    "written",
+    [
+        reply("I cannot do that."),
+        reply(""),
+        reply('{"cancelled": '),
+        CANCELS_ANOTHER,
+        reply('{"name": "cancel_order", "arguments": {"id": "B-2"}}'),
+        reply('{"id": "B-2"}'),
+    ],
+)
 def test_a_reply_that_is_no_result_is_a_miss(rerun, written):
     result = rerun(cancelling().fork(), CANCELS_ANOTHER, written, on_miss="simulate")
     assert (result.verdict, answers(result)) == ("diverged", [("miss", None)])
     assert "simulation_unusable" in codes(result)
+
+
+def test_nor_is_the_tools_schema_a_result(rerun):
+    def cancel_order(id: str):
+        """Cancel an order."""
+
+    schema = {"type": "object", "properties": {"id": {"type": "string", "description": "The order."}}}
+    fork = cancelling().fork().with_tools(cancel_order)
+    result = rerun(fork, CANCELS_ANOTHER, reply(json.dumps(schema)), on_miss="simulate")
+    assert answers(result) == [("miss", None)]
+    assert any("the tool's schema" in notice for notice in result.notices)
 
 
 @pytest.mark.parametrize(

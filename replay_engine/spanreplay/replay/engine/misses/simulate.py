@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Message, Parameters, Request, Response, ToolCall, ToolDefinition
-from spanreplay.messages.jsontext import dump_json, parse_or_text
+from spanreplay.messages.jsontext import dump_json, parse_or_text, same_text
+from spanreplay.messages.shapes import wire
 from spanreplay.providers import ProviderError, choose_provider
 from spanreplay.providers.services import maker_of, split_model
 from spanreplay.recording import ModelStep
@@ -77,7 +78,9 @@ class Simulator:
                 raise UnusableReplyError("it was empty, refused or broken off") from None
             findings.fail(f"The simulator failed. {error}")
         assert step.response is not None
-        return _usable_result(step.response, call, [result for _, result in examples])
+        result = _usable_result(step.response, call, [result for _, result in examples])
+        _refuse_echo(result, call, definition, examples)
+        return result
 
     def _examples(self, call: ToolCall, history: ToolHistory) -> list[tuple[ToolCall, str]]:
         """Return the closest recorded calls of the tool with their results, as edited: an edit must not be undone."""
@@ -171,13 +174,28 @@ def _usable_result(response: Response, call: ToolCall, examples: list[str]) -> s
     text = response.message.text.strip().removeprefix("Result:").strip()
     if fenced := _FENCED.search(text):
         text = fenced[1].strip()
-    if response.message.tool_calls or text.startswith((f"{call.name}(", "Call:")):
+    if response.message.tool_calls or text.startswith((f"{call.name}(", "Call:", "<tool_call>")):
         raise UnusableReplyError("it is a call, not a result")
     if not text:
         raise UnusableReplyError("it is empty")
     if examples and all(example.startswith(('{"', "[")) for example in examples) and any(map(_is_json, examples)):
         return _json_in(text)
     return text
+
+
+def _refuse_echo(result: str, call: ToolCall, tool: ToolDefinition, examples: list[tuple[ToolCall, str]]) -> None:
+    """A small model often repeats a piece of its task, above all when the tool has no recorded result to imitate."""
+    value = parse_or_text(result)
+    if not isinstance(value, dict) or not value:
+        return
+    properties = value.get("properties")
+    declared = wire.section(wire.section(tool.parameters).get("properties"))
+    if value.get("type") == "object" and isinstance(properties, dict) and properties.keys() == declared.keys():
+        raise UnusableReplyError("it is the tool's schema, not a result")
+    if value.get("name") == call.name and "arguments" in value:
+        raise UnusableReplyError("it is a call, not a result")
+    if same_text(result, call.arguments) and not any(same_text(text, made.arguments) for made, text in examples):
+        raise UnusableReplyError("it only repeats the arguments")
 
 
 def _is_json(text: str) -> bool:
