@@ -24,7 +24,7 @@ from spanreplay.replay.plan import tool_names
 
 OneOrMore = str | Sequence[str]
 
-_BROKEN_BY_ANY_PART = ("not_called",)  # a run that was cut short can already have failed these
+_BROKEN_BY_ANY_PART = ("not_called", "paused")  # a run that was cut short can already have failed these
 
 
 class Checks:

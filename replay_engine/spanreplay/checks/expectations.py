@@ -192,9 +192,18 @@ def _not_called(tool: str, context: CheckContext) -> CheckAnswer:
 def _paused(tool: str, context: CheckContext) -> CheckAnswer:
     if any(tool in _waiting_calls(turn) for turn in context.run.turns):
         return CheckAnswer(True, f"the run paused for approval of {tool}")
+    if (why_not := context.run.why_uncheckable) and not _went_past_its_gate(tool, context):
+        return CheckAnswer(None, why_not)
     if tool in _calls_made(context.run):
         return CheckAnswer(False, f"{tool} was called without a pause for approval")
     return CheckAnswer(False, f"the run did not pause for approval of {tool}")
+
+
+def _went_past_its_gate(tool: str, context: CheckContext) -> bool:
+    """Whether a run that ended early got as far as the tool itself, and not only to a model's asking for it."""
+    waited = any(tool in _waiting_calls(turn) for turn in context.original.turns)
+    steps = (step for step in context.run.steps if isinstance(step, ToolStep) and step.name == tool)
+    return any(step.result is not None or (waited and step.source == "miss") for step in steps)
 
 
 def _calls_made(transcript: Transcript) -> set[str]:

@@ -13,6 +13,7 @@ from typing import Any, Self
 from spanreplay.guard.classes import Guard, RecordedToolError
 from spanreplay.guard.literals import parse
 from spanreplay.guard.protocol import ReplayStopped, send
+from spanreplay.guard.turns import current_resumption
 from spanreplay.guard.values import UnfitError, as_json, holds_a_set, recorded_value, retrieved_value, return_type
 
 _ACTIONS = ("run", "return", "substitute", "raise")
@@ -45,6 +46,7 @@ class GuardedCall:
             arguments=as_values,
             unordered=holds_a_set(as_values),
             within=_running.get(),
+            resumption=current_resumption(),
         )
         if not isinstance(instruction, dict) or instruction.get("action") not in _ACTIONS:
             raise ReplayStopped("The replay's gateway gave no instruction that is known here.")

@@ -74,7 +74,16 @@ WORDS = {
         "The application keeps a changed turn in a form that cannot be made again, such as a summary, so the history "
         "is not exactly what it would have sent. Your own code can test that: replay conversation:ID -- COMMAND."
     ),
+    "pause_assumed": "A call of {tool} that was not recorded was taken to wait for approval, as a recorded one did.",
     # The user's own code
+    "went_on_after_pause": (
+        "Your code paused as recorded and then went on, and was ended there. If the resumption is stored, "
+        "replay conversation:ID to test it too."
+    ),
+    "resumes_a_pause": (
+        "This run resumes a pause, so your code must go on from there, as SPANREPLAY_RUN_FILE says. "
+        "Code that pauses and resumes in one go needs the whole conversation: replay conversation:ID."
+    ),
     "held_request_differs": (
         "The request of step {step} is not the recorded one, but comes before the fork, so it got the recorded reply. "
         "{difference}"

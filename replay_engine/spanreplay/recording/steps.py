@@ -99,6 +99,11 @@ class ToolStep(_Step, frozen=True, kw_only=True, tag="tool"):
     borrowed_from: str | None = None  # the id of the trace whose result a rerun took for this call
 
     @property
+    def asked_for(self) -> bool:
+        """Whether a model asked for it, in this trace or before a pause."""
+        return self.call_id is not None or self.resumes is not None
+
+    @property
     def call(self) -> ToolCall:
         return ToolCall(self.name, self.arguments, self.call_id)
 

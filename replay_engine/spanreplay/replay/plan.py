@@ -249,7 +249,7 @@ def _check_change_is_seen(plan: Plan) -> None:
 
 def _check_edited_steps(plan: Plan) -> None:
     for index in sorted(plan.changes.edited_steps):
-        if isinstance(step := plan.recording.steps[index], ToolStep) and step.call_id is None:
+        if isinstance(step := plan.recording.steps[index], ToolStep) and not step.asked_for:
             raise UsageError(f"Step {index} cannot be changed. {_run_by_the_program(step.name)}")
         if plan.recording.steps[index].parent not in plan.fork.agents:
             raise UsageError(
@@ -272,7 +272,7 @@ def require_known_tools(plan: Plan, more: Iterable[str], owner: str) -> None:
 
 def _check_overrides(plan: Plan) -> None:
     steps, changes = plan.recording.steps, plan.changes
-    reachable = {step.name for step in plan.steps_ahead if isinstance(step, ToolStep) and step.call_id is not None}
+    reachable = {step.name for step in plan.steps_ahead if isinstance(step, ToolStep) and step.asked_for}
     # Beside something else to test, a replacement may be no more than a precaution.
     tests_more = plan.options.mode or plan.resume or changes.for_the_model or changes.edited_steps
     if plan.live and (tests_more or reachable & changes.replaced_tools):
@@ -280,7 +280,7 @@ def _check_overrides(plan: Plan) -> None:
         reachable |= plan.code.keys() | tool_names(step for step in own if not isinstance(step, ToolStep))
     for name in sorted(changes.replaced_tools - reachable):
         calls = [step for step in steps if isinstance(step, ToolStep) and step.name == name]
-        if asked := [call.index for call in calls if call.call_id is not None]:
+        if asked := [call.index for call in calls if call.asked_for]:
             advice = f"Fork at step {asked[0]}, where it is called."
         else:
             advice = _run_by_the_program(name) if calls else "The run never called it. With --mode live, a model may."

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
+from spanreplay.agent.bounded import UncheckableError, search
 from spanreplay.errors import UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import Json, dump_json
@@ -47,7 +48,24 @@ class _Rule(NamedTuple):
         return self.tool in (None, tool_name) or (tool_name is not None and fnmatchcase(tool_name, self.tool or ""))
 
 
+def expression_in(pattern: str) -> str | None:
+    """Return the regular expression of `request:/REGEX/`, which concerns requests and no field."""
+    found = re.fullmatch(r"request:/(.*)/", pattern, re.DOTALL)
+    return found[1] if found else None
+
+
+def _require_usable(expression: str) -> None:
+    try:
+        if search(expression, ""):
+            raise UncheckableError("its pattern matches the empty text")
+    except UncheckableError as error:
+        raise UsageError(f"Cannot ignore request:/{expression}/: {error}.") from None
+
+
 def _rules(pattern: str) -> Iterator[_Rule]:
+    if (expression := expression_in(pattern)) is not None:
+        _require_usable(expression)
+        return
     tool, narrowed, field = pattern.partition(":") if ":" in pattern else ("", "", pattern)
     path = tuple(_INDEX.sub(r".\1", field.removeprefix("$")).removeprefix(".").split("."))
     if not all(path) or (narrowed and not tool):

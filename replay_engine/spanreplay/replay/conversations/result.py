@@ -104,8 +104,14 @@ class ConversationResult:
 
     def to_dict(self) -> JsonObject:
         comparison = self.comparison
-        turns = zip(comparison.turns, self.turns, strict=True)
+        turns = [comparison.turn_json(n) | turn.to_dict() for n, turn in zip(comparison.turns, self.turns, strict=True)]
+        own: JsonObject = {}
+        if self.coverage.own_code:
+            own = {key: turns[-1][key] for key in ("exit_status", "command_output")} | {
+                "tested": self.coverage.to_dict()
+            }
         return comparison.summary_json() | {
+            **own,
             "stored": self.stored,
             "mode": self.mode,
             "changes": list(self.changes),
@@ -114,7 +120,7 @@ class ConversationResult:
             "error": self.error,
             "stopped": None if self.verdict == "failed" else comparison.reason,
             "usage": usage_json(self.conversation.usage),
-            "turns": [comparison.turn_json(number) | turn.to_dict() for number, turn in turns],
+            "turns": [*turns],
             "gaps": [{"turn": turn} | gap_json(gap) for turn, gap in comparison.original.gaps],
             "notices": list(self.notices),
             "notice_details": [plain(notice) for notice in self._own_notices],

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import secrets
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
+from spanreplay.agent.blocking import run_blocking
 from spanreplay.recording import Recording
 from spanreplay.recording.conversation import Conversation, TurnStep, is_resumption
 from spanreplay.recording.notices import Notice
@@ -48,6 +50,12 @@ class ConversationRunner:
         while rerun.turn:
             rerun.advance(await self.driver.run(rerun.turn))
         return await self.checked(rerun.conclude())
+
+    def run_in_this_thread(self, drive: Callable[[Rerun], RerunResult]) -> ConversationResult:
+        rerun = self.new_rerun()
+        while rerun.turn:
+            rerun.advance(drive(rerun.turn))
+        return run_blocking(self.checked(rerun.conclude()))
 
     async def checked(self, result: ConversationResult) -> ConversationResult:
         options = self.plan.options
@@ -122,7 +130,6 @@ class ConversationRerun:
             inputs=tuple(map(_input_of, self._plan.turns)),
             tools=self._tools,
             own_history=partial(self._history.rewrite, resumed=resumes),
-            history_changed=any(result.verdict != "identical" for result in self._results.values()),
             advance=self.advance,
         )
         rerun = self._reruns[number] = self._runners[number - 1].new_rerun(context)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Step, ToolStep
 from spanreplay.recording.notices import Notice
 from spanreplay.replay.engine.findings import Findings
@@ -24,6 +25,15 @@ class Coverage:
     untested_steps: tuple[int, ...] = ()  # of the original: beneath a served tool, or out of the gateway's sight
     ineffective: tuple[Notice, ...] = ()  # changes that never took effect, so `identical` would be a false pass
     unused: tuple[Notice, ...] = ()  # stubs and code that answered no call, which may be only a precaution
+
+    def to_dict(self) -> JsonObject:
+        return {
+            "requests_matched": self.requests_matched,
+            "live_calls": self.live_calls,
+            "tools_served": self.tools_served,
+            "tools_run": self.tools_run,
+            "untested_steps": list(self.untested_steps),
+        }
 
     @property
     def why_untested(self) -> str | None:

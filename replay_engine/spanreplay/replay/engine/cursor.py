@@ -157,6 +157,10 @@ class Cursor:
         )
         return self.rules.decide(call, position)
 
+    def decide_approved_call(self, call: ToolCall) -> ToolDecision:
+        """Decide what answers a call that waited in an earlier trace."""
+        return self.rules.decide(call, CallPosition(held_before=self._held_before, approved=True))
+
     def add_result(self, step: ToolStep, recorded: RecordedCall | None) -> None:
         """Report what the model is shown for a call of the current reply."""
         self.results.append(AnsweredCall(step, recorded))

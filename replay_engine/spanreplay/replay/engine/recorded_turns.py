@@ -43,6 +43,7 @@ class RecordedAgent:
         self.turns: list[RecordedTurn] = []
         self.after: list[Node] = []  # what the program ran on its own after the last turn
         self.verdicts: list[GuardrailStep] = []
+        self.approved: list[RecordedCall] = []  # the calls that waited in an earlier trace, and ran in this one
         for node in children:
             step = node.step
             if isinstance(step, ModelStep):
@@ -52,6 +53,8 @@ class RecordedAgent:
                 self.verdicts.append(step)
             elif isinstance(step, ToolStep) and step.call_id is not None and self.turns:
                 self.turns[-1].calls.append(RecordedCall(step, node))
+            elif isinstance(step, ToolStep) and step.resumes:
+                self.approved.append(RecordedCall(step, node))
             else:
                 self.after.append(node)
 

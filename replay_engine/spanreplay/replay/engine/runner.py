@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 from msgspec.structs import replace
 
 from spanreplay.agent import Tool
+from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Message, Request, ToolCall
 from spanreplay.recording import ModelStep, Recording
@@ -54,7 +55,10 @@ class Driver(Protocol):
         """Return how many reruns can go side by side, given how many the user asked for."""
 
     async def run(self, rerun: Rerun) -> RerunResult:
-        """Run the agent inside `rerun.running()`, and return `rerun.conclude()`."""
+        """Run the agent inside `rerun.running()`, and return `rerun.conclude()`.
+
+        A driver may go on through a conversation's later turns by `rerun.turn.advance`, and return the last result.
+        """
 
 
 class Runner:
@@ -86,6 +90,11 @@ class Runner:
         """Run once. A caller that wants to watch the steps passes a `new_rerun()`."""
         rerun = rerun or self.new_rerun()
         return await rerun.checked(await self._driver.run(rerun))
+
+    def run_in_this_thread(self, drive: Callable[[Rerun], RerunResult]) -> RerunResult:
+        """Run once, through a driver's blocking method."""
+        rerun = self.new_rerun()
+        return run_blocking(rerun.checked(drive(rerun)))
 
 
 class Rerun:
@@ -119,7 +128,7 @@ class Rerun:
     def cursor_for(self, agent: RecordedAgent, supplied_code: Mapping[str, Tool] | None = None) -> Cursor:
         """`supplied_code` is the tools of an agent that a tool's own code started."""
         code = None if supplied_code is None else {**self.code, **supplied_code}
-        rules = self.rules_for(agent.calls, code)
+        rules = self.rules_for([*agent.approved, *agent.calls], code)
         return Cursor(self.plan, agent, rules, self.findings, supplied=supplied_code is not None)
 
     async def settle(

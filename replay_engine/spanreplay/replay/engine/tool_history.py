@@ -40,9 +40,13 @@ class ToolHistory:
         return [step for plan in self._plans for step in plan.recording.steps if isinstance(step, ToolStep)]
 
     @cached_property
-    def waiting(self) -> dict[str, ToolStep]:
-        """For each tool that has waited for approval, a call that did."""
-        return {step.name: step for step in self.recorded if step.waiting}
+    def waiting(self) -> set[str]:
+        """The tools that have waited for approval."""
+        return {step.name for step in self.recorded if step.waiting}
+
+    @property
+    def has_turns(self) -> bool:
+        return len(self._plans) > 1
 
     @cached_property
     def edited(self) -> list[tuple[ToolStep, ResultEdit]]:
@@ -51,7 +55,7 @@ class ToolHistory:
 
     def address_of(self, recorded: ToolStep) -> int | str:
         """Return the step's number, or TURN.STEP in a conversation."""
-        if len(self._plans) == 1:
+        if not self.has_turns:
             return recorded.index
         turns = enumerate((plan.recording for plan in self._plans), 1)
         return next(str(TurnStep(n, recorded.index)) for n, turn in turns if any(s is recorded for s in turn.steps))
@@ -71,11 +75,11 @@ class ToolHistory:
         return {step.index for step in run.steps if id(step) in self._edits_used}
 
     def of_other_turns(self, turn: Recording) -> Iterator[ToolStep]:
-        """Yield the answered calls that can be served apart from their turn, since nothing ran inside them."""
+        """Yield the answered calls that can be served apart from their turn, with no approval or agent of their own."""
         for other in (plan.recording for plan in self._plans if plan.recording is not turn):
             enclosing = {step.parent for step in other.steps}
             for step in other.steps:
-                if not isinstance(step, ToolStep) or step.handoff or step.index in enclosing:
+                if not isinstance(step, ToolStep) or step.handoff or step.resumes or step.index in enclosing:
                     continue
                 if step.result is not None and step.source != "miss":
                     yield step

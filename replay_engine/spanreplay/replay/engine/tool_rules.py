@@ -57,7 +57,7 @@ class ReplaceResult:
 
 @dataclass(frozen=True)
 class SubstituteResult:
-    """A result that this run did not record: another turn's, or a similar, borrowed or simulated one."""
+    """A result that this run did not record: another turn's, a similar, borrowed or simulated one, or a pause."""
 
     step: ToolStep
     moved: ToolStep | None = None  # the step of another turn that recorded this very call
@@ -86,6 +86,12 @@ class MissedCall:
 ToolDecision: TypeAlias = ServeResult | EnterAgent | ReplaceResult | SubstituteResult | RunCode | MissedCall
 
 
+def waits_for_approval(decision: ToolDecision) -> bool:
+    if isinstance(decision, ServeResult):
+        return decision.recorded.step.waiting
+    return isinstance(decision, SubstituteResult) and decision.step.waiting
+
+
 @dataclass(frozen=True, kw_only=True)
 class CallPosition:
     """Where in its run a call is made, as far as the rules need to know."""
@@ -93,6 +99,7 @@ class CallPosition:
     held_before: float = 0  # recorded steps with a lower number are served as recorded
     may_end: bool = False  # the recorded run ended at this turn, so a call that got no result then needs none now
     stale: bool = False  # the call comes from a stale reply
+    approved: bool = False  # it has waited already
     dropped_tools: frozenset[str] = frozenset()  # not on offer to the model that made the call
 
 
@@ -190,6 +197,20 @@ def _held(rules: ToolRules, asked: OpenCall) -> ServeResult | None:
     return None
 
 
+def _waits(rules: ToolRules, asked: OpenCall) -> ServeResult | SubstituteResult | None:
+    """A tool that waited for approval waits again, unless this very call is known to have gone through."""
+    plan, call, recorded, history = rules.plan, asked.call, asked.recorded, rules.history
+    if plan.resume or asked.position.approved or call.name not in history.waiting:
+        return None
+    if call.name in plan.changes.replaced_tools and not (plan.own_code or history.has_turns):
+        return None  # with no resumption to answer in, the stub stands for the approval too
+    if recorded:
+        return ServeResult(recorded, asked.position.stale) if recorded.step.waiting else None
+    if not plan.own_code:
+        rules.findings.note("pause_assumed", tool=call.name)
+    return SubstituteResult(replace(answered_call(call, None), waiting=True))
+
+
 def _replaced(rules: ToolRules, asked: OpenCall) -> ReplaceResult | RunCode | None:
     name, changes = asked.call.name, rules.plan.changes
     if name in changes.stubs:
@@ -234,7 +255,7 @@ def _recorded_in_another_turn(rules: ToolRules, asked: OpenCall) -> ReplaceResul
     if edit := history.use_edit_of(step):
         return ReplaceResult(edit, None)
     stale = asked.position.stale or _is_read_after_new_effect(rules, call)
-    return SubstituteResult(replace(step, source="stale" if stale else "recorded", resumes=None), moved=step)
+    return SubstituteResult(replace(step, source="stale" if stale else "recorded"), moved=step)
 
 
 def _is_read_after_new_effect(rules: ToolRules, call: ToolCall) -> bool:
@@ -287,6 +308,7 @@ RESOLVERS: tuple[Resolver, ...] = (
     _edited,
     _holds_the_fork,
     _held,
+    _waits,
     _replaced,
     _withheld,
     _live_tools,

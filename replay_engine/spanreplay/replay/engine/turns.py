@@ -24,6 +24,5 @@ class TurnContext:
     tools: ToolHistory  # shared by all turns
     # Rewrites an agent's recorded opening, and says whether that could be done exactly.
     own_history: Callable[[tuple[Message, ...]], tuple[tuple[Message, ...], bool]]
-    history_changed: bool  # some earlier turn went otherwise than recorded
     # Takes this turn's result and starts the next, if there is one. It is for a driver that goes on by itself.
     advance: Callable[[RerunResult], Rerun | None]

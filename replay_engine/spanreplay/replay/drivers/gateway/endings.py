@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from spanreplay.agent.loop import Ending
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
+from spanreplay.recording.conversation import is_resumption
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.agents import ProgramAgent
 from spanreplay.replay.drivers.gateway.invocations import ToolInvocation
@@ -59,6 +60,9 @@ class SessionCloser:
             return True
         recorded = invocation.recorded
         if invocation.kind == "guarded":
+            if invocation.should_wait or self._session.turn_ended:
+                invocation.node.step = replace(invocation.step, waiting=True)
+                return True
             if recorded and recorded.result is None and recorded.error is None:
                 return True  # nor did the original
             self._builder.remove(invocation.node)
@@ -84,6 +88,8 @@ class SessionCloser:
             return _UNFINISHED if cursor.agent.turns else _group_ending(agent, node)
         if last.source == "miss" or (halted and any(call.seen is None for call in agent.invocations)):
             return _UNFINISHED
+        if any(call.node and call.step.waiting for call in agent.invocations):
+            return Ending("paused")
         followed_to_the_end = not cursor.replies_differ and cursor.upcoming is None
         if followed_to_the_end and self._ends_as_recorded(agent, last, node):
             return _ending_of(agent.recorded)
@@ -119,7 +125,10 @@ class SessionCloser:
         elif unguarded := sorted(self._plan.changes.stubs.keys() - self._session.tools.guarded.keys()):
             findings.failure = f"Your code has no guarded tool {unguarded[0]}, so its stub replaced nothing."
         elif never_called:
-            findings.stopped = f"Your code ended without calling {never_called[0].call.name}, as the model had asked."
+            findings.stopped = (
+                f"Your code ended without calling {never_called[0].call.name}, as the model had asked. "
+                "If it waits for approval there, say so with end_turn()."
+            )
         elif not left_the_recording and (unused := next(self._unused(), None)):
             findings.stopped = f"Your code ended without making the recorded call of step {unused.index}."
             if isinstance(unused, ModelStep) and self._plan.recording.agent_of(unused).parent is not None:
@@ -139,6 +148,8 @@ class SessionCloser:
             note("parts_ignored", parts=session.ignored)
         if self._untested:
             note("steps_untested", steps=_ranges(self._untested))
+        if self._findings.halted and is_resumption(self._plan.recording) and not self._invocations:
+            note("resumes_a_pause")
         if self._crash_is_recorded and self._ended.crash:
             note("crash_recorded", crash=self._ended.crash)
         for invocation in self._invocations:

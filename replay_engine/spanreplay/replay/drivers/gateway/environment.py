@@ -9,16 +9,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from spanreplay.guard.protocol import GATEWAY_VARIABLE
-from spanreplay.messages.jsontext import dump_json
 from spanreplay.providers.secrets import REAL_KEY_LENGTH
 from spanreplay.providers.services import SERVICES, maker_of, named, service_at
 from spanreplay.recording import Recording
+from spanreplay.replay.drivers.gateway.inputs import input_variables
 from spanreplay.replay.engine.findings import Findings
+from spanreplay.replay.engine.runner import Rerun
 from spanreplay.replay.plan import Plan
 
 DUMMY_KEY = "spanreplay-dummy"
 UNSET_VARIABLES = ("AWS_BEARER_TOKEN_BEDROCK",)  # with any value there, botocore refuses an address without TLS
-_LONGEST_VARIABLE = 120_000  # bytes; Linux takes 128 KiB
 _OTHER_KEYS = (
     *("OPENAI_ADMIN_KEY", "AZURE_API_KEY", "AZURE_AI_API_KEY", "AZURE_OPENAI_KEY", "ANTHROPIC_FOUNDRY_API_KEY"),
     *("GOOGLE_GENERATIVE_AI_API_KEY", "AI_GATEWAY_API_KEY", "PYDANTIC_AI_GATEWAY_API_KEY", "LITELLM_PROXY_API_KEY"),
@@ -39,25 +39,15 @@ _NO_TRACING = {
 
 
 @contextmanager
-def replay_variables(plan: Plan, url: str, outside: Mapping[str, str], findings: Findings) -> Iterator[dict[str, str]]:
+def replay_variables(rerun: Rerun, url: str, outside: Mapping[str, str]) -> Iterator[dict[str, str]]:
     """Yield the variables to set on top of `outside`. `UNSET_VARIABLES` are then to be removed."""
-    text = input_of(plan)
-    turns = plan.changes.with_input(plan.recording.agents[0].messages)
+    plan, findings = rerun.plan, rerun.findings
+    turns = rerun.turn.original.turns if rerun.turn else (plan.recording,)
     # A key that the code loads from a .env file is not in sight, but loaders leave a variable alone once it is set.
-    in_use = dict.fromkeys(_recorded_keys(plan.recording), "") | dict(outside)
+    in_use = {name: "" for turn in turns for name in _recorded_keys(turn)} | dict(outside)
     variables = _addresses(url, in_use) | _keys(in_use) | _no_proxy(outside) | _tracing(plan, outside, findings)
-    if "\0" in text or len(encoded := text.encode(errors="replace")) > _LONGEST_VARIABLE:
-        findings.note("input_only_in_file")
-        encoded = b""
     with TemporaryDirectory(prefix="spanreplay-") as folder:
-        file = Path(folder, "messages.json")
-        file.write_text(dump_json([{"role": turn.role, "content": turn.text} for turn in turns]), "utf-8")
-        own = {GATEWAY_VARIABLE: url, "SPANREPLAY_INPUT": encoded.decode(), "SPANREPLAY_MESSAGES_FILE": str(file)}
-        yield variables | own
-
-
-def input_of(plan: Plan) -> str:
-    return plan.recording.input if plan.changes.input is None else plan.changes.input
+        yield variables | input_variables(rerun, Path(folder)) | {GATEWAY_VARIABLE: url}
 
 
 def _recorded_keys(recording: Recording) -> Iterator[str]:

@@ -15,7 +15,13 @@ from spanreplay.recording import Source, ToolStep
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.protocol import GuardCall
 from spanreplay.replay.engine.cursor import Cursor
-from spanreplay.replay.engine.tool_rules import MissedCall, ServeResult, SubstituteResult, ToolDecision
+from spanreplay.replay.engine.tool_rules import (
+    MissedCall,
+    ServeResult,
+    SubstituteResult,
+    ToolDecision,
+    waits_for_approval,
+)
 
 
 @dataclass(eq=False)
@@ -44,6 +50,15 @@ class ToolInvocation:
     def served_source(self) -> Source:
         """The source of its step if it is answered as recorded."""
         return "stale" if isinstance(self.decision, ServeResult) and self.decision.stale else "recorded"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the program has been asked for it, and has neither made it nor answered it."""
+        return self.kind == "guarded" and self.node is not None and self.seen is None and not self.reported
+
+    @property
+    def should_wait(self) -> bool:
+        return waits_for_approval(self.decision)
 
     @property
     def dropped(self) -> bool:

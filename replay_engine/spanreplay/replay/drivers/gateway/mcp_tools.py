@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from spanreplay.messages import ToolDefinition
@@ -21,11 +21,15 @@ from spanreplay.replay.engine.findings import Findings
 
 class ProxiedTools:
     def __init__(
-        self, recording: Recording, guarded: Collection[str], declare: Callable[[Declaration], None], findings: Findings
+        self,
+        turns: Sequence[Recording],
+        guarded: Collection[str],
+        declare: Callable[[Declaration], None],
+        findings: Findings,
     ) -> None:
         """`guarded` grows as the code declares its guards."""
-        self._recording = recording
-        self._calls = [step for step in recording.steps if isinstance(step, ToolStep)]
+        self._turns = turns
+        self._calls = [step for turn in turns for step in turn.steps if isinstance(step, ToolStep)]
         self._guarded = guarded
         self._declare = declare
         self._findings = findings
@@ -72,7 +76,7 @@ class ProxiedTools:
 
     def _recorded_definitions(self) -> Iterable[ToolDefinition]:
         tools: dict[str, ToolDefinition] = {}
-        for step in self._recording.model_steps:
+        for step in (step for turn in self._turns for step in turn.model_steps):
             for tool in step.request.tools:
                 tools.setdefault(tool.name, tool)
         for call in self._calls:  # the trace may lack the definitions
@@ -82,11 +86,10 @@ class ProxiedTools:
     def _may_belong_to(self, server: str, tool: ToolDefinition) -> bool:
         if tool.name in self._servers:
             return self._servers[tool.name] == server
-        steps = self._recording.steps
-        agents = [step for step in steps if isinstance(step, AgentStep)]
+        agents = [(step, turn.steps) for turn in self._turns for step in turn.steps if isinstance(step, AgentStep)]
         frameworks_own = {
-            *(name for agent in agents for name in agent.blueprint.output_tools),
-            *(steps[agent.parent].name for agent in agents if agent.parent is not None),
+            *(name for agent, _ in agents for name in agent.blueprint.output_tools),
+            *(steps[agent.parent].name for agent, steps in agents if agent.parent is not None),
             *(step.name for step in self._calls if step.handoff),
         }
         return not (tool.name in self._guarded or tool.name in frameworks_own or is_handoff(tool))

@@ -19,6 +19,7 @@ class GuardCall(Declaration, frozen=True):
     arguments: dict[str, Any]  # with their defaults filled in
     unordered: bool = False  # they hold a set, whose order is not the model's
     within: int | None = None  # the call whose code made this one
+    resumption: str | None = None  # an id of the framework's run, if that went on from a pause
 
 
 class ServedDocument(Struct, frozen=True):

@@ -6,8 +6,11 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import regex
 from msgspec.structs import asdict, replace
 
+from spanreplay.agent.bounded import SECONDS
+from spanreplay.errors import UsageError
 from spanreplay.messages import Message, Request, Text, ToolDefinition
 from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.messages.matching import RequestDifference, request_difference
@@ -79,15 +82,22 @@ def difference(
         skip.add("output_format")
     tools = _unfinished(request.tools, recorded.tools)
     comparable = replace(request, parameters=replace(request.parameters, **excused), tools=tools)
-    for kind in _VOLATILE.keys() & skip:
+    for kind in sorted(kind for kind in skip if kind in _VOLATILE or kind.startswith("/")):
         recorded, comparable = _masked(recorded, kind), _masked(comparable, kind)
     found = request_difference(recorded, comparable, skip)
     return found or (None if "tools" in ignored else _withdrawn_tool(step, request))
 
 
 def _masked(request: Request, kind: str) -> Request:
+    """`kind` is one of `_VOLATILE`, or the user's /REGEX/."""
+
     def masked(text: str) -> str:
-        return _VOLATILE[kind].sub(f"<{kind}>", text)
+        if kind in _VOLATILE:
+            return _VOLATILE[kind].sub(f"<{kind}>", text)
+        try:
+            return regex.sub(kind[1:-1], "<ignored>", text, timeout=SECONDS)
+        except TimeoutError:
+            raise UsageError(f"--ignore request:{kind} took more than {SECONDS:g} s. Make it simpler.") from None
 
     def turn(message: Message) -> Message:
         parts = (replace(part, text=masked(part.text)) if isinstance(part, Text) else part for part in message.parts)

@@ -21,13 +21,9 @@ class OwnCodeResult(RerunResult):
         return self.coverage
 
     def to_dict(self) -> JsonObject:
-        coverage = self.coverage
-        tested: JsonObject = {
-            "requests_matched": coverage.requests_matched,
-            "live_calls": coverage.live_calls,
-            "tools_served": coverage.tools_served,
-            "tools_run": coverage.tools_run,
-            "untested_steps": list(coverage.untested_steps),
+        own: JsonObject = {
+            "tested": self.coverage.to_dict(),
+            "exit_status": self.exit_status,
+            "command_output": self.command_output,
         }
-        own: JsonObject = {"tested": tested, "exit_status": self.exit_status, "command_output": self.command_output}
         return super().to_dict() | own

@@ -25,7 +25,8 @@ def results_in(request: Request) -> dict[str | None, ToolResult]:
 
 
 class ShownResults:
-    def __init__(self, rerun: Rerun) -> None:
+    def __init__(self, rerun: Rerun, earlier: ShownResults | None = None) -> None:
+        """`earlier` is the turn before, whose results the history of this one holds."""
         self._plan = rerun.plan
         self._builder = rerun.builder
         self._findings = rerun.findings
@@ -34,6 +35,10 @@ class ShownResults:
         self._respelled: dict[tuple[str | None, str], str] = {}  # the guard's doing, so no model should see it
         self._excused: dict[tuple[str | None, str], str] = {}  # not what the comparison of requests is about
         self._outdating: set[tuple[str | None, str]] = set()  # recorded replies do not answer these
+        if earlier:
+            self._respelled |= earlier._respelled
+            self._excused |= earlier._excused
+            self._outdating |= earlier._outdating
 
     def take(self, invocations: Iterable[ToolInvocation], request: Request, parent: Node | None) -> None:
         """Note what the request shows the model for these calls, where it has a result for them."""

@@ -30,30 +30,35 @@ from spanreplay.replay.drivers.gateway.protocol import (
     Ran,
     Unfit,
 )
-from spanreplay.replay.drivers.gateway.retrievals import NO_STEP, RecordedRetrievals
+from spanreplay.replay.drivers.gateway.retrievals import NO_STEP
 from spanreplay.replay.drivers.gateway.server import HttpRequest, error_reply, json_reply
 from spanreplay.replay.drivers.gateway.session import Session
-from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
-from spanreplay.replay.engine.findings import HaltError
+from spanreplay.replay.drivers.gateway.turns import ProgramTurns
+from spanreplay.replay.engine.findings import Findings, HaltError
 
 _MOST_REPEATS = 10  # of a failed call, by a client that does not mark its retries
 
 
 class GatewayRoutes:
-    def __init__(self, session: Session, outside: Mapping[str, str]) -> None:
-        self._session = session
-        self._findings = session.findings
+    def __init__(self, turns: ProgramTurns, outside: Mapping[str, str]) -> None:
+        self._turns = turns
         self._outside = outside
-        self._stored = StoredResponses()
-        self._retrievals = RecordedRetrievals(session.plan, session.findings)
         self._replies: dict[bytes, asyncio.Task[Response]] = {}  # the latest to each request
         self._repeats = 0
+
+    @property
+    def _session(self) -> Session:
+        return self._turns.session
+
+    @property
+    def _findings(self) -> Findings:
+        return self._turns.session.findings
 
     async def answer(self, request: HttpRequest) -> Response:
         environment.set(self._outside)  # a function's replay has pointed `os.environ` at this gateway
         self._session.tools.permissions.advice.learn_from(request.headers)
         try:
-            self._findings.raise_if_halted()
+            self._turns.raise_if_over()
             if request.path.startswith("/guard/"):
                 return json_reply(msgspec.to_builtins(await self._guard_message(request)))
             if endpoint := ProviderEndpoint.of(request):
@@ -85,6 +90,8 @@ class GatewayRoutes:
                 tools.declare(msgspec.convert(message, Declaration))
             case "call":
                 return await self._instruct(msgspec.convert(message, GuardCall))
+            case "end_turn":
+                self._session.turn_ended = True
             case "ran":
                 tools.ran(msgspec.convert(message, Ran))
             case "raised" | "unfit" if message.get("call") == NO_STEP:
@@ -103,11 +110,12 @@ class GatewayRoutes:
         return {}
 
     async def _instruct(self, call: GuardCall) -> GuardInstruction:
+        self._turns.before_call(call)
         tools = self._session.tools
         tools.declare(call)
         if not tools.expects_a_call_of(call.name):
             may_run = tools.permissions.may_run(call.name)
-            if instruction := self._retrievals.serve(call, may_run=may_run):
+            if instruction := self._session.retrievals.serve(call, may_run=may_run):
                 return instruction
         return await tools.instruct(call)
 
@@ -133,19 +141,22 @@ class GatewayRoutes:
         unmarked = proxied.without_marks(request.body)
         body = wire.mapping(json.loads(unmarked), "a request")
         if embedding := EmbeddingRequest.read(endpoint.operation, endpoint.model, body):
+            self._turns.before_embedding()
             return json_reply(await self._session.embedder.answer(endpoint.api, embedding))
         if endpoint.operation == "invoke":  # each of Bedrock's models has a shape of its own there
             return self._refusal(request)
         if unmarked != request.body:
             proxied.confirm(request.body, SHAPES[endpoint.api].read_request(json.loads(request.body)).tools)
         if endpoint.api == "openai_responses":
-            body = self._stored.expanded(body)
-        step = await self._session.ask(OwnRequest(endpoint.api, _model_request(endpoint, body), body, request.headers))
+            body = self._session.stored.expanded(body)
+        own = OwnRequest(endpoint.api, _model_request(endpoint, body), body, request.headers)
+        self._turns.before_request(own.request)
+        step = await self._session.ask(own)
         if step.response is None:
             return error_reply(step.status or 500, step.error or "The recorded call failed.")
         whole = SHAPES[endpoint.api].write_response(step.response)
         if endpoint.api == "openai_responses":
-            whole = self._stored.keep(body, whole, step.response)
+            whole = self._session.stored.keep(body, whole, step.response)
         return endpoint.reply(whole, body, request)
 
 

@@ -47,20 +47,35 @@ def error_reply(status: int, message: str) -> Response:
     return json_reply(body, status, {"x-should-retry": "false", "retry-after-ms": "1"})
 
 
+@dataclass(frozen=True)
+class GatewayAddress:
+    listener: socket.socket
+    secret: str
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.listener.getsockname()[1]}/{self.secret}"
+
+
 @contextmanager
-def serving(handler: RequestHandler) -> Iterator[str]:
-    """Yield the gateway's address. Requests are handled on one event loop, in a thread that user code cannot block."""
-    secret = secrets.token_hex(16)
+def reserved_address() -> Iterator[GatewayAddress]:
+    """Hold one address for all turns of a conversation, since a function may keep its client between them."""
     # asyncio turns Nagle's algorithm off only for a socket that names its protocol.
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{secret}"
-        server = _GatewayServer(_application(handler, secret))
+        yield GatewayAddress(listener, secrets.token_hex(16))
+
+
+@contextmanager
+def serving(handler: RequestHandler, address: GatewayAddress) -> Iterator[None]:
+    """Handle requests on one event loop, in a thread that user code cannot block."""
+    with address.listener.dup() as listener:
+        server = _GatewayServer(_application(handler, address.secret))
         thread = threading.Thread(target=server.run, args=([listener],), name="spanreplay-gateway", daemon=True)
         thread.start()
         try:
-            yield url
+            yield
         finally:
             server.closing.set_result(None)
             thread.join()

@@ -18,6 +18,8 @@ from spanreplay.replay.drivers.gateway.forwarding import Forwarder, OwnRequest
 from spanreplay.replay.drivers.gateway.mcp_tools import ProxiedTools
 from spanreplay.replay.drivers.gateway.requests import difference, unrecorded
 from spanreplay.replay.drivers.gateway.results import ShownResults
+from spanreplay.replay.drivers.gateway.retrievals import RecordedRetrievals
+from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
 from spanreplay.replay.drivers.gateway.tools import ProgramTools
 from spanreplay.replay.engine.cursor import AskModel, MissedRequest, ServeReply
 from spanreplay.replay.engine.runner import Rerun
@@ -25,23 +27,38 @@ from spanreplay.replay.ignored_parts import ignored_parts
 
 
 class Session:
-    def __init__(self, rerun: Rerun) -> None:
+    def __init__(self, rerun: Rerun, earlier: Session | None = None) -> None:
+        """`earlier` is the session of a conversation's turn before this one."""
         self.rerun = rerun
         self.plan = rerun.plan
         self.findings = rerun.findings
         self.tools = ProgramTools(rerun)
-        self.proxied = ProxiedTools(self.plan.recording, self.tools.guarded, self.tools.declare, self.findings)
+        self.turns = rerun.turn.original.turns if rerun.turn else (self.plan.recording,)
+        self.proxied: ProxiedTools = (
+            earlier.proxied
+            if earlier
+            else ProxiedTools(self.turns, self.tools.guarded, self.tools.declare, self.findings)
+        )
+        self.stored: StoredResponses = earlier.stored if earlier else StoredResponses()
+        self.turn_ended = False  # the program has said or shown that it answered or paused
         self.tools.permissions.advice.listed_by_proxy = self.proxied.guessed
         self.embedder = Embedder(rerun, self.tools.permissions.advice)
+        self.retrievals = RecordedRetrievals(self.plan, self.findings)
         self.agents = ProgramAgents(rerun, self.tools)
         self.unrecorded: dict[str, None] = {}  # settings that could not be compared
         self.ignored = ignored_parts(self.plan.ignore.patterns)
-        self.offered_tools: set[str] = set()
+        self.offered_tools: set[str] = earlier.offered_tools if earlier else set()
         self._builder = rerun.builder
         self._not_traced = {gap.code for gap in self.plan.recording.gaps} & {"temperature", "max_tokens"}
-        self._results = ShownResults(rerun)
+        self._results: ShownResults = ShownResults(rerun, earlier._results if earlier else None)
         self._forwarder = Forwarder(self.plan, rerun.model, self.findings)
         self._call_ids: set[str | None] = {None, ""}
+        # Recorded replies can only be stale once an earlier turn has had another one.
+        self._history_differs: bool = earlier is not None and not self.plan.live and earlier._replies_differ
+
+    @property
+    def _replies_differ(self) -> bool:
+        return self._history_differs or any(agent.cursor.replies_differ for agent in self.agents)
 
     @property
     def waits_for_a_model(self) -> bool:
@@ -53,6 +70,10 @@ class Session:
         failed = (agent for agent in self.agents if agent.last and agent.last.response is None)
         return any(agent.cursor.upcoming or self.plan.live for agent in failed)
 
+    def expects(self, request: Request) -> bool:
+        """Whether it is the very request that one of the agents made next."""
+        return any(agent.cursor.upcoming and self._difference(agent, request) is None for agent in self.agents)
+
     async def ask(self, own: OwnRequest) -> ModelStep:
         """Answer one request of the program."""
         self._results.client = own.headers.get("user-agent", "")
@@ -61,7 +82,7 @@ class Session:
         cursor = agent.cursor
         request = self._results.respelled(own.request)
         node = self._begin(agent, own, request)
-        cursor.altered |= self._results.outdates(own.request)
+        cursor.altered |= self._history_differs or self._results.outdates(own.request)
         while cursor.skip_failed_attempt():
             pass
         recorded = cursor.upcoming.step if cursor.upcoming else None
@@ -116,7 +137,7 @@ class Session:
         # A fix or an update can give a setting that the original trace left out.
         unknown = [name for name in self._not_traced if getattr(recorded.request.parameters, name) is None]
         ignored = [*self.ignored, *unknown, *also_ignored]
-        if cursor.replies_differ:
+        if cursor.replies_differ or self._history_differs:
             ignored.append("messages")
         return difference(recorded, cursor.agent.step, self._results.comparable(request), ignored)
 

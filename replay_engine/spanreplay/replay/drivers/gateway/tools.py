@@ -29,6 +29,11 @@ from spanreplay.replay.engine.tool_rules import (
     SubstituteResult,
 )
 
+_NO_PAUSE = (
+    "Your code called {tool} without stopping for approval, where the recorded run stopped. It was not run. "
+    "If your code does pause there, outside the guarded function, let it return or call end_turn()."
+)
+
 
 def _runs_elsewhere() -> None:
     """Stands for a guarded function in the tool rules, which only read its class."""
@@ -121,6 +126,8 @@ class ProgramTools:
         invocation = await self._invocation_for(asked)
         invocation.reported = True
         number = self.invocations.index(invocation)
+        if invocation.should_wait:
+            self._miss(invocation, MissedCall(_NO_PAUSE.format(tool=asked.name), ends_the_run=True))
         match invocation.decision:
             case RunCode() | EnterAgent():
                 if not self.permissions.may_run(asked.name):  # another function of that name has a harmless class
@@ -180,13 +187,22 @@ class ProgramTools:
                     invocation.kind = "guarded"
                     invocation.running = invocation.ran = False
                 return invocation
-        recorded = next((call for call in self._unasked if _is_call(call.step, asked)), None)
+        recorded = next((call for call in self._unasked if self._is_unasked_call(call.step, asked)), None)
         if recorded or not waiting:
             return await self._unasked_invocation(asked, recorded)
         invocation = min(waiting, key=lambda other: len(disagreements(other.call, asked)))
         if invocation.recorded:
             await self._take_other_arguments(invocation, asked)
         return invocation
+
+    def _is_unasked_call(self, recorded: ToolStep, asked: GuardCall) -> bool:
+        if _is_call(recorded, asked):
+            return True
+        written = parse_or_text(recorded.arguments)
+        if not (recorded.resumes and recorded.name == asked.name and isinstance(written, dict)):
+            return False
+        given = dump_json(written | disagreements(recorded.call, asked))  # a live model may have worded it anew
+        return self._plan.ignore.same(asked.name, recorded.arguments, given)
 
     async def _take_other_arguments(self, invocation: ToolInvocation, asked: GuardCall) -> None:
         """Show in the step what the function was given, which differs from the recording whatever comes of the call."""
@@ -218,6 +234,7 @@ class ProgramTools:
             self._unasked.remove(recorded)
         position = CallPosition(
             held_before=self._plan.fork.at,
+            approved=recorded is not None and recorded.step.resumes is not None,
             stale=not self._plan.live and any(other.result_changed for other in self.invocations),
             # A program that tries a refused call again must not get to run it that way.
             dropped_tools=frozenset(other.call.name for other in self.invocations if other.dropped and not recorded),
@@ -234,7 +251,8 @@ class ProgramTools:
             parent = self.invocations[asked.within].node
         else:
             parent = self._builder.roots[-1] if self._builder.roots else self._builder.counterpart(0)
-        invocation.node = self._builder.add(answered_call(call, None), parent, invocation.recorded)
+        step = replace(answered_call(call, None), resumes=recorded.step.resumes if recorded else None)
+        invocation.node = self._builder.add(step, parent, invocation.recorded)
         self.invocations.append(invocation)
         return invocation
 

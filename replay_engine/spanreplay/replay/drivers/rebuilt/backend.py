@@ -34,6 +34,22 @@ class ReplayBackend:
         self._transitions = Transitions(self.cursor, self._findings)
         self.handoff: tuple[Node, RecordedCall] | None = None
 
+    async def carry_out_approved(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """Answer the calls that a resumption begins with, and return its messages with their results."""
+        cursor, approved = self.cursor, self._agent.approved
+        decided = []
+        for call in (each.step.call for each in approved):
+            decided.append(
+                (call, await self._rerun.settle(call, cursor.decide_approved_call(call), cursor.rules, None))
+            )
+        for node, recorded in zip(await answer_calls(self._player, decided, self._node), approved, strict=True):
+            assert isinstance(node.step, ToolStep)
+            node.step = step = replace(node.step, resumes=recorded.step.resumes)
+            if (step.result, step.error) != (recorded.step.result, recorded.step.error):
+                cursor.altered = True
+                messages = _with_result(messages, replace(_told_to_the_model(node), call_id=step.resumes))
+        return messages
+
     def opening(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         """Return the messages that the agent starts from: as a handoff rewrote them, and with a changed input."""
         if self._supplied:
@@ -151,6 +167,14 @@ class ReplayBackend:
             message = f"Agent {changed.name} ended differently. What the program would make of that is not recorded."
             self._findings.lost_transition(changed.index, message)
             self.cursor.altered = True
+
+
+def _with_result(messages: tuple[Message, ...], step: ToolStep) -> tuple[Message, ...]:
+    """Replace the latest result of the step's call."""
+    for place in reversed(range(len(messages))):
+        if any(result.call_id == step.call_id for result in messages[place].tool_results):
+            return (*messages[:place], step.message, *messages[place + 1 :])
+    return messages
 
 
 def _told_to_the_model(node: Node) -> ToolStep:

@@ -128,7 +128,7 @@ class RecordingPlayer:
     async def _loop(
         self, backend: ReplayBackend, blueprint: Blueprint, messages: tuple[Message, ...], played: Node
     ) -> tuple[Ending, tuple[Message, ...]]:
-        messages = backend.opening(messages)
+        messages = backend.opening(await backend.carry_out_approved(messages))
         played.step = replace(played.step, messages=messages)
         loop = Loop(blueprint, messages, backend)
         ending = await loop.run()

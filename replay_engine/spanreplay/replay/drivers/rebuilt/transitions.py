@@ -80,6 +80,8 @@ class Transitions:
         cursor = self._cursor
         if cursor.at_the_end and not cursor.results_differ:
             return self._recorded_ending
+        if any(step.waiting for step, _ in cursor.results):
+            return Ending("paused")
         for step, _ in cursor.results:
             if step.name == self._agent.direct_tool and step.result is not None and step.error is None:
                 return Ending("answered", step.result)
