@@ -91,6 +91,7 @@ def test_every_operation_answers_as_the_document_says(service, document):
         ("POST", "/masks", {"name": "old", "detect": ["email"]}),
         ("POST", "/maskings", {"dry_run": True}),
         ("POST", "/erasures", {"user": "nobody", "dry_run": True}),
+        ("PUT", "/traces/conversation:{conversation_id}/pin", {"reason": "evidence"}),
         *((method, path, None) for method, path in operations(document) if method == "GET"),
         ("DELETE", "/experiments/{name}", None),
         ("DELETE", "/traces/{id}/pin", None),
@@ -98,11 +99,18 @@ def test_every_operation_answers_as_the_document_says(service, document):
         ("DELETE", "/policies/{name}", None),
         ("DELETE", "/masks/{name}", None),
         ("DELETE", "/traces/{id}", None),
+        ("DELETE", "/traces/conversation:{conversation_id}/pin", None),
+        ("DELETE", "/traces/conversation:{conversation_id}", None),
     ]
     assert {call[:2] for call in calls} == set(operations(document))
     for method, path, body in calls:
         trace_id = hex_id(71) if (method, path) == ("DELETE", "/traces/{id}") else RUN.trace_id[:8]
-        reply = ask(service, method, path.format(id=trace_id, name="old") + queries.get((method, path), ""), body)
+        reply = ask(
+            service,
+            method,
+            path.format(id=trace_id, conversation_id="c-1", name="old") + queries.get((method, path), ""),
+            body,
+        )
         schema = operations(document)[method, path]["responses"]["200"]["content"]["application/json"]["schema"]
         assert (reply.code, reply.headers["content-type"]) == (200, "application/json"), reply.body
         assert json.loads(reply.body), path
@@ -112,7 +120,7 @@ def test_every_operation_answers_as_the_document_says(service, document):
 def test_each_operation_lets_in_just_the_scopes_that_the_document_names(service, document):
     allowed = {}
     for (method, path), entry in operations(document).items():
-        where = path.format(id="f" * 32, name="none")
+        where = path.format(id="f" * 32, conversation_id="none", name="none")
         codes = {scope: ask(service, method, where, b"[", scope).code for scope in (None, *SCOPES)}
         allowed[method, path] = {scope for scope, code in codes.items() if code not in (401, 403)}
         named = {scope for choice in entry["security"] for scope in choice["token"]}

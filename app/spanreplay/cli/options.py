@@ -15,6 +15,18 @@ def _store(help: str) -> Any:
 
 
 TraceId = Annotated[str, typer.Argument(metavar="ID", help="A trace id, any unique prefix of one, or a traceparent.")]
+REFERENCE_HELP = "A trace id, any unique prefix of one, a traceparent, or conversation:ID."
+Reference = Annotated[str, typer.Argument(metavar="ID", help=REFERENCE_HELP)]
+WhichService = Annotated[
+    str | None, typer.Option("--service", metavar="NAME", help="Where conversations share an id: this service's.")
+]
+WhichUser = Annotated[
+    str | None, typer.Option("--user", metavar="ID", help="Where conversations share an id: this user's.")
+]
+CommandOnceOption = Annotated[
+    bool,
+    typer.Option("--command-once", help="Start the command once for all turns of a conversation, not once a turn."),
+]
 StoreOption = Annotated[str | None, _store("A file, a database URL or the URL of a running service.")]
 DatabaseOption = Annotated[str | None, _store("A file or a database URL.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]

@@ -17,8 +17,9 @@ from spanreplay.text.files import read_text
 from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
-    from spanreplay.replay import Fork, Replay
+    from spanreplay.replay.conversations.fork import AnyFork
     from spanreplay.replay.options import OptionKeywords
+    from spanreplay.replay.replay import AnyReplay
 
 
 def _option(name: str, metavar: str | None, help: str) -> Any:
@@ -31,7 +32,10 @@ class ReplayFlags:
         Literal["recorded", "live", "deterministic"] | None,
         _option("--mode", None, "By default recorded for a plain replay, and live for a fork or a change."),
     ] = None
-    fork_at: Annotated[int | None, _option("--fork-at", "STEP", "Hold the steps before this one as recorded.")] = None
+    fork_at: Annotated[
+        str | None,
+        _option("--fork-at", "STEP", "Hold the steps before this one as recorded. In a conversation: TURN.STEP."),
+    ] = None
     resume: Annotated[bool, _option("--resume", None, "Go on from the last good step of a run that failed.")] = False
     prompt: Annotated[str | None, _option("--prompt", "TEXT", "Replace the system prompt.")] = None
     prompt_file: Annotated[Path | None, _option("--prompt-file", "FILE", "Read the new prompt from a file.")] = None
@@ -41,7 +45,9 @@ class ReplayFlags:
     prompt_replace: Annotated[
         tuple[str, str] | None, _option("--prompt-replace", "OLD NEW", "Replace a text in the run's own system prompt.")
     ] = None
-    input: Annotated[str | None, _option("--input", "TEXT", "Replace the user's input.")] = None
+    input: Annotated[
+        str | None, _option("--input", "TEXT", "Replace the user's input; in a conversation, of the turn forked at.")
+    ] = None
     model: Annotated[str | None, _option("--model", "NAME", "Use another model, of any provider.")] = None
     provider: Annotated[str | None, _option("--provider", "NAME", "Send to this provider.")] = None
     settings: Annotated[
@@ -88,13 +94,16 @@ class ReplayFlags:
     max_steps: Annotated[int | None, _option("--max-steps", "N", "The most live model calls an agent may make.")] = None
     timeout: Annotated[float | None, _option("--timeout", "SECONDS", "How long one model call may take.")] = None
 
-    def fork(self, replay: Replay) -> Fork:
+    def fork(self, replay: AnyReplay) -> AnyFork:
         if self.resume and self.fork_at is not None:
             raise UsageError("--resume finds its own step. Give either it or --fork-at.")
-        fork = replay.fork() if self.fork_at is None else replay.fork_at(self.fork_at)
-        return self._with_tools(self._with_changes(replay.resume() if self.resume else fork))
+        if self.fork_at is None:
+            fork = replay.resume() if self.resume else replay.fork()
+        else:
+            fork = replay.fork_at(self.fork_at)
+        return self._with_tools(self._with_changes(fork))
 
-    def for_many(self, known_tools: Collection[str] = ()) -> Callable[[Any], Any]:
+    def for_many(self, known_tools: Collection[str] = ()) -> Callable[[AnyReplay], AnyFork]:
         """Return `fork` for a batch. The prompt's file is read once, and the tools once for each set of names."""
         from spanreplay.replay.plan import tool_names
         from spanreplay.replay.tool_modules import load_tools
@@ -113,7 +122,7 @@ class ReplayFlags:
             *tools(frozenset(known_tools or tool_names(replay.subject.steps)))
         )
 
-    def _with_changes(self, fork: Fork) -> Fork:
+    def _with_changes(self, fork: AnyFork) -> AnyFork:
         from spanreplay.agent.settings import parameters_in_text
 
         if self.prompt is not None and self.prompt_file is not None:
@@ -133,19 +142,19 @@ class ReplayFlags:
         settings = parameters_in_text(dict(_pairs("--set", "temperature=0", self.settings)))
         fork = fork.modify_config(model=self.model, provider=self.provider, **settings)
         for step, text in _pairs("--result", "2='out of stock'", self.results):
-            if not step.isdecimal():
+            if not step.replace(".", "", 1).isdecimal():
                 raise UsageError(f"--result takes a step's number before the =, not {step!r}. For a tool, use --stub.")
-            fork = fork.modify_step_text(int(step), text)
+            fork = fork.modify_step_text(step, text)
         return fork
 
-    def _with_tools(self, fork: Fork) -> Fork:
+    def _with_tools(self, fork: AnyFork) -> AnyFork:
         from spanreplay.replay.plan import tool_names
         from spanreplay.replay.tool_modules import load_tools
 
         for name, text in _pairs("--stub", "get_weather='4 °C, fog'", self.stubs):
             fork = fork.with_tool_stub(name, text)
         for reference in self.tools or ():
-            fork = fork.with_tools(load_tools(reference, tool_names(fork.recording.steps)))
+            fork = fork.with_tools(load_tools(reference, tool_names(fork.subject.steps)))
         return fork.without_tools(*self.dropped or ())
 
     def options(self) -> OptionKeywords:

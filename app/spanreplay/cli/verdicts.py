@@ -11,14 +11,14 @@ from spanreplay.cli.options import Status
 
 if TYPE_CHECKING:
     from spanreplay.replay.check_results import CheckResult
-    from spanreplay.replay.comparison import Comparison
+    from spanreplay.replay.comparison.conversation import AnyComparison
 
 IgnoreOption = Annotated[
     list[str] | None,
     typer.Option(
         "--ignore",
         metavar="FIELD",
-        help="A volatile field that does not count: KEY, PATH.TO.KEY or TOOL:FIELD. Can be given several times.",
+        help="What does not count: KEY, PATH.TO.KEY, TOOL:FIELD or request:/REGEX/. Can be given several times.",
     ),
 ]
 ReadOnlyOption = Annotated[
@@ -44,7 +44,7 @@ EXIT_STATUS = {
 _BY_EFFECTS = {"same": Status.DONE, "changed": Status.DIFFERS, "unknown": Status.FAILED}
 
 
-def exit_status(comparison: Comparison, checks: Sequence[CheckResult] = (), *, strict: bool = False) -> Status:
+def exit_status(comparison: AnyComparison, checks: Sequence[CheckResult] = (), *, strict: bool = False) -> Status:
     """Return 1 for a difference or a failed check, or else 4 if anything is undecided."""
     values = [check.value for check in checks]
     status = EXIT_STATUS[comparison.verdict] if comparison.by == "steps" else _BY_EFFECTS[comparison.effects]

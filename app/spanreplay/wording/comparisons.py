@@ -9,9 +9,11 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from spanreplay.recording import GuardrailStep, Recording
+from spanreplay.recording.conversation import turns_of
 from spanreplay.replay.check_results import CheckResult
 from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects_headline, headline
 from spanreplay.replay.comparison.blueprints import BlueprintChange
+from spanreplay.replay.comparison.conversation import AnyComparison, ConversationComparison
 from spanreplay.replay.comparison.words import Words
 from spanreplay.text.counting import counted
 from spanreplay.text.suggestions import nearest
@@ -36,6 +38,7 @@ MARKS = {
     "unchecked": Mark("?", "warning", "not checked"),
 }
 STALE_ANSWER = "stale: the recorded one, which knows nothing of the change"
+STALE_INPUT = "answers the old reply"
 _VERDICTS = {
     "identical": Said("✓ identical", "good"),
     "answer_changed": Said("≈ answer changed", "warning"),
@@ -45,20 +48,20 @@ _VERDICTS = {
 _EFFECT_MARKS = {"same": Said("✓", "good"), "changed": Said("✗", "bad"), "unknown": Said("?", "warning")}
 
 
-def was_stopped(comparison: Comparison) -> bool:
+def was_stopped(comparison: AnyComparison) -> bool:
     """Whether the verdict is `failed` only because the rerun was interrupted."""
-    lineage = comparison.rerun.lineage
+    lineage = turns_of(comparison.rerun)[-1].lineage
     return comparison.verdict == "failed" and lineage is not None and lineage.interrupted
 
 
-def verdict_title(comparison: Comparison) -> Said:
+def verdict_title(comparison: AnyComparison) -> Said:
     if was_stopped(comparison):
         return Said(f"■ {STOPPED.text}", STOPPED.tone)
-    said, at = _VERDICTS[comparison.verdict], comparison.diverged_at
-    return said if at is None or comparison.verdict == "failed" else Said(f"{said.text} at step {at}", said.tone)
+    said, at = _VERDICTS[comparison.verdict], comparison.where
+    return said if at is None or comparison.verdict == "failed" else Said(f"{said.text} at {at}", said.tone)
 
 
-def verdict_summary(comparison: Comparison) -> str:
+def verdict_summary(comparison: AnyComparison) -> str:
     if was_stopped(comparison):
         return "it was interrupted before its end, so nothing was tested"
     if comparison.verdict == "failed":
@@ -66,7 +69,7 @@ def verdict_summary(comparison: Comparison) -> str:
     return headline(comparison) or "the same decisions and the same answer"
 
 
-def effects_title(comparison: Comparison) -> Said:
+def effects_title(comparison: AnyComparison) -> Said:
     """Name the effects, in colour only if they decide the outcome or have changed."""
     mark = _EFFECT_MARKS["unknown" if comparison.effect_comparison.empty else comparison.effects]
     stands_out = comparison.by == "effects" or comparison.effects == "changed"
@@ -79,7 +82,7 @@ def check_title(check: CheckResult) -> Said:
     return Said("✓ check passed", "good") if check.value else Said("✗ check failed", "bad")
 
 
-def effects_facts(comparison: Comparison) -> Phrase:
+def effects_facts(comparison: AnyComparison) -> Phrase:
     """How many effects there are, and how much of the rerun rests on substitutes."""
     effects = comparison.effect_comparison
     before, after = len(effects.original), len(effects.rerun)
@@ -91,7 +94,7 @@ def effects_facts(comparison: Comparison) -> Phrase:
     )
 
 
-def substitutes_words(comparison: Comparison) -> str:
+def substitutes_words(comparison: AnyComparison) -> str:
     sources = Counter(step.source for step in comparison.substitutes)
     each = ", ".join(f"{count:,} {source}" for source, count in sources.items())
     return f"{counted(sources.total(), 'substitute')} ({each})" if sources else ""
@@ -102,7 +105,21 @@ def effect_words(change: EffectChange) -> str:
     return f"{change.call.name}: {fields}" if fields else call_words(change.call)
 
 
-def effects_advice(comparison: Comparison) -> list[str]:
+def effect_turn(change: EffectChange) -> str:
+    """Say in which turn a changed effect came. For a single run it is empty."""
+    effect = change.rerun or change.original
+    return f"turn {effect.turn}" if effect and effect.turn else ""
+
+
+def turn_title(comparison: ConversationComparison, number: int) -> Said:
+    """Say in a word or two how one turn of the original came out."""
+    if number in comparison.turns:
+        return verdict_title(comparison.turns[number])
+    skipped = any(later > number for later in comparison.turns) or comparison.reason is None
+    return Said("- not in the rerun", "bad") if skipped else Said("· not reached", "quiet")
+
+
+def effects_advice(comparison: AnyComparison) -> list[str]:
     effects, advice = comparison.effect_comparison, []
     if patterns := effects.suggested_ignores:
         options = " ".join(f"--ignore {shlex.quote(pattern)}" for pattern in patterns)

@@ -9,6 +9,7 @@ from spanreplay.recording import ModelStep, Recording, Step
 from spanreplay.recording.cost import cost_of, known_cost
 from spanreplay.recording.report import duration_ns, recording_cost, usage_known, usage_of
 from spanreplay.replay.comparison import Comparison
+from spanreplay.replay.comparison.conversation import AnyComparison
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars, dollars_apart, elapsed, tokens
 from spanreplay.wording.phrases import Said
@@ -36,7 +37,7 @@ def totals(comparison: Comparison, *, always_cost: bool = False) -> list[Total]:
     return rows
 
 
-def spending(comparison: Comparison) -> Said:
+def spending(comparison: AnyComparison) -> Said:
     if not (calls := comparison.paid_calls):
         return Said("The rerun called no model and spent nothing.", "quiet")
     amount = "an unknown amount" if comparison.spent is None else dollars(comparison.spent)

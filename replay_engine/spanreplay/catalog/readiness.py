@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.recording import Gap, Recording
+from spanreplay.recording.conversation import Conversation
 from spanreplay.recording.read import read_trace
 from spanreplay.store import DamagedTraceError, Store, UnknownTraceError
 from spanreplay.store.interface import TraceFilter
@@ -22,6 +24,20 @@ class Readiness(Struct, frozen=True, kw_only=True):
     recorded: bool
     live: bool  # and deterministic
     gaps: tuple[Gap, ...]
+
+
+class ConversationReadiness(Struct, frozen=True, kw_only=True):
+    """`gaps` are those between the turns, and each turn has its own."""
+
+    conversation_id: str
+    recorded: bool
+    live: bool
+    gaps: tuple[GapBetweenTurns, ...]
+    turns: tuple[Readiness, ...]
+
+
+class GapBetweenTurns(Gap, frozen=True, kw_only=True):
+    turn: int
 
 
 class RecurringGap(Gap, frozen=True, kw_only=True):
@@ -58,6 +74,17 @@ def readiness_of(recording: Recording) -> Readiness:
         recorded=not recording.blocking_gaps("recorded"),
         live=not recording.blocking_gaps("live"),
         gaps=recording.gaps,
+    )
+
+
+def readiness_of_conversation(conversation: Conversation) -> ConversationReadiness:
+    turns = tuple(map(readiness_of, conversation.turns))
+    return ConversationReadiness(
+        conversation_id=conversation.conversation_id,
+        recorded=all(turn.recorded for turn in turns),
+        live=all(turn.live for turn in turns),
+        gaps=tuple(GapBetweenTurns(turn=number, **asdict(gap)) for number, gap in conversation.gaps),
+        turns=turns,
     )
 
 

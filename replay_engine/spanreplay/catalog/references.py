@@ -57,11 +57,19 @@ def find_conversation(
     return found[0]
 
 
+def conversation_named(
+    store: Store, reference: str, *, service: str | None = None, user: str | None = None
+) -> ConversationSummary | None:
+    """Return the conversation that a reference names, or None if it names a trace."""
+    if (conversation_id := conversation_id_in(reference)) is None:
+        return None
+    return find_conversation(store, conversation_id, service=service, user=user)
+
+
 def trace_ids_of(store: Store, reference: str, *, service: str | None = None, user: str | None = None) -> list[str]:
     """Return the whole id of a trace, or those of a conversation's turns in order."""
-    if (conversation_id := conversation_id_in(reference)) is None:
-        return [store.resolve(reference)]
-    return list(find_conversation(store, conversation_id, service=service, user=user).trace_ids)
+    found = conversation_named(store, reference, service=service, user=user)
+    return list(found.trace_ids) if found else [store.resolve(reference)]
 
 
 def read_conversation(store: Store, summary: ConversationSummary) -> Conversation:
@@ -79,6 +87,28 @@ def read_reference(
     store: Store, reference: str, *, service: str | None = None, user: str | None = None
 ) -> Recording | Conversation:
     """Read a run or a conversation. `service` and `user` say which conversation an id means."""
-    if (conversation_id := conversation_id_in(reference)) is None:
-        return read_trace(store.load(reference))
-    return read_conversation(store, find_conversation(store, conversation_id, service=service, user=user))
+    found = conversation_named(store, reference, service=service, user=user)
+    return read_conversation(store, found) if found else read_trace(store.load(reference))
+
+
+def original_of(store: Store, rerun: Conversation) -> Conversation | None:
+    """Return the conversation that this one is a rerun of, as far as it is still stored."""
+    for parent_id in (turn.lineage.parent_trace_id for turn in rerun.turns if turn.lineage):
+        try:
+            parent = read_trace(store.load(parent_id))
+        except UnknownTraceError:
+            continue
+        for found in conversations_with_id(store, parent.conversation_id or "", service=parent.service):
+            if parent_id in found.trace_ids:
+                return read_conversation(store, found)
+    return None
+
+
+def rerun_ids_of(store: Store, trace_ids: Sequence[str]) -> list[str]:
+    """Return the ids of the conversations that are reruns of the one with these turns, oldest first."""
+    found = []
+    for child in store.children(trace_ids[0]):  # every rerun of the whole has the first turn
+        digest = store.summary(child).digest
+        if conversation_id := digest.conversation_id if digest else read_trace(store.load(child)).conversation_id:
+            found.append(conversation_id)
+    return found

@@ -6,6 +6,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from spanreplay.store import Pin
+
 
 class FailureGroup(Struct, frozen=True, kw_only=True):
     """Runs that failed at the same kind of step, of the same name, with the same error but for its numbers and ids."""
@@ -36,3 +38,13 @@ class ConversationSummary(Struct, frozen=True, kw_only=True):
     input_preview: str  # of the first turn
     output_preview: str  # of the last
     trace_ids: tuple[str, ...]  # of the turns, in order
+
+
+class TurnPin(Struct, frozen=True):
+    trace_id: str
+    pin: Pin | None
+
+
+class ConversationPins(Struct, frozen=True):
+    conversation_id: str
+    turns: list[TurnPin]

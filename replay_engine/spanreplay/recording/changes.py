@@ -39,6 +39,11 @@ class Changes(Frozen, frozen=True, kw_only=True):
         return frozenset((*self.results, *self.replies))
 
     @property
+    def of_one_run(self) -> Changes:
+        """The changes that make sense only for the run or turn that they were made for."""
+        return Changes(input=self.input, results=self.results, replies=self.replies)
+
+    @property
     def replaced_tools(self) -> frozenset[str]:
         return self.overrides.union(self.stubs)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from spanreplay.errors import UsageError
 from spanreplay.messages import Message, Usage
 from spanreplay.recording.gaps import Gap
-from spanreplay.recording.recording import Recording
+from spanreplay.recording.recording import Lineage, Recording
 from spanreplay.recording.report import step_at
 from spanreplay.recording.steps import AgentStep, ModelStep, Step, ToolStep
 
@@ -44,6 +44,10 @@ class Conversation:
         return REFERENCE_PREFIX + self.conversation_id
 
     @property
+    def trace_ids(self) -> tuple[str, ...]:
+        return tuple(turn.trace_id for turn in self.turns)
+
+    @property
     def service(self) -> str | None:
         return self.turns[0].service
 
@@ -73,6 +77,11 @@ class Conversation:
         """What is missing or unusual between the turns. Each turn has its own gaps besides."""
         return tuple(_gaps(self.turns))
 
+    @property
+    def all_gaps(self) -> tuple[TurnGap, ...]:
+        """Those between the turns, and then each turn's own."""
+        return (*self.gaps, *(TurnGap(number, gap) for number, turn in enumerate(self.turns, 1) for gap in turn.gaps))
+
     def locate(self, address: str | int | tuple[int, int]) -> TurnStep:
         """Check a step's address. A turn's number alone stands for its start."""
         parts = [str(part) for part in address] if isinstance(address, tuple) else str(address).strip().split(".")
@@ -94,9 +103,35 @@ def turns_of(subject: Recording | Conversation) -> tuple[Recording, ...]:
     return subject.turns if isinstance(subject, Conversation) else (subject,)
 
 
+def step_number(address: str) -> int:
+    """Read the address of a single run's step, as a command line or a form gives it."""
+    if not (address.strip().isdecimal() and len(address) < 10):
+        near = " TURN.STEP is for conversation:ID." if "." in address else ""
+        raise UsageError(f"A step of a run is a number, such as 3, and not {address!r:.40}.{near}")
+    return int(address)
+
+
 def is_resumption(turn: Recording) -> bool:
     """Whether the turn goes on from a pause, and so has no user message of its own."""
     return any(agent.resumed for agent in turn.agents[:1])
+
+
+def has_stale_input(turn: Recording) -> bool:
+    """Whether the user's message in a rerun's turn is the recorded answer to a reply that has changed since."""
+    return turn.lineage is not None and any(notice.code == "input_answers_old_reply" for notice in turn.lineage.notices)
+
+
+def changes_in(rerun: Conversation) -> tuple[str, ...]:
+    return described_changes(turn.lineage for turn in rerun.turns)
+
+
+def described_changes(lineages: Iterable[Lineage | None]) -> tuple[str, ...]:
+    """Name every change of some turns in a few words, with the turn of those that concern only one."""
+    words: dict[str, None] = {}
+    for number, lineage in enumerate(lineages, 1):
+        own = lineage.change.of_one_run.described if lineage and lineage.change else ()
+        words |= dict.fromkeys(f"{w} in turn {number}" if w in own else w for w in (lineage.changes if lineage else ()))
+    return tuple(words)
 
 
 def opening_messages(turn: Recording) -> tuple[Message, ...]:

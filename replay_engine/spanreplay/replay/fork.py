@@ -12,6 +12,7 @@ from spanreplay.messages import Message, ToolCall
 from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.recording import ModelStep, Recording, ToolStep
 from spanreplay.recording.changes import ResultEdit
+from spanreplay.recording.conversation import step_number
 from spanreplay.recording.report import step_at
 from spanreplay.replay.comparison import Comparison, ToolDeclarations, compare
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
@@ -74,11 +75,12 @@ class Fork(ForkBase):
             "and an llm step takes text or tool_calls."
         )
 
-    def modify_step_text(self, step: int, text: str) -> Fork:
+    def modify_step_text(self, step: int | str, text: str) -> Fork:
         """Edit a step with one piece of text, as a command line or a form gives it.
 
         It is a tool's result or a model's whole reply. A reply with calls is JSON, with `tool_calls` and `text`.
         """
+        step = step_number(step) if isinstance(step, str) else step
         if not isinstance(step_at(self.recording, step), ModelStep):
             return self.modify_state(step, result=text)
         reply: Any = parse_or_text(text)

@@ -15,7 +15,7 @@ from spanreplay.agent.tools import ToolLike
 from spanreplay.catalog.references import read_reference
 from spanreplay.errors import UsageError
 from spanreplay.recording import Gap, Recording, Step
-from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.conversation import Conversation, step_number
 from spanreplay.recording.report import step_at
 from spanreplay.replay import fork_point
 from spanreplay.replay.conversations.replay import ConversationReplay
@@ -102,8 +102,9 @@ class Replay:
         """Fork the whole run with no step held, to supply tools or to change it from its start."""
         return Fork(self.recording, self.store)
 
-    def fork_at(self, step: int) -> Fork:
+    def fork_at(self, step: int | str) -> Fork:
         """Hold the steps before this one as recorded. A change applies from it on, to the agent that holds it."""
+        step = step_number(step) if isinstance(step, str) else step
         if self.recording.steps:  # otherwise the rerun names the gap, which says more
             self.inspect(step)
         return Fork(self.recording, self.store, at=step)

@@ -14,6 +14,10 @@ def id_prefix(reference: str) -> str:
     """The hex digits that the trace's id begins with."""
     text = reference.strip().lower()
     match = _TRACEPARENT.fullmatch(text) or _PREFIX.fullmatch(text)
+    if text.startswith("conversation:"):
+        raise UnknownTraceError(
+            f"{reference[:80]!r} names a conversation, and this takes one trace. `spanreplay show` lists its turns."
+        )
     if match is None:
         raise UnknownTraceError(
             f"{reference[:80]!r} is not a trace id. Give its 32 hex digits, a unique prefix of them, or a traceparent."

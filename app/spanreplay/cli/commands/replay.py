@@ -10,17 +10,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanreplay.cli.check_flags import CheckFlags, takes_check_flags
-from spanreplay.cli.options import JsonOption, Status, StoreOption, TraceId
+from spanreplay.cli.options import (
+    CommandOnceOption,
+    JsonOption,
+    Reference,
+    Status,
+    StoreOption,
+    WhichService,
+    WhichUser,
+)
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
 from spanreplay.cli.verdicts import StrictOption, exit_status
 from spanreplay.errors import UsageError
 
 if TYPE_CHECKING:
-    from spanreplay.replay import Fork, RerunResult
+    from spanreplay.replay.conversations.fork import AnyFork
+    from spanreplay.replay.conversations.result import AnyResult
     from spanreplay.replay.engine.runner import Driver
     from spanreplay.replay.engine.scheduler import Scheduler
     from spanreplay.replay.options import OptionKeywords
+    from spanreplay.replay.repeat import Repeatable
 
 app = typer.Typer()
 
@@ -29,7 +39,7 @@ app = typer.Typer()
 @takes_check_flags
 @takes_replay_flags
 def replay(
-    trace_id: TraceId,
+    trace_id: Reference,
     command: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND...]", help="Your own agent code, to run in place of the rebuilt agent."),
@@ -41,11 +51,14 @@ def replay(
         float | None,
         typer.Option(metavar="SECONDS", show_default="120", help="How long the command may take, besides live calls."),
     ] = None,
+    command_once: CommandOnceOption = False,
     strict: StrictOption = False,
+    service: WhichService = None,
+    user: WhichUser = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Rerun a trace, with one thing changed or none, and store the rerun as its child.
+    """Rerun a trace or a conversation, with one thing changed or none, and store the rerun as its child.
 
     A plain replay uses the recorded responses: no network, no key, and no tool runs. Exits with 0 if the rerun is
     identical, 1 if it differs or fails a check, 3 if the trace lacks what is needed, and 4 if the rerun failed or a
@@ -57,13 +70,14 @@ def replay(
 
     if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
         raise UsageError(f"replay takes one id. To run {command[0]} as your own code, put -- before it.")
-    if command_timeout is not None and not command:
-        raise UsageError("--command-timeout is for a command: spanreplay replay ID -- COMMAND...")
+    if (command_timeout is not None or command_once) and not command:
+        given = "--command-once" if command_once else "--command-timeout"
+        raise UsageError(f"{given} is for a command: spanreplay replay ID -- COMMAND...")
     with open_store(store) as opened:
         with redirect_stdout(sys.stderr):  # what the user's tool code prints must not end up in the report
-            fork = flags.fork(Replay.load(trace_id, opened))
+            fork = flags.fork(Replay.load(trace_id, opened, service=service, user=user))
             options = flags.options() | {"checks": checks.load()}
-        scheduler = Scheduler.from_options(_driver(command, command_timeout), options, jobs=CONCURRENCY)
+        scheduler = Scheduler.from_options(_driver(command, command_timeout, command_once), options, jobs=CONCURRENCY)
         if flags.repeat is None:
             results = _once(fork, scheduler, options, as_json)
             status = _status(results[0], strict)
@@ -79,21 +93,22 @@ def replay(
     raise typer.Exit(status)
 
 
-def _driver(command: list[str] | None, timeout: float | None) -> Driver:
+def _driver(command: list[str] | None, timeout: float | None, once: bool) -> Driver:
     if command:
         from spanreplay.replay.drivers.gateway import CommandDriver
 
-        return CommandDriver(command, timeout)
+        return CommandDriver(command, timeout, once=once)
     from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 
     return REBUILT_AGENT
 
 
-def _once(fork: Fork, scheduler: Scheduler, options: OptionKeywords, as_json: bool) -> Sequence[RerunResult]:
+def _once(fork: AnyFork, scheduler: Scheduler, options: OptionKeywords, as_json: bool) -> Sequence[AnyResult]:
     from spanreplay.agent.blocking import run_blocking
 
     with redirect_stdout(sys.stderr):
-        result = run_blocking(fork.runner(scheduler, **options).run())
+        runner: Repeatable[AnyResult] = fork.runner(scheduler, **options)
+        result = run_blocking(runner.run())
     if as_json:
         print_json(result.to_dict())
     else:
@@ -104,14 +119,14 @@ def _once(fork: Fork, scheduler: Scheduler, options: OptionKeywords, as_json: bo
 
 
 def _repeatedly(
-    fork: Fork, scheduler: Scheduler, options: OptionKeywords, times: int, as_json: bool
-) -> tuple[Sequence[RerunResult], Sequence[RerunResult]]:
+    fork: AnyFork, scheduler: Scheduler, options: OptionKeywords, times: int, as_json: bool
+) -> tuple[Sequence[AnyResult], Sequence[AnyResult]]:
     """Returns the changed runs and the controls."""
     from spanreplay.agent.blocking import run_blocking
     from spanreplay.cli.views.reruns import print_repeated, progress
     from spanreplay.replay.repeat import repeat
 
-    runners = fork.repeat_runners(scheduler, times, **options)
+    runners: Sequence[Repeatable[AnyResult]] = fork.repeat_runners(scheduler, times, **options)
     with redirect_stdout(sys.stderr), progress("Rerunning", times * len(runners)) as advance:
         repeated = run_blocking(repeat(scheduler, runners, times, lambda _: advance()))
     if as_json:
@@ -121,5 +136,5 @@ def _repeatedly(
     return repeated.changed, repeated.controls
 
 
-def _status(result: RerunResult, strict: bool) -> Status:
+def _status(result: AnyResult, strict: bool) -> Status:
     return exit_status(result.comparison, result.checks, strict=strict) if result.stored else Status.FAILED

@@ -15,6 +15,7 @@ from spanreplay.cli.output import print_json
 if TYPE_CHECKING:
     from spanreplay.retention import Retention
     from spanreplay.retention.remote import RemoteRetention
+    from spanreplay.store import Store
 
 app = typer.Typer()
 group = typer.Typer(help="Say how long traces are kept, and delete the rest.", no_args_is_help=True)
@@ -25,19 +26,23 @@ PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's na
 
 @contextmanager
 def opened(location: str | None) -> Iterator[Retention | RemoteRetention]:
-    from spanreplay.catalog.digests import DIGESTER
-    from spanreplay.retention import Retention
     from spanreplay.store import open_store
-    from spanreplay.store.sql.store import SqlStore
 
     with open_store(location) as store:
-        if isinstance(store, SqlStore):
-            yield Retention(store, DIGESTER)
-        else:
-            from spanreplay.retention.remote import RemoteRetention
-            from spanreplay.store.remote.client import RemoteStore
+        yield retention_of(store)
 
-            yield RemoteRetention(cast(RemoteStore, store).connection)
+
+def retention_of(store: Store) -> Retention | RemoteRetention:
+    from spanreplay.catalog.digests import DIGESTER
+    from spanreplay.retention import Retention
+    from spanreplay.store.sql.store import SqlStore
+
+    if isinstance(store, SqlStore):
+        return Retention(store, DIGESTER)
+    from spanreplay.retention.remote import RemoteRetention
+    from spanreplay.store.remote.client import RemoteStore
+
+    return RemoteRetention(cast(RemoteStore, store).connection)
 
 
 @group.command("set")

@@ -24,10 +24,12 @@ from spanreplay.cli.views.layout import (
 )
 from spanreplay.cli.views.marks import marked, marked_sides
 from spanreplay.cli.views.steps import gist, kind, source
+from spanreplay.cli.views.turns import conversation_facts, turn_table
 from spanreplay.messages.jsontext import as_text
 from spanreplay.recording import AgentStep, Step
 from spanreplay.replay.check_results import CheckResult, cost_of_checks
 from spanreplay.replay.comparison import Comparison, Pair, json_changes
+from spanreplay.replay.comparison.conversation import AnyComparison, ConversationComparison
 from spanreplay.replay.comparison.words import word_diff
 from spanreplay.wording import steps as words
 from spanreplay.wording.comparisons import (
@@ -35,6 +37,7 @@ from spanreplay.wording.comparisons import (
     STALE_ANSWER,
     answer_is_stale,
     check_title,
+    effect_turn,
     effect_words,
     effects_advice,
     effects_facts,
@@ -52,13 +55,38 @@ _CALL_STYLES = {"added": "green", "dropped": "red", "changed": "yellow", "unused
 _SHORT_RUN = 24  # steps; a longer run is folded around its differences
 _MOST_MARKED = 30
 _MOST_LISTED = 12
+_MOST_TURNS = 4
 
 
-def print_comparison(comparison: Comparison, checks: Sequence[CheckResult] = ()) -> None:
+def print_comparison(comparison: AnyComparison, checks: Sequence[CheckResult] = ()) -> None:
     width = page_width()
-    sections = (_runs, _effects, _first_difference, _steps, _calls, _answer, _blueprint, _unchecked, _totals)
-    details = (text for section in sections for text in section(comparison, width))
+    details = _of_runs(comparison, width) if isinstance(comparison, Comparison) else _of_turns(comparison, width)
     emit([*_headline(comparison, width), *_checks(checks, width), *details])
+
+
+def _of_runs(comparison: Comparison, width: int) -> Iterator[Text]:
+    sections = (_runs, _effects, _first_difference, _steps, _calls, _answer, _blueprint, _unchecked, _totals)
+    return (text for section in sections for text in section(comparison, width))
+
+
+def _of_turns(comparison: ConversationComparison, width: int) -> Iterator[Text]:
+    """Give an overview of the turns, and then the first few that differ as single runs are shown."""
+    yield from conversation_facts(comparison, width)
+    yield from _effects(comparison, width)
+    yield from turn_table(comparison, width)
+    differing = [(number, turn) for number, turn in comparison.turns.items() if turn.verdict != "identical"]
+    differing.sort(key=lambda each: each[1].verdict == "answer_changed")
+    for number, turn in sorted(differing[:_MOST_TURNS], key=lambda each: each[0]):
+        sections = (_answer,) if turn.verdict == "answer_changed" else (_steps, _calls, _answer)
+        yield from (fit(text, width) for text in heading(f"Turn {number}", turn.original.input))
+        details = [text for section in sections for text in section(turn, width - 2)]
+        yield from indented(text for text in details if text)
+    if len(differing) > _MOST_TURNS:
+        yield from heading(f"… and {len(differing) - _MOST_TURNS:,} more", "--json has them all")
+    if changed := next((turn for turn in comparison.turns.values() if turn.blueprint_changes), None):
+        yield from _blueprint(changed, width)
+    if comparison.rerun.turns[0].lineage:
+        yield from (Text(), *block(toned(spending(comparison)), width))
 
 
 def _checks(checks: Sequence[CheckResult], width: int) -> Iterator[Text]:
@@ -69,7 +97,7 @@ def _checks(checks: Sequence[CheckResult], width: int) -> Iterator[Text]:
         yield line(f"Judging spent {'an unknown amount' if cost is None else dollars(cost)}.", "dim")
 
 
-def _headline(comparison: Comparison, width: int) -> Iterator[Text]:
+def _headline(comparison: AnyComparison, width: int) -> Iterator[Text]:
     """Say the verdict and the effects, starting with the one that decides the outcome."""
     title, tone = effects_title(comparison)
     both = joined(line(title, f"bold {TONES[tone]}"), toned(*effects_facts(comparison)), between="  ")
@@ -79,7 +107,7 @@ def _headline(comparison: Comparison, width: int) -> Iterator[Text]:
         yield from indented(block(line(str(comparison.after_edit)), width - 2, 4))
 
 
-def _verdict(comparison: Comparison, width: int) -> Iterator[Text]:
+def _verdict(comparison: AnyComparison, width: int) -> Iterator[Text]:
     (title, tone), summary = verdict_title(comparison), verdict_summary(comparison)
     style = f"bold {TONES[tone]}"
     if (both := joined(line(title, style), summary, between="  ")).cell_len <= width:
@@ -105,14 +133,16 @@ def _runs(comparison: Comparison, width: int) -> Iterator[Text]:
     )
 
 
-def _effects(comparison: Comparison, width: int) -> Iterator[Text]:
+def _effects(comparison: AnyComparison, width: int) -> Iterator[Text]:
     """List the changed effects, unless no tool is declared and they would only repeat the tool calls."""
     changes, advice = comparison.effect_changes, effects_advice(comparison)
-    listed = changes if comparison.declarations.read_only or comparison.by == "effects" else ()
+    adds_something = comparison.declarations.read_only or comparison.by == "effects" or len(comparison.turns) > 1
+    listed = changes if adds_something else ()
     if listed or advice:
         yield from heading("Effects")
     for change in listed[:_MOST_LISTED]:
-        lead = Text.assemble("  ", (f"{change.change:<9}", _CALL_STYLES[change.change]))
+        turn = effect_turn(change)
+        lead = Text.assemble("  ", (f"{change.change:<9}", _CALL_STYLES[change.change]), (turn and f"{turn}  ", "dim"))
         yield from indented(block(line(effect_words(change)), width - lead.cell_len, 3), lead)
     yield from _listed([], len(listed) - _MOST_LISTED, width)
     for sentence in advice:

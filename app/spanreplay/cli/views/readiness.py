@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from spanreplay.catalog.readiness import AgentReadiness, Readiness, Survey
+from spanreplay.catalog.readiness import AgentReadiness, ConversationReadiness, Readiness, Survey
 from spanreplay.cli.views.layout import Column, block, emit, facts, heading, indented, line, page_width, table
-from spanreplay.cli.views.recording import gap_lines
+from spanreplay.cli.views.recording import gap_lines, turn_gap_lines
+from spanreplay.recording.conversation import TurnGap
 from spanreplay.recording.gaps import describe_gaps
 from spanreplay.text.counting import counted
 
@@ -25,6 +26,20 @@ def print_readiness(report: Readiness) -> None:
         ("gaps", None if report.gaps else "none"),
     ]
     emit([*facts(rows, width), *gap_lines(report.gaps, width)])
+
+
+def print_conversation_readiness(report: ConversationReadiness) -> None:
+    width = page_width()
+    own = [TurnGap(number, gap) for number, turn in enumerate(report.turns, 1) for gap in turn.gaps]
+    gaps = [*(TurnGap(gap.turn, gap) for gap in report.gaps), *own]
+    rows = [
+        ("conversation", line(report.conversation_id, "cyan")),
+        ("turns", f"{len(report.turns):,}"),
+        ("recorded", _yes_or_no(report.recorded)),
+        ("live, deterministic", _yes_or_no(report.live)),
+        ("gaps", None if gaps else "none"),
+    ]
+    emit([*facts(rows, width), *turn_gap_lines(gaps, width)])
 
 
 def _yes_or_no(supported: bool) -> Text:

@@ -26,6 +26,7 @@ from spanreplay.cli.views.retention import pin_words
 from spanreplay.cli.views.steps import branches, kind, source
 from spanreplay.otlp import Span, Trace
 from spanreplay.recording import AgentStep, Gap, GuardrailStep, Lineage, ModelStep, Recording, Step, ToolStep
+from spanreplay.recording.conversation import TurnGap
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.gaps import describe_gaps
 from spanreplay.recording.report import duration_ns
@@ -53,32 +54,49 @@ def print_recording(
     everything: bool = False,
 ) -> None:
     width = page_width()
-    lines = [*_head(recording, summary, children if everything else _newest(children), pin, width)]
+    lines = [*_head(recording, summary, children if everything else newest(children), pin, width)]
     if recording.steps:
-        ending = ("error", styled(recording.error, "red")) if recording.error else ("answer", recording.output)
-        waiting = "\n".join(words.call_words(step.call) for step in recording.waiting_calls)
         if said := list(
-            facts([("input", recording.input), ending, ("waiting", waiting)], width, None if everything else 6)
+            facts([("input", recording.input), *ending_facts(recording)], width, None if everything else 6)
         ):
             lines += Text(), *said
-        lines += Text(), *_step_tree(recording, width, everything)
+        lines += Text(), *step_tree(recording, width, everything)
     elif trace.spans:
         lines += heading("Spans", "no agent, model call or tool was recognised among them")
         lines += _span_tree(trace.spans, width, everything)
     emit([*lines, *gap_lines(recording.gaps, width)])
 
 
+def ending_facts(recording: Recording) -> list[tuple[str, Text | str | None]]:
+    ending = ("error", styled(recording.error, "red")) if recording.error else ("answer", recording.output)
+    return [ending, ("waiting", "\n".join(words.call_words(step.call) for step in recording.waiting_calls))]
+
+
 def gap_lines(gaps: Sequence[Gap], width: int) -> Iterator[Text]:
+    return _gap_lines([("", gap) for gap in gaps], width)
+
+
+def turn_gap_lines(gaps: Sequence[TurnGap], width: int) -> Iterator[Text]:
+    """List a conversation's gaps, each once with the turns that have it."""
+    turns: dict[Gap, list[str]] = {}
+    for number, gap in gaps:
+        turns.setdefault(gap, []).append(str(number))
+    return _gap_lines(
+        [(f"turn{'s' if some[1:] else ''} {', '.join(some)}: ", gap) for gap, some in turns.items()], width
+    )
+
+
+def _gap_lines(gaps: Sequence[tuple[str, Gap]], width: int) -> Iterator[Text]:
     if gaps:
         yield from heading("Gaps", "what the trace does not hold")
-    for gap in gaps:
+    for place, gap in gaps:
         first, *rest = describe_gaps([gap]).splitlines()
-        yield from indented(block(line(first, "yellow" if gap.blocks == "nothing" else "red"), width - 2))
+        yield from indented(block(line(place + first, "yellow" if gap.blocks == "nothing" else "red"), width - 2))
         for sentence in rest:
             yield from indented(block(sentence.strip(), width - 4, 12), "    ")
 
 
-def _newest(children: Sequence[str]) -> list[str]:
+def newest(children: Sequence[str]) -> list[str]:
     older = len(children) - _RERUNS_SHOWN
     return [f"… {older:,} older", *children[older:]] if older > 0 else list(children)
 
@@ -140,14 +158,15 @@ def _tree(
     return {name: [row.get(name, blank) for row in rows] for name in names}
 
 
-def _step_tree(recording: Recording, width: int, everything: bool) -> Iterator[Text]:
+def step_tree(recording: Recording, width: int, everything: bool, turn: int | None = None) -> Iterator[Text]:
     steps, attached = recording.steps, _attachment_lines(recording, everything)
     failed = (step.index for step in steps if step.error is not None)
     costs = dollars_aligned([cost_of([s]) if isinstance(s, ModelStep) and s.response else None for s in steps])
     parents = [step.parent for step in steps]
     cells = _tree(parents, failed, lambda n: _step_row(steps[n], costs[n], attached[n]), "step", everything)
+    numbers = [Text.assemble((f"{turn}.", "dim"), cell) if turn and cell else cell for cell in cells["index"]]
     columns = [
-        Column("#", cells["index"], right=True),
+        Column("#", numbers, right=True),
         Column("STEP", cells["what"], least=34),
         Column("SOURCE", cells["source"]),
         Column("IN", cells["in"], right=True, spare=2),

@@ -11,9 +11,10 @@ from rich.text import Text
 from spanreplay.cli.output import console
 from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.cli.views.layout import Column, block, emit, heading, indented, line, page_width, table
-from spanreplay.cli.views.recording import gap_lines
+from spanreplay.cli.views.recording import gap_lines, turn_gap_lines
 from spanreplay.replay import Repeated, RerunResult
 from spanreplay.replay.comparison import effects_headline, headline
+from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.rates import Rate
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars
@@ -24,9 +25,11 @@ _BY_STEPS = ("decided otherwise", "95% interval", "other text", "identical", "fa
 _BY_EFFECTS = ("effects changed", "95% interval", "same", "unknown")
 
 
-def print_rerun(result: RerunResult) -> None:
+def print_rerun(result: AnyResult) -> None:
     print_comparison(result.comparison, result.checks)
-    emit([*_notices(result.notices), *gap_lines(result.gaps, page_width())])
+    width = page_width()
+    gaps = gap_lines(result.gaps, width) if isinstance(result, RerunResult) else turn_gap_lines(result.gaps, width)
+    emit([*_notices(result.notices), *gaps])
 
 
 def _notices(notices: Sequence[str]) -> Iterator[Text]:
@@ -48,7 +51,7 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[[], None
         yield lambda: bar.advance(task)
 
 
-def print_repeated(repeated: Repeated) -> None:
+def print_repeated(repeated: Repeated[AnyResult]) -> None:
     width = page_width()
     groups = [("reruns", repeated.changed, repeated.changed_rate)]
     if repeated.controls:
@@ -70,7 +73,7 @@ def print_repeated(repeated: Repeated) -> None:
     emit([*lines, *_notices(repeated.notices)])
 
 
-def _row(name: str, results: Sequence[RerunResult], rate: Rate) -> list[Text]:
+def _row(name: str, results: Sequence[AnyResult], rate: Rate) -> list[Text]:
     verdicts, (low, high) = Counter(result.verdict for result in results), rate.interval
     unchanged = rate.total - rate.count
     if results[0].comparison.by == "effects":
@@ -84,7 +87,7 @@ def _share(rate: Rate) -> str:
     return f"{rate.count} of {rate.total}" + ("" if rate.value is None else f" ({rate.value:.0%})")
 
 
-def _check_rates(repeated: Repeated, width: int) -> Iterator[Text]:
+def _check_rates(repeated: Repeated[AnyResult], width: int) -> Iterator[Text]:
     if not (every := repeated.check_rates):
         return
     labels = [f"{rates.check} (model-labelled)" if rates.check.model_labelled else str(rates.check) for rates in every]
@@ -103,7 +106,7 @@ def _check_rates(repeated: Repeated, width: int) -> Iterator[Text]:
         yield from indented(block(line(f"{times} unchecked: {reason}", "yellow"), width - 2, 3))
 
 
-def _conclusion(repeated: Repeated) -> str:
+def _conclusion(repeated: Repeated[AnyResult]) -> str:
     changed, control = repeated.changed_rate, repeated.control_rate
     if not changed.total or (repeated.controls and not control.total):
         return "Too many runs failed to tell anything."
@@ -125,17 +128,21 @@ def _conclusion(repeated: Repeated) -> str:
     return " ".join(moved) or f"These runs cannot tell the change from luck (p = {repeated.p_value:.2g})."
 
 
-def _outcomes(name: str, results: Sequence[RerunResult], width: int) -> Iterator[Text]:
+def _outcomes(name: str, results: Sequence[AnyResult], width: int) -> Iterator[Text]:
     """List what the runs did, most common first, each with one run to look at."""
     alike: dict[str, list[str]] = {}
     for result in results:
         if result.comparison.by == "effects":
             if result.effects != "same":
-                alike.setdefault(effects_headline(result.comparison), []).append(result.trace_id)
+                alike.setdefault(effects_headline(result.comparison), []).append(_short_reference(result))
         elif result.verdict != "identical":
-            alike.setdefault(headline(result.comparison) or result.verdict, []).append(result.trace_id)
+            alike.setdefault(headline(result.comparison) or result.verdict, []).append(_short_reference(result))
     if alike:
         yield from heading(name.capitalize())
     for what, ids in sorted(alike.items(), key=lambda item: -len(item[1]))[:_MOST_OUTCOMES]:
-        lead = Text.assemble(f"  {len(ids):>3} × ", (ids[0][:8], "cyan"), "  ")
+        lead = Text.assemble(f"  {len(ids):>3} × ", (ids[0], "cyan"), "  ")
         yield from indented(block(line(what), width - lead.cell_len, 2), lead)
+
+
+def _short_reference(result: AnyResult) -> str:
+    return result.trace_id[:8] if isinstance(result, RerunResult) else result.reference

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from spanreplay.catalog.values import ConversationPins
 from spanreplay.cli.views.layout import Column, block, emit, indented, joined, line, page_width, table
+from spanreplay.text.counting import counted
 from spanreplay.text.inert import inert
 from spanreplay.text.units import format_size
 from spanreplay.wording.figures import ago, local_time
@@ -59,6 +61,11 @@ def pin_words(pin: Pin) -> Text:
 
 def print_pinned(pin: Pin) -> None:
     print(f"Pinned {pin.trace_id} until {local_time(pin.until, _MINUTES) if pin.until else 'it is unpinned'}.")
+
+
+def print_pinned_turns(pins: ConversationPins) -> None:
+    until = next((turn.pin.until for turn in pins.turns if turn.pin), None)
+    print(f"Pinned {counted(len(pins.turns), 'turn')} until {local_time(until, _MINUTES) if until else 'unpinned'}.")
 
 
 def print_pins(pins: Sequence[Pin]) -> None:

@@ -64,9 +64,11 @@ def _amount(gone: Sweep | Deleted) -> str:
     return f"{counted(gone.spans, 'span')}, {format_size(gone.bytes)}"
 
 
-def print_deleted(deleted: Deleted) -> None:
-    reruns = f" and {counted(deleted.traces - 1, 'rerun')}" if deleted.traces > 1 else ""
-    print(f"Deleted {deleted.trace_ids[0]}{reruns} ({_amount(deleted)}).")
+def print_deleted(deleted: Deleted, turns: int | None = None) -> None:
+    """`turns` is how many a deleted conversation had."""
+    others = deleted.traces - (turns or 1)
+    reruns = f" and {counted(others, 'rerun')}" if others else ""
+    print(f"Deleted {counted(turns, 'turn') if turns else deleted.trace_ids[0]}{reruns} ({_amount(deleted)}).")
 
 
 def print_sweep(sweep: Sweep, *, any_policy: bool) -> None:

@@ -19,7 +19,11 @@ from spanreplay.store.tokens import Scope
 SchemaObject: TypeAlias = dict[str, Any]
 
 DOCUMENT_PATH = "/openapi.json"
-_PATH_PARAMETERS = {"id": "A trace id, any unique prefix of one, or a traceparent.", "name": "Its name."}
+_PATH_PARAMETERS = {
+    "id": "A trace id, any unique prefix of one, or a traceparent.",
+    "conversation_id": "A conversation's id.",
+    "name": "Its name.",
+}
 _REFERENCE = "#/components/schemas/{name}"
 _PUBLISHED_NAMES = {"DiskUsage": "Usage"}  # generated clients name their classes after the schemas
 _BINARY = {"type": "string", "contentMediaType": PROTOBUF}

@@ -20,7 +20,7 @@ from starlette.routing import Route
 from spanreplay.errors import UsageError
 from spanreplay.otlp.trace import LARGE_TRACE_BYTES
 from spanreplay.receiver.routes import JSON, OtlpRoutes, read_body
-from spanreplay.service.api import experiments, finding, privacy, retention, traces
+from spanreplay.service.api import conversations, experiments, finding, privacy, retention, traces
 from spanreplay.service.api.openapi import DOCUMENT_PATH, document
 from spanreplay.service.api.operation import Operation, PiecesResponse, Upload
 from spanreplay.service.api.problems import problem, problem_for
@@ -32,6 +32,7 @@ Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
 OPERATIONS = (
     *finding.OPERATIONS,
+    *conversations.OPERATIONS,
     *traces.OPERATIONS,
     *retention.OPERATIONS,
     *privacy.OPERATIONS,

@@ -31,13 +31,10 @@ def get_spans(store: Store, id: str, query: SpansQuery) -> Response:
 
 def get_run(store: Store, id: str) -> dict[str, Any]:
     """Read a trace as an agent's run, with its steps and gaps, as `spanreplay show --json` does."""
-    from spanreplay.catalog.digests import stored_json
+    from spanreplay.catalog.reports import stored_run_json
     from spanreplay.recording.read import read_trace
-    from spanreplay.recording.report import recording_json
 
-    trace = store.load(id)
-    stored = stored_json(store.summary(trace.trace_id)) | {"pin": store.pin_of(trace.trace_id)}
-    return recording_json(read_trace(trace), store.children(trace.trace_id)) | stored
+    return stored_run_json(store, read_trace(store.load(id)))
 
 
 def get_links(store: Store, id: str) -> Links:

@@ -62,6 +62,16 @@ class Comparison:
         lineage = self.rerun.lineage
         return (lineage.failure or lineage.stopped) if lineage else None
 
+    @property
+    def where(self) -> str | None:
+        """The place of the first difference, in words."""
+        return None if self.diverged_at is None else f"step {self.diverged_at}"
+
+    @property
+    def turns(self) -> dict[int, Comparison]:
+        """A run is one turn, so that this can be read like the comparison of two conversations."""
+        return {1: self}
+
     def to_dict(self) -> JsonObject:
         """What `spanreplay diff --json` prints. Prices are looked up only if tokens were paid for or differ."""
         original, rerun = self.original, self.rerun
@@ -305,8 +315,10 @@ def checked_by(given: object) -> By:
     return "steps" if given == "steps" else "effects"
 
 
-def headline(comparison: Comparison) -> str | None:
+def headline(comparison: Comparison | ConversationComparison) -> str | None:
     """The first difference in a few words, such as `refund_order: amount 129.5 → 64.75`. It holds trace text."""
+    if not isinstance(comparison, Comparison):
+        return comparison.headline
     pair = comparison.first
     if pair is None:
         return comparison.reason

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias, get_args
 
+from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, Step, ToolStep
-from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.conversation import Conversation, TurnStep, has_stale_input
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import usage_json, usage_of
 from spanreplay.replay.comparison.comparison import (
@@ -25,7 +26,7 @@ from spanreplay.replay.comparison.comparison import (
     headline,
 )
 from spanreplay.replay.comparison.declarations import ToolDeclarations
-from spanreplay.replay.comparison.effects import Effect, EffectComparison, Effects, effects_of
+from spanreplay.replay.comparison.effects import Effect, EffectChange, EffectComparison, Effects, effects_of
 from spanreplay.replay.comparison.fields import Ignore
 from spanreplay.replay.comparison.pairs import SUBSTITUTES, Pair
 
@@ -81,6 +82,14 @@ class ConversationComparison:
         return self.first.diverged_at if self.first else None
 
     @property
+    def where(self) -> str | None:
+        """The place of the first difference, in words."""
+        turn, step = self.diverged_turn, self.diverged_at
+        if turn is None:
+            return None
+        return f"turn {turn}" if step is None else f"step {TurnStep(turn, step)}"
+
+    @property
     def reason(self) -> str | None:
         """Why the rerun failed or was stopped."""
         return self.failure or next((turn.reason for turn in self.turns.values() if turn.reason), self.stopped)
@@ -127,6 +136,10 @@ class ConversationComparison:
         return after_first_edit(list(self.turns.items()))
 
     @property
+    def effect_changes(self) -> tuple[EffectChange, ...]:
+        return self.effect_comparison.changes
+
+    @property
     def substitutes(self) -> tuple[Step, ...]:
         return tuple(step for step in self.rerun.steps if step.source in SUBSTITUTES)
 
@@ -154,13 +167,8 @@ class ConversationComparison:
     def spent(self) -> float | None:
         return cost_of(self.paid_calls)
 
-    def has_stale_input(self, number: int) -> bool:
-        """Whether a turn's user message is the recorded answer to a reply that has changed since."""
-        lineage = self.turns[number].rerun.lineage
-        return lineage is not None and any(notice.code == "input_answers_old_reply" for notice in lineage.notices)
-
     def turn_json(self, number: int) -> JsonObject:
-        return {"turn": number, "stale_input": self.has_stale_input(number)}
+        return {"turn": number, "stale_input": has_stale_input(self.turns[number].rerun)}
 
     def summary_json(self) -> JsonObject:
         """The fields that a diff and a replay share."""
@@ -216,6 +224,16 @@ def compare_conversations(
     return ConversationComparison(
         original=original, rerun=rerun, turns=turns, declarations=declarations, by=checked_by(by)
     )
+
+
+def compare_any(
+    original: Recording | Conversation, rerun: Recording | Conversation, declared: ToolDeclarations, by: By = "steps"
+) -> AnyComparison:
+    if isinstance(original, Conversation) and isinstance(rerun, Conversation):
+        return compare_conversations(original, rerun, ignore=declared.ignore, read_only=declared.read_only, by=by)
+    if isinstance(original, Conversation) or isinstance(rerun, Conversation):
+        raise UsageError("A conversation can be compared only with another. `spanreplay show` lists its turns' ids.")
+    return compare(original, rerun, ignore=declared.ignore, read_only=declared.read_only, by=by)
 
 
 def _in_turn(number: int, effects: Iterable[Effect]) -> Iterator[Effect]:

@@ -12,7 +12,7 @@ from spanreplay.agent import Tool
 from spanreplay.errors import UsageError
 from spanreplay.recording import AgentStep, Mode, Recording
 from spanreplay.recording.changes import Changes
-from spanreplay.recording.conversation import Conversation, TurnStep, is_resumption
+from spanreplay.recording.conversation import Conversation, TurnStep, described_changes, is_resumption
 from spanreplay.replay import fork_point, plan
 from spanreplay.replay.fork_point import ForkPoint
 from spanreplay.replay.ignored_parts import require_known_parts
@@ -45,16 +45,7 @@ class ConversationPlan:
 
     @property
     def changes(self) -> tuple[str, ...]:
-        """Name every change in a few words, with the turn of those that concern only one."""
-        words: dict[str, None] = {}
-        for number, turn in enumerate(self.turns, 1):
-            own = only_of_its_turn(turn.changes).described
-            words |= dict.fromkeys(f"{w} in turn {number}" if w in own else w for w in turn.lineage.changes)
-        return tuple(words)
-
-
-def only_of_its_turn(changes: Changes) -> Changes:
-    return Changes(input=changes.input, results=changes.results, replies=changes.replies)
+        return described_changes(turn.lineage for turn in self.turns)
 
 
 def make_conversation_plan(
@@ -153,7 +144,7 @@ def _check_turn(turn: Plan, number: int) -> None:
         plan.check_mode(turn)
         plan.check_edits(turn)
     except UsageError as error:
-        raise UsageError(f"In turn {number}: {error}" if only_of_its_turn(turn.changes).described else error) from None
+        raise UsageError(f"In turn {number}: {error}" if turn.changes.of_one_run.described else error) from None
 
 
 def _check_whole(whole: ConversationPlan, changes: Changes) -> None:

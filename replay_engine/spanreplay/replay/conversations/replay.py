@@ -34,9 +34,7 @@ class ConversationReplay:
 
     @property
     def gaps(self) -> tuple[TurnGap, ...]:
-        """Those between the turns, and then each turn's own."""
-        own = (TurnGap(number, gap) for number, turn in enumerate(self.turns, 1) for gap in turn.gaps)
-        return (*self.conversation.gaps, *own)
+        return self.conversation.all_gaps
 
     def inspect(self, step: Address) -> Step:
         at = self.conversation.locate(step)

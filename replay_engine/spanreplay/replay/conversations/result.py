@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import Mode
-from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.conversation import Conversation, TurnGap
 from spanreplay.recording.notices import Notice
 from spanreplay.recording.report import gap_json, plain, usage_json
 from spanreplay.replay.check_results import CheckResult, cost_of_checks
@@ -63,7 +63,7 @@ class ConversationResult:
 
     @property
     def effect_changes(self) -> tuple[EffectChange, ...]:
-        return self.comparison.effect_comparison.changes
+        return self.comparison.effect_changes
 
     @property
     def shows_nothing(self) -> bool:
@@ -82,6 +82,12 @@ class ConversationResult:
     @property
     def error(self) -> str | None:
         return self.comparison.failure or self.turns[-1].error
+
+    @property
+    def gaps(self) -> tuple[TurnGap, ...]:
+        """Those between the original's turns, and then each rerun turn's own."""
+        own = (TurnGap(number, gap) for number, turn in self.comparison.turns.items() for gap in turn.rerun.gaps)
+        return (*self.comparison.original.gaps, *own)
 
     @property
     def notices(self) -> tuple[str, ...]:
