@@ -21,7 +21,21 @@ from spanreplay.text.inert import tell
 
 # The modules of `commands`, in the order that the help lists them: as a run passes through them, and then upkeep.
 MODULES = (
-    *("demo", "serve", "import_", "list_", "show", "check", "replay", "diff", "tools", "suite", "experiment", "mcp"),
+    *(
+        "demo",
+        "serve",
+        "import_",
+        "list_",
+        "show",
+        "check",
+        "replay",
+        "diff",
+        "tools",
+        "suite",
+        "experiment",
+        "blame",
+        "mcp",
+    ),
     *("export", "pin", "delete", "retention", "mask", "db", "token"),
 )
 

@@ -38,6 +38,7 @@ class Status(IntEnum):
     WRONG_CALL = 2
     NOT_REPLAYABLE = 3
     FAILED = 4
+    INTERRUPTED = 130
 
 
 def option(name: str, metavar: str | None, help: str, **more: Any) -> Any:

@@ -23,6 +23,7 @@ from spanreplay.service.security import admit
 from spanreplay.store import tokens
 from spanreplay.web.jobs import RerunJobs
 from spanreplay.web.pages import (
+    blame,
     compare,
     errors,
     experiments,
@@ -47,6 +48,7 @@ PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("GET", "/runs/{trace}/steps/{step}", "read", run.step_page),
     ("GET", "/runs/{trace}/gaps", "read", run.gaps_page),
     ("GET", "/runs/{trace}/reruns", "read", run.reruns_page),
+    ("GET", "/runs/{trace}/blame", "read", blame.page),
     ("GET", "/runs/{trace}/spans", "read", run.spans_page),
     ("GET", "/runs/{trace}/spans/{span}", "read", run.spans_page),
     ("GET", "/runs/{trace}/case", "read", pins_and_cases.download_case),

@@ -15,7 +15,7 @@ from spanreplay.web.views.fork_form import as_edited
 from spanreplay.web.views.json_tree import json_tree
 from spanreplay.web.views.request_messages import with_calls
 from spanreplay.web.views.sentences import with_field_names
-from spanreplay.wording import attachments, figures, steps
+from spanreplay.wording import attachments, blame, figures, steps
 from spanreplay.wording.facts import step_facts
 from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import passage_parts, passage_source, status
@@ -70,4 +70,10 @@ TEMPLATES.filters |= {
     "with_field_names": with_field_names,
     "took": lambda step: figures.elapsed(duration_ns([step])),
 }
-TEMPLATES.globals |= {"words": steps, "attachment_words": attachments, "step_facts": step_facts, "GAP_EFFECTS": EFFECTS}
+TEMPLATES.globals |= {
+    "words": steps,
+    "blame_words": blame,
+    "attachment_words": attachments,
+    "step_facts": step_facts,
+    "GAP_EFFECTS": EFFECTS,
+}

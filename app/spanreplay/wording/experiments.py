@@ -13,7 +13,7 @@ from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars, dollars_apart, elapsed
 from spanreplay.wording.phrases import Said, Tone
 
-_TONES: dict[str, Tone] = {"differs": "bad", "no_difference": "good"}
+_TONES: dict[str, Tone] = {"conclusive": "good", "differs": "bad", "no_difference": "good"}
 _STATES = {
     "failed": "failed",
     "unknown": "with unknown effects",
@@ -59,7 +59,7 @@ def what_was_tried(report: Report) -> str:
 def stored_change(experiment: StoredExperiment) -> str:
     definition = experiment.definition
     if experiment.kind != "change":
-        return experiment.kind
+        return f"{experiment.kind} of {str(definition.get('trace_id'))[:8]}"
     changes = definition.get("changes")
     words = [*(changes if isinstance(changes, list) else ()), definition.get("program")]
     return ", ".join(str(each) for each in words if each) or "no change"

@@ -21,7 +21,7 @@ from spanreplay.store.experiments import ExperimentEntry, StoredExperiment
 KIND = "change"
 
 Arm: TypeAlias = Literal["change", "control"]
-Facts = TypeVar("Facts", bound=Frozen)
+Stored = TypeVar("Stored", bound=msgspec.Struct)
 
 _ITEM = "item"
 _ORIGINAL = "original"
@@ -169,7 +169,7 @@ def _items_in(entries: Iterable[ExperimentEntry]) -> Iterable[ItemRecord]:
     return items.values()
 
 
-def read_facts(fields: Mapping[str, Any], kind: type[Facts]) -> Facts:
+def read_facts(fields: Mapping[str, Any], kind: type[Stored]) -> Stored:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:

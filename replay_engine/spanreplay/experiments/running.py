@@ -22,8 +22,7 @@ from spanreplay.experiments.report import Report, SkipCause
 from spanreplay.experiments.reporting import make_report
 from spanreplay.experiments.selection import ItemReader, Selection, checksum
 from spanreplay.replay.comparison.phrases import shortened
-from spanreplay.replay.drivers.gateway import CommandDriver, FunctionDriver
-from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
+from spanreplay.replay.drivers.choice import choose_driver
 from spanreplay.replay.engine.runner import Driver
 from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import NotChangedError
@@ -43,6 +42,7 @@ class ExperimentConfig:
     command: Sequence[str] = ()
     function: Callable[[str], object] | None = None
     command_timeout: float | None = None
+    command_once: bool = False
     repeat: int = 1
     control: bool = True
     jobs: int | None = None
@@ -50,16 +50,10 @@ class ExperimentConfig:
     def __post_init__(self) -> None:
         if not isinstance(self.repeat, int) or self.repeat < 1:
             raise UsageError(f"An item can be run once or more, not {self.repeat} times.")
-        if self.command and self.function:
-            raise UsageError("Give either a command or a function.")
-        if self.command_timeout is not None and not self.command:
-            raise UsageError("--command-timeout is for a command: spanreplay experiment run NAME -- COMMAND...")
 
     @property
     def driver(self) -> Driver:
-        if self.function:
-            return FunctionDriver(self.function)
-        return CommandDriver(self.command, self.command_timeout) if self.command else REBUILT_AGENT
+        return choose_driver(self.command, self.command_timeout, self.function, once=self.command_once)
 
     @property
     def program(self) -> str | None:

@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanreplay.cli.check_flags import CheckFlags, Texts, takes_check_flags
+from spanreplay.cli.commands.blame import print_blame_and_exit
 from spanreplay.cli.commands.retention import opened
 from spanreplay.cli.confirming import YesOption
 from spanreplay.cli.filters import Filters, suggestions, takes_filters
-from spanreplay.cli.options import JsonOption, Status, StoreOption, option
+from spanreplay.cli.options import CommandOnceOption, JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
+from spanreplay.cli.own_command import CommandTimeoutOption
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
-from spanreplay.cli.spending import DryRunOption, consent, estimate_in_words
+from spanreplay.cli.spending import DryRunOption, JobsOption, cap_warning, consent, estimate_in_words, estimate_json
 from spanreplay.errors import UsageError
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import inert, tell
@@ -36,7 +38,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The experiment's name
 MarkdownOption = Annotated[bool, option("--markdown", None, "Write the report for a pull request.")]
 
 _DEFAULT_LIMIT = 200
-_INTERRUPTED = 130
 _EXIT_STATUS = {"differs": Status.DIFFERS, "no_difference": Status.DONE, "inconclusive": Status.FAILED}
 
 
@@ -60,11 +61,9 @@ def run(
     flags: ReplayFlags,
     checks: CheckFlags,
     no_control: Annotated[bool, option("--no-control", None, "Run only the change. It then never differs.")] = False,
-    jobs: Annotated[int | None, option("--jobs", "N", "How many reruns go at a time.", min=1)] = None,
-    command_timeout: Annotated[
-        float | None,
-        option("--command-timeout", "SECONDS", "How long the command may take for a run, besides live calls."),
-    ] = None,
+    jobs: JobsOption = None,
+    command_timeout: CommandTimeoutOption = None,
+    command_once: CommandOnceOption = False,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
     markdown: MarkdownOption = False,
@@ -92,6 +91,7 @@ def run(
                 options=flags.options() | {"checks": checks.load()},
                 command=command,
                 command_timeout=command_timeout,
+                command_once=command_once,
                 repeat=1 if flags.repeat is None else flags.repeat,
                 control=not no_control,
                 jobs=jobs,
@@ -106,7 +106,7 @@ def run(
                 report = run_blocking(running.run(done))
         except KeyboardInterrupt:
             tell(f"Interrupted with {counted(running.reruns_to_make, 'rerun')} to go. The same command goes on.")
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(Status.INTERRUPTED) from None
     if running.stopped:
         tell(running.stopped)
     _print_and_exit(report, markdown, as_json)
@@ -115,10 +115,16 @@ def run(
 @group.command()
 def show(name: Name, markdown: MarkdownOption = False, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Report on an experiment, as far as it has come. It exits as the experiment's run does."""
-    from spanreplay.experiments import load_report
+    from spanreplay.experiments import load_blame, load_report
+    from spanreplay.experiments.blame.records import KIND
+    from spanreplay.store import open_store
 
     _require_one_format(markdown, as_json)
-    _print_and_exit(load_report(name, store), markdown, as_json)
+    with open_store(store) as source:
+        if source.experiments.get(name).kind == KIND and not markdown:
+            print_blame_and_exit(load_blame(name, source), source, store, as_json)
+        report = load_report(name, source)
+    _print_and_exit(report, markdown, as_json)
 
 
 @group.command("list")
@@ -197,19 +203,16 @@ def _announce(running: ExperimentRun, *, dry_run: bool, as_json: bool) -> None:
 
     report, estimate, budget = running.report(), running.estimate, running.ledger.budget
     if dry_run and as_json:
-        expected = {"reruns": running.reruns_to_make, "calls": estimate.calls}
-        price = {"cost": None if estimate.unpriced else estimate.cost, "unpriced": sorted(estimate.unpriced)}
+        expected = {"reruns": running.reruns_to_make} | estimate_json(estimate)
         so_far = {"spending": report.spending, "skipped": report.skipped}
-        print_json({"name": report.name, "dry_run": True, "items": report.counts.items} | expected | price | so_far)
+        print_json({"name": report.name, "dry_run": True, "items": report.counts.items} | expected | so_far)
         return
     lines = [f"Going on with {report.name}: {spending_words(report.spending)} so far."] if running.goes_on else []
     if running.reruns_to_make:
         items = counted(sum(bool(item.missing(report.repeat, with_retries=True)) for item in running.items), "item")
         lines.append(f"{counted(running.reruns_to_make, 'rerun')} of {items} will make {estimate_in_words(estimate)}.")
     lines += (f"{count}, such as {first.original}: {first.reason}" for count, first in skipped_by_cause(report))
-    over_cost = budget.limit is not None and budget.spent + estimate.cost > budget.limit
-    if over_cost or (budget.max_calls is not None and budget.calls + estimate.calls > budget.max_calls):
-        lines.append("That is more than the cap, so it will probably stop early.")
+    lines += cap_warning(estimate, budget)
     print(inert("\n".join(lines)), file=sys.stdout if dry_run else sys.stderr, flush=True)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -20,14 +20,13 @@ from spanreplay.cli.options import (
     WhichUser,
 )
 from spanreplay.cli.output import print_json
+from spanreplay.cli.own_command import CommandArgument, CommandTimeoutOption, require_dashes
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
 from spanreplay.cli.verdicts import StrictOption, exit_status
-from spanreplay.errors import UsageError
 
 if TYPE_CHECKING:
     from spanreplay.replay.conversations.fork import AnyFork
     from spanreplay.replay.conversations.result import AnyResult
-    from spanreplay.replay.engine.runner import Driver
     from spanreplay.replay.engine.scheduler import Scheduler
     from spanreplay.replay.options import OptionKeywords
     from spanreplay.replay.repeat import Repeatable
@@ -40,17 +39,11 @@ app = typer.Typer()
 @takes_replay_flags
 def replay(
     trace_id: Reference,
-    command: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="Your own agent code, to run in place of the rebuilt agent."),
-    ] = None,
+    command: CommandArgument = None,
     *,
     flags: ReplayFlags,
     checks: CheckFlags,
-    command_timeout: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", show_default="120", help="How long the command may take, besides live calls."),
-    ] = None,
+    command_timeout: CommandTimeoutOption = None,
     command_once: CommandOnceOption = False,
     strict: StrictOption = False,
     service: WhichService = None,
@@ -65,19 +58,17 @@ def replay(
     check has no value. --by effects works as for diff.
     """
     from spanreplay.replay import Replay
+    from spanreplay.replay.drivers.choice import choose_driver
     from spanreplay.replay.engine.scheduler import CONCURRENCY, Scheduler
     from spanreplay.store import open_store
 
-    if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
-        raise UsageError(f"replay takes one id. To run {command[0]} as your own code, put -- before it.")
-    if (command_timeout is not None or command_once) and not command:
-        given = "--command-once" if command_once else "--command-timeout"
-        raise UsageError(f"{given} is for a command: spanreplay replay ID -- COMMAND...")
+    require_dashes("replay", command)
+    driver = choose_driver(command or (), command_timeout, once=command_once)
     with open_store(store) as opened:
         with redirect_stdout(sys.stderr):  # what the user's tool code prints must not end up in the report
             fork = flags.fork(Replay.load(trace_id, opened, service=service, user=user))
             options = flags.options() | {"checks": checks.load()}
-        scheduler = Scheduler.from_options(_driver(command, command_timeout, command_once), options, jobs=CONCURRENCY)
+        scheduler = Scheduler.from_options(driver, options, jobs=CONCURRENCY)
         if flags.repeat is None:
             results = _once(fork, scheduler, options, as_json)
             status = _status(results[0], strict)
@@ -91,16 +82,6 @@ def replay(
 
             print_own_code(results)
     raise typer.Exit(status)
-
-
-def _driver(command: list[str] | None, timeout: float | None, once: bool) -> Driver:
-    if command:
-        from spanreplay.replay.drivers.gateway import CommandDriver
-
-        return CommandDriver(command, timeout, once=once)
-    from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
-
-    return REBUILT_AGENT
 
 
 def _once(fork: AnyFork, scheduler: Scheduler, options: OptionKeywords, as_json: bool) -> Sequence[AnyResult]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from spanreplay.experiments.blame.report import BlameReport
 from spanreplay.experiments.report import Report
 from spanreplay.retention import Deleted, Retention
 from spanreplay.service.api.operation import Operation
@@ -28,6 +29,13 @@ def get_experiment_report(store: Store, name: str) -> Report:
     from spanreplay.experiments import load_report
 
     return load_report(name, store)
+
+
+def get_blame_report(store: Store, name: str) -> BlameReport:
+    """Report on a blame as far as it has come, as `spanreplay blame --json` does."""
+    from spanreplay.experiments import load_blame
+
+    return load_blame(name, store)
 
 
 def begin_experiment(store: Store, name: str, body: ExperimentStart) -> StoredExperiment:
@@ -57,6 +65,7 @@ OPERATIONS = (
     Operation("PUT", "/experiments/{name}", "write", begin_experiment, _MAX_BODY_BYTES),
     Operation("DELETE", "/experiments/{name}", "admin", delete_experiment),
     Operation("GET", "/experiments/{name}/report", "read", get_experiment_report),
+    Operation("GET", "/experiments/{name}/blame", "read", get_blame_report),
     Operation("GET", "/experiments/{name}/entries", "read", list_experiment_entries),
     Operation("POST", "/experiments/{name}/entries", "write", save_experiment_entries, _MAX_BODY_BYTES),
 )

@@ -6,6 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from spanreplay.catalog.readiness import readiness_of
+from spanreplay.experiments.blame.records import latest_blame
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step
 from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.web.pages.pins_and_cases import pin_and_case_of
@@ -23,6 +24,8 @@ _CONTENT_GAPS = ("response", "input_messages", "tool_result")
 def render_tab(request: PageRequest, run: Run, tab: str, /, **values: object) -> Response:
     """Render one tab, beneath the heading that all the pages of a run share."""
     parent_id = run.summary.parent_trace_id
+    if "blame" not in values:
+        values["blame"] = latest_blame(request.store, run.id)
     return request.render(
         f"run/{tab}.html",
         status=200,

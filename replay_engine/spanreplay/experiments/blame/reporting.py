@@ -1,0 +1,90 @@
+"""Making the report from the state of the search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import asdict
+
+from spanreplay.checks import Checks
+from spanreplay.experiments.blame.evidence import Arm, Evidence, Tally
+from spanreplay.experiments.blame.fixes import fix_command
+from spanreplay.experiments.blame.report import BlameReport, Cause, GoodRate, StepRate
+from spanreplay.experiments.blame.search import SearchState
+from spanreplay.experiments.blame.statistics import interval
+from spanreplay.experiments.blame.suspects import Suspects
+from spanreplay.recording.conversation import Conversation
+from spanreplay.replay.comparison.phrases import shortened
+from spanreplay.store.experiments import StoredExperiment
+
+_LONGEST_TEXT = 300
+_PREFERRED = ("paragraph", "user_turn", "tool_result")  # the last is the likeliest to be what a person can put right
+
+
+def blame_report(
+    stored: StoredExperiment,
+    suspects: Suspects,
+    evidence: Evidence,
+    state: SearchState,
+    checks: Checks,
+    options: Sequence[str],
+) -> BlameReport:
+    """`options` are the words that the command for a fix ends in."""
+    subject, candidates = suspects.subject, suspects.candidates
+    named = [(each, arm) for arm in state.causes for each in arm.withheld]
+    main = max(named, key=lambda pair: (_PREFERRED.index(candidates[pair[0]].withheld.kind), pair[0]), default=None)
+    cause_at = candidates[main[0]].at if main else None
+    to_replace = [candidates[each] for each in main[1].withheld] if main else []
+    step = state.step.position
+    return BlameReport(
+        name=stored.name,
+        reference=subject.reference if isinstance(subject, Conversation) else subject.trace_id,
+        trace_ids=tuple(turn.trace_id for turn in suspects.turns),
+        checks=tuple(map(str, checks.specs)),
+        model_labelled=any(spec.model_labelled for spec in checks.specs),
+        only_forbids=all(spec.name in ("not_called", "not_contains") for spec in checks.specs),
+        conclusive=state.step.conclusive and state.causes_conclusive,
+        finished=not state.wanted,
+        step=None if step is None else suspects.address(suspects.calls[step].at),
+        decided="unknown" if not state.step.conclusive else "from_the_start" if step is None else "at_step",
+        cause=suspects.address(cause_at) if cause_at else None,
+        causes=tuple(_causes(suspects, evidence, state.causes)),
+        causes_conclusive=state.causes_conclusive,
+        steps=tuple(
+            StepRate(step=suspects.address(call.at), **asdict(_rate(evidence.tally(Arm(position)))))
+            for position, call in enumerate(suspects.calls)
+        ),
+        candidates=len(candidates),
+        reruns=len(evidence.samples),
+        substitutes=sum(sample.substitutes for sample in evidence.samples),
+        spending=stored.spending,
+        command=tuple(fix_command(suspects, to_replace, step, options)),
+    )
+
+
+def _causes(suspects: Suspects, evidence: Evidence, arms: Sequence[Arm]) -> Iterator[Cause]:
+    for group, arm in enumerate(sorted(arms, key=lambda arm: arm.withheld), 1):
+        good = next(sample for sample in evidence.of(arm) if sample.grade == "good")
+        for candidate in (suspects.candidates[each] for each in arm.withheld):
+            yield Cause(
+                kind=candidate.withheld.kind,
+                step=suspects.address(candidate.at) if candidate.at else None,
+                text=shortened(candidate.withheld.text, _LONGEST_TEXT),
+                group=group,
+                from_step=suspects.address(suspects.calls[arm.start].at),
+                withheld=_rate(evidence.tally(arm)),
+                unchanged=_rate(evidence.tally(Arm(arm.start))),
+                rerun=good.rerun,
+                rerun_trace_ids=good.trace_ids,
+            )
+
+
+def _rate(tally: Tally) -> GoodRate:
+    low, high = interval(tally.good, tally.total)
+    return GoodRate(
+        good=tally.good,
+        total=tally.total,
+        short=tally.short,
+        rate=tally.good / tally.total if tally.total else None,
+        interval=(round(low, 4), round(high, 4)),
+    )
