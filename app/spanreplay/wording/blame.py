@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from spanreplay.experiments.blame.report import BlameReport, Cause, GoodRate, StepAddress, StepRate
+from spanreplay.experiments.blame.report import BlameCause, BlameReport, GoodRate, StepAddress, StepRate
 from spanreplay.recording import Recording, Step
 from spanreplay.recording.conversation import TurnStep
 from spanreplay.text.counting import counted
@@ -92,18 +92,18 @@ def what_caused(report: BlameReport) -> Said:
     return Said(named if report.causes_conclusive else f"{named} There may be more.", "strong")
 
 
-def cause_name(cause: Cause) -> str:
+def cause_name(cause: BlameCause) -> str:
     if cause.kind == "paragraph":
         return "a paragraph of the prompt"
     return f"the {'result of' if cause.kind == 'tool_result' else 'user turn at'} step {cause.step}"
 
 
-def cause_title(cause: Cause) -> str:
+def cause_title(cause: BlameCause) -> str:
     name = cause_name(cause)
     return name[0].upper() + name[1:]
 
 
-def cause_evidence(report: BlameReport, cause: Cause) -> str:
+def cause_evidence(report: BlameReport, cause: BlameCause) -> str:
     partners = [cause_name(other) for other in report.causes if other.group == cause.group and other is not cause]
     without = f"Without both it and {' and '.join(partners)}" if partners else "Without it"
     return (

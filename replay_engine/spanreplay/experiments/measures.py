@@ -8,7 +8,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from spanreplay.experiments.records import Arm, Definition, ItemRecord, RerunFacts
+from spanreplay.experiments.records import ArmName, Definition, ItemRecord, RerunFacts
 from spanreplay.experiments.report import ArmRate, Conclusion, ItemCounts, Measure
 from spanreplay.experiments.statistics import (
     SIGNIFICANCE,
@@ -32,7 +32,7 @@ class Question:
     of_rerun: Callable[[RerunFacts], bool | None]
     of_original: Callable[[ItemRecord], bool | None]
 
-    def rate(self, item: ItemRecord, arm: Arm) -> Rate:
+    def rate(self, item: ItemRecord, arm: ArmName) -> Rate:
         return _rate([self.of_rerun(rerun.facts) for rerun in item.of_arm(arm)])
 
     def baseline(self, item: ItemRecord) -> Rate:

@@ -14,7 +14,7 @@ from spanreplay.checks import Checks
 from spanreplay.checks.expectations import Expectations
 from spanreplay.errors import UsageError
 from spanreplay.experiments.estimate import AnyRunner, Estimate, estimate_checks, estimate_rerun
-from spanreplay.experiments.records import Arm, ItemRecord
+from spanreplay.experiments.records import ArmName, ItemRecord
 from spanreplay.experiments.report import ControlKind
 from spanreplay.experiments.selection import ItemReader, checksum
 from spanreplay.recording import Recording
@@ -47,7 +47,7 @@ def fork_of(reader: ItemReader, item: ItemRecord, change: Change) -> AnyFork:
 class PlannedItem:
     record: ItemRecord
     fork: AnyFork
-    runners: dict[Arm, AnyRunner]
+    runners: dict[ArmName, AnyRunner]
     control: ControlKind | None
 
     @property
@@ -98,7 +98,7 @@ class Planner:
     def plan(self, item: ItemRecord) -> PlannedItem:
         fork, options = self._fitted(fork_of(self._reader, item, self._change))
         changed, *controls = fork.repeat_runners(self._scheduler, 1, **options)
-        runners: dict[Arm, AnyRunner] = {"change": changed}
+        runners: dict[ArmName, AnyRunner] = {"change": changed}
         control = self._control(fork, options, controls) if self._wants_control else None
         if control:
             runners["control"] = control[1]

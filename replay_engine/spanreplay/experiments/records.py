@@ -20,7 +20,7 @@ from spanreplay.store.experiments import ExperimentEntry, StoredExperiment
 
 KIND = "change"
 
-Arm: TypeAlias = Literal["change", "control"]
+ArmName: TypeAlias = Literal["change", "control"]
 Stored = TypeVar("Stored", bound=msgspec.Struct)
 
 _ITEM = "item"
@@ -90,7 +90,7 @@ class ItemRecord:
     facts: ItemFacts
     quotes: Mapping[str, str] = field(default_factory=dict)  # reference, input, prompt, reason
     original_checks: tuple[bool | None, ...] | None = None
-    reruns: dict[tuple[Arm, int], RerunRecord] = field(default_factory=dict)
+    reruns: dict[tuple[ArmName, int], RerunRecord] = field(default_factory=dict)
 
     @property
     def trace_id(self) -> str:
@@ -101,13 +101,13 @@ class ItemRecord:
         return self.quotes.get("reference", self.trace_id)
 
     @property
-    def arms(self) -> tuple[Arm, ...]:
+    def arms(self) -> tuple[ArmName, ...]:
         return ("change", "control") if self.facts.control else ("change",)
 
-    def of_arm(self, arm: Arm) -> list[RerunRecord]:
+    def of_arm(self, arm: ArmName) -> list[RerunRecord]:
         return [rerun for (its_arm, _), rerun in sorted(self.reruns.items()) if its_arm == arm]
 
-    def missing(self, repeat: int, *, with_retries: bool = False) -> list[tuple[Arm, int]]:
+    def missing(self, repeat: int, *, with_retries: bool = False) -> list[tuple[ArmName, int]]:
         """The reruns still to be made. The arms take turns, so that a provider's bad minute falls on both."""
         if self.facts.skipped or any(rerun.facts.not_changed for rerun in self.reruns.values()):
             return []
@@ -121,7 +121,7 @@ class ItemRecord:
         self.original_checks = tuple(checks)
         return self._entry(_ORIGINAL, OriginalFacts(checks=self.original_checks), {})
 
-    def add_rerun(self, arm: Arm, number: int, rerun: RerunRecord) -> ExperimentEntry:
+    def add_rerun(self, arm: ArmName, number: int, rerun: RerunRecord) -> ExperimentEntry:
         self.reruns[arm, number] = rerun
         return self._entry(f"{arm}/{number}", rerun.facts, rerun.quotes)
 
@@ -153,7 +153,7 @@ def load_items(store: Store, name: str) -> list[ItemRecord]:
 def _items_in(entries: Iterable[ExperimentEntry]) -> Iterable[ItemRecord]:
     items: dict[str, ItemRecord] = {}
     originals: dict[str, OriginalFacts] = {}
-    reruns: dict[str, dict[tuple[Arm, int], RerunRecord]] = {}
+    reruns: dict[str, dict[tuple[ArmName, int], RerunRecord]] = {}
     for entry in entries:
         arm, _, number = entry.key.partition("/")
         if entry.key == _ITEM:

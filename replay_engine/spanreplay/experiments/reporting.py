@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from spanreplay.experiments.measures import CHANGED, conclude, measure_all, passes
-from spanreplay.experiments.records import Arm, Definition, ItemRecord, RerunFacts, RerunRecord, definition_of
+from spanreplay.experiments.records import ArmName, Definition, ItemRecord, RerunFacts, RerunRecord, definition_of
 from spanreplay.experiments.report import (
     ArmTotals,
     ChangeGroup,
@@ -113,7 +113,7 @@ def _skipped(item: ItemRecord) -> SkippedItem | None:
     return None
 
 
-def _ended(item: ItemRecord, arm: Arm) -> list[RerunFacts]:
+def _ended(item: ItemRecord, arm: ArmName) -> list[RerunFacts]:
     return [rerun.facts for rerun in item.of_arm(arm) if rerun.facts.changed is not None]
 
 
@@ -201,7 +201,7 @@ def _summary(rerun: RerunRecord, checks: Sequence[ItemCheck], specs: Sequence[Ch
     return "; ".join(parts) + (f" (answer: {quotes['answer']!r})" if "answer" in quotes else "")
 
 
-def _happenings(item: ItemRecord, arm: Arm, specs: Sequence[CheckSpec]) -> Iterator[tuple[GroupKind, str]]:
+def _happenings(item: ItemRecord, arm: ArmName, specs: Sequence[CheckSpec]) -> Iterator[tuple[GroupKind, str]]:
     """Yield what set any of the arm's reruns apart from the original."""
     for rerun in (each.facts for each in item.of_arm(arm)):
         yield from (("effects", label) for label in rerun.labels)
@@ -236,7 +236,7 @@ def _groups(worst_first: Sequence[ItemRecord], specs: Sequence[CheckSpec]) -> tu
     return tuple(sorted(groups, key=lambda group: ((group.control or 0) - group.count, -group.count, group.label)))
 
 
-def _totals(items: Sequence[ItemRecord], arm: Arm) -> ArmTotals | None:
+def _totals(items: Sequence[ItemRecord], arm: ArmName) -> ArmTotals | None:
     by_item = [reruns for item in items if (reruns := _ended(item, arm))]
     if not (every := [rerun for reruns in by_item for rerun in reruns]):
         return None

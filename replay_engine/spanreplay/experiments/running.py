@@ -17,7 +17,7 @@ from spanreplay.experiments.estimate import Estimate
 from spanreplay.experiments.ledger import Ledger, with_defaults
 from spanreplay.experiments.outcomes import LONGEST_QUOTE, record_of
 from spanreplay.experiments.planning import Change, PlannedItem, Planner, fork_of
-from spanreplay.experiments.records import KIND, Arm, Definition, ItemRecord, as_json, definition_of, load_items
+from spanreplay.experiments.records import KIND, ArmName, Definition, ItemRecord, as_json, definition_of, load_items
 from spanreplay.experiments.report import Report, SkipCause
 from spanreplay.experiments.reporting import make_report
 from spanreplay.experiments.selection import ItemReader, Selection, checksum
@@ -92,7 +92,7 @@ class ExperimentRun:
         )
         self._planner = Planner(store, self.ledger.scheduler, config.change, keywords, control=config.control)
         self._unsaved = [] if earlier else list(self.items)
-        self._failures_in_a_row: Counter[Arm] = Counter()
+        self._failures_in_a_row: Counter[ArmName] = Counter()
         self.stopped: str | None = None  # why it ended before every item was run
         self.estimate = self._plan_all(planned)
 
@@ -116,7 +116,7 @@ class ExperimentRun:
                 ledger.finish(report.conclusion)
         return replace(report, spending=self.ledger.stored.spending)
 
-    def _missing(self, item: ItemRecord) -> list[tuple[Arm, int]]:
+    def _missing(self, item: ItemRecord) -> list[tuple[ArmName, int]]:
         return item.missing(self._config.repeat, with_retries=True)
 
     def _plan_all(self, planned: Callable[[], None]) -> Estimate:
@@ -186,7 +186,7 @@ class ExperimentRun:
         if not any(result.error and result.check.model_labelled for result in results):
             self.ledger.save([plan.record.add_original([result.value for result in results])])
 
-    async def _rerun(self, plan: PlannedItem, arm: Arm, number: int, done: Callable[[], None]) -> None:
+    async def _rerun(self, plan: PlannedItem, arm: ArmName, number: int, done: Callable[[], None]) -> None:
         item = plan.record
         is_retry = (arm, number) in item.reruns
         result = await plan.runners[arm].run()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple, get_args
 
-from spanreplay.experiments.blame.evidence import Arm, Evidence, MoreReruns, Tally
+from spanreplay.experiments.blame.evidence import Arm, Evidence, GradeCounts, MoreReruns
 from spanreplay.experiments.blame.statistics import help_factor, real_rate_ratio
 from spanreplay.recording.withholding import WithheldKind
 
@@ -156,7 +156,7 @@ class CauseSearch:
         control = Arm(arm.start)
         withheld, unchanged = self._evidence.tally(arm), self._evidence.tally(control)
         # A control that stopped short might have turned out good, so it never speaks for a cause.
-        at_best = Tally(good=unchanged.good + unchanged.short, bad=unchanged.bad)
+        at_best = GradeCounts(good=unchanged.good + unchanged.short, bad=unchanged.bad)
         factor = help_factor(withheld, at_best, self._neighbour(arm.start))
         if factor >= _HELPS * len(self._candidates) and unchanged.total:
             return True
@@ -168,12 +168,12 @@ class CauseSearch:
         nearly_ruled_out = withheld.total and factor < 3 * ruled_out_at
         raise MoreReruns([arm] * (1 if nearly_ruled_out else _AT_A_TIME))
 
-    def _neighbour(self, start: int) -> Tally:
+    def _neighbour(self, start: int) -> GradeCounts:
         """Return the other unchanged reruns of the step that was confirmed on the same side of the decision."""
         step = self._deciding_step
         confirmed = 0 if step is None else step if start <= step else step + 1
         samples = self._evidence.of(Arm(confirmed))
-        return Tally.of(each for each in samples if start != each.arm.start and start not in each.passed_through)
+        return GradeCounts.of(each for each in samples if start != each.arm.start and start not in each.passed_through)
 
 
 def _from_last_to_first(candidates: Group) -> Iterator[Group]:

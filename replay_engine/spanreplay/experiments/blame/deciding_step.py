@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from spanreplay.experiments.blame.evidence import Arm, Evidence, MoreReruns, Tally
+from spanreplay.experiments.blame.evidence import Arm, Evidence, GradeCounts, MoreReruns
 from spanreplay.experiments.blame.statistics import real_rate_ratio
 
 # Bounds on the probability ratio. Bisecting can be hasty, since where it ends is confirmed.
@@ -63,7 +63,7 @@ def _bisect(evidence: Evidence, steps: Sequence[int]) -> DecidingStep:
     return DecidingStep(steps[low] if low >= 0 else None, conclusive=True)
 
 
-def _noise_bound(before: Tally | None) -> float:
+def _noise_bound(before: GradeCounts | None) -> float:
     if before is None:
         return 1 / 30  # reruns from the start cost the most, and those from later steps back them up
     if before.good < _BARELY_REAL * before.total:

@@ -38,14 +38,14 @@ class Sample(Frozen, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Tally:
+class GradeCounts:
     good: int = 0
     bad: int = 0
     short: int = 0
     failed: int = 0
 
     @classmethod
-    def of(cls, samples: Iterable[Sample]) -> Tally:
+    def of(cls, samples: Iterable[Sample]) -> GradeCounts:
         return cls(**Counter(sample.grade for sample in samples))
 
     @property
@@ -68,7 +68,7 @@ class Evidence:
     def __init__(self, samples: Iterable[Sample] = ()) -> None:
         self.samples: list[Sample] = []
         self._by_arm: defaultdict[Arm, list[Sample]] = defaultdict(list)
-        self._tallies: dict[Arm, Tally] = {}
+        self._tallies: dict[Arm, GradeCounts] = {}
         for sample in samples:
             self.add(sample)
 
@@ -76,13 +76,13 @@ class Evidence:
         self.samples.append(sample)
         for arm in (sample.arm, *map(Arm, sample.passed_through)):
             self._by_arm[arm].append(sample)
-            self._tallies[arm] = Tally.of(self._by_arm[arm])
+            self._tallies[arm] = GradeCounts.of(self._by_arm[arm])
 
     def of(self, arm: Arm) -> list[Sample]:
         return self._by_arm.get(arm, [])
 
-    def tally(self, arm: Arm) -> Tally:
-        return self._tallies.get(arm, Tally())
+    def tally(self, arm: Arm) -> GradeCounts:
+        return self._tallies.get(arm, GradeCounts())
 
 
 class MoreReruns(Exception):  # noqa: N818 (it is no error)

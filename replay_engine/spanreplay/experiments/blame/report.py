@@ -33,7 +33,7 @@ class StepRate(GoodRate, frozen=True, kw_only=True):
     step: StepAddress
 
 
-class Cause(Struct, frozen=True, kw_only=True):
+class BlameCause(Struct, frozen=True, kw_only=True):
     """Something whose removal turns the run good.
 
     `step` is the tool step, or for a user turn the agent step; a paragraph has none. Causes with the same `group`
@@ -69,7 +69,7 @@ class BlameReport(Struct, frozen=True, kw_only=True):
     step: StepAddress | None
     decided: Literal["at_step", "from_the_start", "unknown"]
     cause: StepAddress | None
-    causes: tuple[Cause, ...]
+    causes: tuple[BlameCause, ...]
     causes_conclusive: bool
     steps: tuple[StepRate, ...]
     candidates: int  # things that could be withheld

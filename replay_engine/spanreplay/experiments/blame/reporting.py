@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import asdict
 
 from spanreplay.checks import Checks
-from spanreplay.experiments.blame.evidence import Arm, Evidence, Tally
+from spanreplay.experiments.blame.evidence import Arm, Evidence, GradeCounts
 from spanreplay.experiments.blame.fixes import fix_command
-from spanreplay.experiments.blame.report import BlameReport, Cause, GoodRate, StepRate
+from spanreplay.experiments.blame.report import BlameCause, BlameReport, GoodRate, StepRate
 from spanreplay.experiments.blame.search import SearchState
 from spanreplay.experiments.blame.statistics import interval
 from spanreplay.experiments.blame.suspects import Suspects
@@ -62,11 +62,11 @@ def blame_report(
     )
 
 
-def _causes(suspects: Suspects, evidence: Evidence, arms: Sequence[Arm]) -> Iterator[Cause]:
+def _causes(suspects: Suspects, evidence: Evidence, arms: Sequence[Arm]) -> Iterator[BlameCause]:
     for group, arm in enumerate(sorted(arms, key=lambda arm: arm.withheld), 1):
         good = next(sample for sample in evidence.of(arm) if sample.grade == "good")
         for candidate in (suspects.candidates[each] for each in arm.withheld):
-            yield Cause(
+            yield BlameCause(
                 kind=candidate.withheld.kind,
                 step=suspects.address(candidate.at) if candidate.at else None,
                 text=shortened(candidate.withheld.text, _LONGEST_TEXT),
@@ -79,7 +79,7 @@ def _causes(suspects: Suspects, evidence: Evidence, arms: Sequence[Arm]) -> Iter
             )
 
 
-def _rate(tally: Tally) -> GoodRate:
+def _rate(tally: GradeCounts) -> GoodRate:
     low, high = interval(tally.good, tally.total)
     return GoodRate(
         good=tally.good,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from spanreplay.experiments.blame.causes import CauseSearch, Sighting
 from spanreplay.experiments.blame.deciding_step import DecidingStep, find_deciding_step
-from spanreplay.experiments.blame.evidence import Arm, Evidence, MoreReruns, Tally
+from spanreplay.experiments.blame.evidence import Arm, Evidence, GradeCounts, MoreReruns
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def search(evidence: Evidence, stretches: Sequence[Sequence[int]], candidates: S
         step = find_deciding_step(evidence, stretches)
     except MoreReruns as more:
         return SearchState(DecidingStep(None, conclusive=False), wanted=more.arms)
-    unchanged = Tally.of(sample for sample in evidence.samples if not sample.arm.withheld)
+    unchanged = GradeCounts.of(sample for sample in evidence.samples if not sample.arm.withheld)
     if not step.conclusive and unchanged.good + unchanged.bad <= unchanged.short:
         return SearchState(step)  # there would be nothing to compare with
     causes = CauseSearch(evidence, candidates, step.position)

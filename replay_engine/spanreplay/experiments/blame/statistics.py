@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from math import exp, lgamma, log
 
-from spanreplay.experiments.blame.evidence import Tally
+from spanreplay.experiments.blame.evidence import GradeCounts
 
 _REAL_RATE = 0.3
 _NOISE_RATE = 0.05  # a model that is as good as decided still slips now and then
@@ -20,13 +20,13 @@ _NO_HELP = {1.0: 0.7, 0.5: 0.1, 0.02: 0.2}  # shares of the unchanged rate: what
 _UNLIKE_NEIGHBOUR = 0.05  # the chance that a step's rate has nothing to do with that of the step it is taken to share
 
 
-def real_rate_ratio(tally: Tally) -> float:
+def real_rate_ratio(tally: GradeCounts) -> float:
     """Return how much likelier the tally is at a real rate of good runs than at noise: Wald's probability ratio."""
     return _likelihood(tally, _REAL_RATE) / _likelihood(tally, _NOISE_RATE)
 
 
 @lru_cache(maxsize=4096)
-def help_factor(withheld: Tally, unchanged: Tally, neighbour: Tally) -> float:
+def help_factor(withheld: GradeCounts, unchanged: GradeCounts, neighbour: GradeCounts) -> float:
     """Return the Bayes factor for "withholding turns the run good" against "it does not".
 
     `neighbour` holds other unchanged reruns, from a step that most likely has the same rate.
@@ -47,7 +47,7 @@ def _turned_good(unchanged: float) -> dict[float, float]:
     return {rate: weight for rate, weight in _MOSTLY_GOOD.items() if rate >= unchanged + _LEAST_GAIN}
 
 
-def _likelihood(tally: Tally, rate: float) -> float:
+def _likelihood(tally: GradeCounts, rate: float) -> float:
     """Many reruns can pass through one step. Past a hundred only their shares count, which keeps this above zero."""
     weight = min(1.0, 100 / max(tally.total, 1))
     return exp(weight * (tally.good * log(rate) + (tally.total - tally.good) * log(1 - rate)))
