@@ -16,26 +16,28 @@ from spanreplay.cli.replay_flags import ReplayFlags
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
 SHARED = ("--store", "--json")
 # The options that several commands share are listed once, as the named command has them.
+COMPARING = {"by", "read_only", "ignore", "strict"}
 GROUPS = {
-    "Filters": ("list", Filters),
-    "Replay options": ("replay", ReplayFlags),
-    "Check options": ("replay", CheckFlags),
+    "Filters": ("list", {*Filters.__dataclass_fields__}),
+    "Replay options": ("replay", {*ReplayFlags.__dataclass_fields__} - COMPARING),
+    "Comparison options": ("replay", COMPARING),
+    "Check options": ("replay", {*CheckFlags.__dataclass_fields__}),
+    "Conversation options": ("show", {"service", "user"}),
 }
 HEAD = """\
 # Command reference
 
 <!-- Made from the commands' help by `make docs`. -->
 
-Nearly every command takes these:
+`spanreplay COMMAND --help` says more about each. Nearly every command takes these:
 
 - `--store WHERE`, or `SPANREPLAY_STORE`: a file, a `postgresql://` URL or the URL of a [running service](api.md). \
 By default `spanreplay/traces.db` in your data folder.
 - `--json`: print one JSON value and nothing else on standard output. For an error it has `error`, the sentence, and \
 `code`: `invalid_request`, `unknown_trace`, `not_replayable`, `damaged_trace`, `unavailable` or `failed`.
 
-A trace id may be any unique prefix of one, in either case, or a `traceparent`. The exit status is 0 for done or
-identical, 1 for a difference, 2 for a wrong call or unknown id, 3 for not replayable, 4 for failed or undecided, and
-130 for interrupted."""
+An `ID` is a [reference](glossary.md). The exit status is 0 for done or identical, 1 for a difference, 2 for a wrong
+call or unknown id, 3 for not replayable, 4 for failed or undecided, and 130 for interrupted."""
 
 
 @cache
@@ -60,15 +62,15 @@ def _entry(command, parameter):
 
 
 def _entries(command, names=None):
-    """Each parameter's line, by the way it is typed."""
-    listed = (each for each in (*command.arguments, *command.options) if each.opts[0] not in SHARED)
+    """Each option's line, by the way it is typed."""
+    listed = (each for each in command.options if each.opts[0] not in SHARED)
     return {each.opts[0]: _entry(command, each) for each in listed if names is None or each.name in names}
 
 
 @cache
 def _groups():
     by_name = {" ".join(path): command for path, command in commands()}
-    return {title: _entries(by_name[name], {*group.__dataclass_fields__}) for title, (name, group) in GROUPS.items()}
+    return {title: _entries(by_name[name], options) for title, (name, options) in GROUPS.items()}
 
 
 def _section(path, command):
@@ -78,11 +80,13 @@ def _section(path, command):
         taken = {name for name, entry in group.items() if entries.get(name) == entry}
         if len(taken) > len(group) / 2:
             lacking = ", ".join(f"`{name}`" for name in group if name not in entries)
-            link = f"the [{title.lower()}](#{title.lower().replace(' ', '-')})"
+            link = f"[{title.lower()}](#{title.lower().replace(' ', '-')})"
             links.append(f"{link} but {lacking}" if lacking else link)
             entries = {name: entry for name, entry in entries.items() if name not in taken}
     takes = f"Takes {'; '.join(links)}." if links else ""
-    paragraphs = (f"### {' '.join(path)}", cleandoc(command.help), takes, "\n".join(entries.values()))
+    usage = " ".join([*path, *(command.label(each) for each in command.arguments)])
+    summary = cleandoc(command.help).partition("\n\n")[0]
+    paragraphs = (f"### {usage}", f"{summary} {takes}".strip(), "\n".join(entries.values()))
     return "\n\n".join(filter(None, paragraphs))
 
 
