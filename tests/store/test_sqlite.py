@@ -146,6 +146,8 @@ def test_deleted_content_leaves_the_files_and_its_space_comes_back(tmp_path):
 
     with open_store(tmp_path / "store.db") as store:
         store.write(span_request(span(1, attributes={"kept": noise(0, 500)})))
+        store.reclaim()
+        at_first = len(on_disk())
         for number in range(1, 13):
             sizes = {"small": 300, "large": 1_000_000 if number > 2 else 0}
             store.write(span_request(span(2, number, attributes={k: noise(number, n) for k, n in sizes.items()})))
@@ -157,6 +159,6 @@ def test_deleted_content_leaves_the_files_and_its_space_comes_back(tmp_path):
             alter(store, delete(table).where(table.c.trace_id == (2).to_bytes(16)))
         store.database.reclaim()
 
-        assert len(on_disk()) < 200_000
+        assert len(on_disk()) < at_first + 50_000  # of 10 MB; the log's index stays one block larger
         assert not any(piece in on_disk() for piece in pieces)
         assert store.load(hex_id(1)).spans[0].attributes == {"kept": noise(0, 500)}

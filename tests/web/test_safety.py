@@ -14,7 +14,7 @@ CHANGES = [(path, scope) for method, path, scope, _ in PAGES if method == "POST"
 
 
 def filled(path, trace_id):
-    return path.format(trace=trace_id, original=trace_id, rerun=trace_id, step=1, span="1", job="1")
+    return path.format(trace=trace_id, original=trace_id, rerun=trace_id, step=1, span="1", job="1", name="1")
 
 
 def test_markup_stays_text_and_no_page_has_inline_code_or_an_outside_address(site):
@@ -88,7 +88,8 @@ def test_a_change_needs_its_scope_and_the_consoles_own_page(site):
         site.post("/sign-in", token=admin)
         for headers in foreign:
             assert site.client.post(filled(path, trace_id), data=form, headers=headers).status_code == 403
-        assert site.get(filled(path, trace_id)).status == (404 if "{job}" in path else 200)  # no job has that id
+        names_nothing = "{job}" in path or "{name}" in path
+        assert site.get(filled(path, trace_id)).status == (404 if names_nothing else 200)
 
     assert (site.store.pin_of(trace_id), site.store.children(trace_id)) == (None, [])
     assert "every trace is kept" in site.get("/retention").text

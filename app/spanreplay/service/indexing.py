@@ -13,7 +13,6 @@ from contextlib import suppress
 
 from spanreplay.errors import UsageError
 from spanreplay.service.scheduler import PeriodicJob
-from spanreplay.store.backends.sqlite_claims import HAS_CLAIMS
 from spanreplay.store.interface import Digester
 from spanreplay.store.sql.backlog import Backlog
 from spanreplay.store.sql.store import SqlStore
@@ -42,7 +41,7 @@ def in_this_process(store: SqlStore) -> list[PeriodicJob]:
 
 def in_workers(store: SqlStore, location: str | None, count: int | None) -> list[PeriodicJob]:
     """Index in processes that open the store at `location`. By default their number suits the database."""
-    if store.has_one_writer and not HAS_CLAIMS:
+    if not store.has_claims:
         if count not in (None, 1):
             raise UsageError("On Windows a SQLite store takes one index worker. Leave out --index-workers.")
         count = 1

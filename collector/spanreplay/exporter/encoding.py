@@ -20,7 +20,7 @@ from spanreplay.exporter.sdk_logs import ReadableLogRecord
 from spanreplay.otlp.signals import LOGS, TRACES, Batch, Signal
 from spanreplay.otlp.values import encodable, encode_attributes, encode_value
 
-Record = TypeVar("Record", ReadableSpan, ReadableLogRecord)
+SdkRecord = TypeVar("SdkRecord", ReadableSpan, ReadableLogRecord)
 
 
 def encode_spans(spans: Iterable[ReadableSpan]) -> Batch:
@@ -31,7 +31,7 @@ def encode_logs(records: Iterable[ReadableLogRecord]) -> Batch:
     return _grouped(LOGS, records, _log_record)
 
 
-def _grouped(signal: Signal, records: Iterable[Record], encode: Callable[[Record], object]) -> Batch:
+def _grouped(signal: Signal, records: Iterable[SdkRecord], encode: Callable[[SdkRecord], object]) -> Batch:
     batch = Batch(signal, signal.request())
     groups: dict[int, Any] = {}  # by identity: hashing a resource writes it as JSON, which some values cannot be
     scopes: dict[tuple[int, int], Any] = {}

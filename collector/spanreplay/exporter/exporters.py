@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span
@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 
 from spanreplay.exporter.config import OtlpProtocol
 from spanreplay.exporter.destination import destination_at
-from spanreplay.exporter.encoding import encode_logs, encode_spans
+from spanreplay.exporter.encoding import SdkRecord, encode_logs, encode_spans
 from spanreplay.exporter.limits import lift_for, warn_of_drops
 from spanreplay.exporter.sdk_logs import (
     LogRecordExporter,
@@ -24,8 +24,6 @@ from spanreplay.exporter.sdk_logs import (
     SimpleLogRecordProcessor,
 )
 from spanreplay.otlp.signals import LOGS, TRACES, Batch, Signal
-
-Record = TypeVar("Record")
 
 log = logging.getLogger("spanreplay.exporter")
 
@@ -60,7 +58,7 @@ class _Exporter:
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
         self._destination.close(timeout_millis / 1000)
 
-    def _export(self, encode: Callable[[Sequence[Record]], Batch], records: Sequence[Record]) -> bool:
+    def _export(self, encode: Callable[[Sequence[SdkRecord]], Batch], records: Sequence[SdkRecord]) -> bool:
         try:
             if any(map(_was_cut, records)) and self._destination.losses.is_news("limits"):
                 warn_of_drops(self._signal.noun)

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from spanreplay.exporter.losses import Losses
-from spanreplay.exporter.spool.frames import Record, read_frames, request_of
+from spanreplay.exporter.spool.frames import SpooledRecord, read_frames, request_of
 from spanreplay.exporter.spool.segments import SEGMENT_BYTES, Segment, Spool
 from spanreplay.exporter.transport import OtlpTransport
 from spanreplay.exporter.transport.answers import Accepted, Refused, Retryable
@@ -22,11 +22,11 @@ log = logging.getLogger("spanreplay.exporter")
 class _Refusals:
     """The refused records of one segment, which are set aside as one file."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[SpooledRecord] = field(default_factory=list)
     count: int = 0  # less than the records, where the receiver does not say which it means
     reason: str = ""
 
-    def add(self, records: list[Record], count: int, reason: str) -> None:
+    def add(self, records: list[SpooledRecord], count: int, reason: str) -> None:
         self.records += records
         self.count += min(count, len(records))
         self.reason = self.reason or reason
@@ -102,7 +102,7 @@ class Sender:
                     return retry
         return unreadable
 
-    def _read(self, segment: Segment) -> list[Record]:
+    def _read(self, segment: Segment) -> list[SpooledRecord]:
         try:
             records, damaged = read_frames(segment.read())
         except FileNotFoundError:
@@ -114,7 +114,7 @@ class Sender:
             log.warning("%s is cut short or damaged. All but %s is sent.", segment.path, counted(damaged, "byte"))
         return records
 
-    def _send(self, parts: list[list[Record]], refusals: _Refusals) -> Retryable | None:
+    def _send(self, parts: list[list[SpooledRecord]], refusals: _Refusals) -> Retryable | None:
         """Sends from the end of `parts`, and leaves there what is still to be sent."""
         while parts:
             if self.stopped:
@@ -149,6 +149,6 @@ class Sender:
         log.error("%s has refused %s so far: %s %s", self._name, total, refusals.reason, fate)
 
 
-def _halves(part: list[Record]) -> list[list[Record]]:
+def _halves(part: list[SpooledRecord]) -> list[list[SpooledRecord]]:
     """The first half comes last, to be sent first."""
     return [half for half in (part[len(part) // 2 :], part[: len(part) // 2]) if half]

@@ -24,17 +24,20 @@ IngestStep: TypeAlias = Callable[[Store, Batch], None]
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 
 
-def ingest(store: Store, batch: Batch, *more_steps: IngestStep) -> Written:
-    """Run the common steps and then the caller's own, and return only after the commit."""
-    for step in (*STEPS, *more_steps):
+def ingest(store: Store, batch: Batch, *more_steps: IngestStep, whole: bool = False) -> Written:
+    """Run the common steps and then the caller's own, and return only after the commit.
+
+    A `whole` batch is stored entirely or not at all, and the store judges its ids, as in `Store.write`.
+    """
+    steps = (*STEPS, *more_steps, _require_whole) if whole else (*STEPS, reject_invalid_spans, *more_steps)
+    for step in steps:
         step(store, batch)
     if not any(batch.signal.record_lists(batch.request)):
         return Written(trace_ids=(), stored=0, duplicates=0)
     return store.write(batch.request)
 
 
-def require_whole(_: Store, batch: Batch) -> None:
-    """The last step of a caller that wants all of a batch stored, or none."""
+def _require_whole(_: Store, batch: Batch) -> None:
     if batch.rejected:
         raise UsageError(f"nothing was stored, since the service {batch.rejection}")
 
@@ -69,4 +72,4 @@ def _fault(span: Span) -> str | None:
     return None
 
 
-STEPS: tuple[IngestStep, ...] = (mask, reject_invalid_spans)
+STEPS: tuple[IngestStep, ...] = (mask,)

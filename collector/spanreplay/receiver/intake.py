@@ -13,7 +13,7 @@ from typing import TypeAlias
 from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.signals import TRACES, Batch, OtlpError, OtlpResponse, Signal
 from spanreplay.otlp.value_limits import TooManyValuesError
-from spanreplay.receiver.ingest import IngestStep, ingest, require_whole
+from spanreplay.receiver.ingest import ingest
 from spanreplay.receiver.limits import Limits, reject_overflow
 from spanreplay.receiver.statuses import (
     OverloadedError,
@@ -104,7 +104,7 @@ class Intake:
     def accept_whole(self, signal: Signal, body: bytes, decode: Decoder) -> Written:
         """Store the whole request or nothing, as `Store.write` does."""
         with self._turn(len(body)):
-            return self._ingest(self._decoded(signal, body, decode), require_whole)
+            return self._ingest(self._decoded(signal, body, decode), whole=True)
 
     def refuse(self, signal: Signal, error: Exception, *, as_otlp: bool = False) -> Refusal:
         refusal = otlp_refusal_for(error) if as_otlp else refusal_for(error)
@@ -126,9 +126,9 @@ class Intake:
             raise TooLargeError(f"the request holds more than {self.limits.request_records:,} {signal.noun}s")
         return batch
 
-    def _ingest(self, batch: Batch, *more_steps: IngestStep) -> Written:
+    def _ingest(self, batch: Batch, *, whole: bool = False) -> Written:
         started_at = time.perf_counter()
-        written = ingest(self._store, batch, self._reject_overflow, *more_steps)
+        written = ingest(self._store, batch, self._reject_overflow, whole=whole)
         self.tally.committed(batch, written, time.perf_counter() - started_at)
         return written
 

@@ -53,7 +53,9 @@ filters?.addEventListener("formdata", ({ formData }) => {
 });
 
 // A form that only makes an address must show that address, also after Back, when a browser puts typed values back.
-addEventListener("pageshow", () => {
+addEventListener("pageshow", ({ persisted }) => {
+  // On a first visit, a field can only hold what was typed while the page was loading.
+  if (!persisted && performance.getEntriesByType("navigation")[0]?.type === "navigate") return;
   for (const form of document.querySelectorAll("form:not([method=post])")) setTimeout(() => form.reset());
 });
 

@@ -15,11 +15,11 @@ _OPEN_UP_TO = 24  # nodes
 
 
 @dataclass(frozen=True)
-class Node:
+class JsonNode:
     key: str | None
     kind: Literal["object", "array", "string", "number", "literal"]
     text: str = ""
-    children: tuple[Node, ...] = ()
+    children: tuple[JsonNode, ...] = ()
     size: int = 1
 
     @property
@@ -31,7 +31,7 @@ class _Number(str):
     pass
 
 
-def json_tree(text: str) -> Node | None:
+def json_tree(text: str) -> JsonNode | None:
     """Parse a JSON object or array that is not empty. Return None for any other text."""
     if len(text) > _LONGEST or not text.lstrip().startswith(("{", "[")):
         return None
@@ -42,14 +42,14 @@ def json_tree(text: str) -> Node | None:
     return root if 1 < root.size <= _MOST_NODES else None
 
 
-def _node(key: str | None, value: object, depth: int) -> Node:
+def _node(key: str | None, value: object, depth: int) -> JsonNode:
     if depth > _DEEPEST:
         raise RecursionError
     if isinstance(value, tuple | list):
         members = value if isinstance(value, tuple) else ((None, item) for item in value)
         children = tuple(_node(name, item, depth + 1) for name, item in members)
         kind: Literal["object", "array"] = "object" if isinstance(value, tuple) else "array"
-        return Node(key, kind, children=children, size=1 + sum(child.size for child in children))
+        return JsonNode(key, kind, children=children, size=1 + sum(child.size for child in children))
     if isinstance(value, str):
-        return Node(key, "number" if isinstance(value, _Number) else "string", value)
-    return Node(key, "literal", dump_json(value))
+        return JsonNode(key, "number" if isinstance(value, _Number) else "string", value)
+    return JsonNode(key, "literal", dump_json(value))

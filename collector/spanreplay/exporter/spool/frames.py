@@ -17,7 +17,7 @@ _GROUPS, _MEMBERS = 1, 2  # field numbers, alike for spans and log records
 _STEP = 2**14
 
 
-class Record(NamedTuple):
+class SpooledRecord(NamedTuple):
     """A span or a log record, with the rest of the two envelopes around it. All are protobuf."""
 
     resource: bytes
@@ -29,9 +29,9 @@ def frame(request: bytes) -> bytes:
     return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(request)
 
 
-def read_frames(data: bytes) -> tuple[list[Record], int]:
+def read_frames(data: bytes) -> tuple[list[SpooledRecord], int]:
     """The records of every whole frame, and how many bytes belong to none."""
-    records: list[Record] = []
+    records: list[SpooledRecord] = []
     decompressor = zstandard.ZstdDecompressor()
     damaged, position = len(data), 0
     while (start := data.find(zstandard.FRAME_HEADER, position)) >= 0:
@@ -44,7 +44,7 @@ def read_frames(data: bytes) -> tuple[list[Record], int]:
     return records, damaged
 
 
-def request_of(records: Iterable[Record]) -> bytes:
+def request_of(records: Iterable[SpooledRecord]) -> bytes:
     """One export request, with each resource and scope in it once."""
     groups: dict[bytes, dict[bytes, list[bytes]]] = {}
     for record in records:
@@ -65,11 +65,11 @@ def _unframe(decompressor: zstandard.ZstdDecompressor, data: bytes, start: int) 
     raise OtlpError("it is cut short")
 
 
-def _records(request: bytes) -> Iterator[Record]:
+def _records(request: bytes) -> Iterator[SpooledRecord]:
     for group in wire.children(request, _GROUPS):
         resource, scopes = _opened(group)
         for scope, bodies in map(_opened, scopes):
-            yield from (Record(resource, scope, bytes(body)) for body in bodies)
+            yield from (SpooledRecord(resource, scope, bytes(body)) for body in bodies)
 
 
 def _opened(envelope: memoryview) -> tuple[bytes, list[memoryview]]:

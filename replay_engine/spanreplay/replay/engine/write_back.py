@@ -6,7 +6,7 @@ import tempfile
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.otlp.signals import TRACES, Batch
-from spanreplay.receiver.ingest import ingest, require_whole
+from spanreplay.receiver.ingest import ingest
 from spanreplay.recording import Recording
 from spanreplay.recording.native import write_requests
 from spanreplay.store import Store
@@ -20,7 +20,7 @@ def write_back(recording: Recording, store: Store) -> None:
     """A rerun may have cost money, so one that the store refuses is kept in a file."""
     try:
         for request in write_requests(recording):
-            ingest(store, Batch(TRACES, request), require_whole)
+            ingest(store, Batch(TRACES, request), whole=True)
     except (Exception, KeyboardInterrupt) as error:  # a second Ctrl-C, too, comes while a busy store is waited for
         refusal = "Storing it was interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
         try:

@@ -44,6 +44,7 @@ class Database(ABC):
     location: str  # fit to print
     search: SearchIndex
     has_one_writer = False  # every transaction then holds every trace's lock
+    has_claims = True  # without them, `claiming` keeps no worker from another's traces
     lock_timeout = LOCK_TIMEOUT_SECONDS  # how long to wait for a lock
     _driver_error: type[Exception]
 

@@ -26,7 +26,7 @@ from spanreplay.store.backends.database import (
 )
 from spanreplay.store.backends.forking import fork_gate
 from spanreplay.store.backends.reserve import Reserve
-from spanreplay.store.backends.sqlite_claims import claiming
+from spanreplay.store.backends.sqlite_claims import HAS_CLAIMS, claiming
 from spanreplay.store.backends.sqlite_search import SqliteSearchIndex
 from spanreplay.store.interface import StoreUnavailableError
 
@@ -56,6 +56,7 @@ class SqliteDatabase(Database):
 
     search: SqliteSearchIndex
     has_one_writer = True
+    has_claims = HAS_CLAIMS
     _driver_error = sqlite3.Error
 
     def __init__(self, path: Path) -> None:

@@ -184,6 +184,11 @@ class SqlStore(Store):
     def has_one_writer(self) -> bool:
         return self.database.has_one_writer
 
+    @property
+    def has_claims(self) -> bool:
+        """Whether several index workers can keep out of each other's traces."""
+        return self.database.has_claims
+
     def compact_quiet(self, *, quiet: timedelta = QUIET, limit: int = compaction.MAX_BATCH) -> int:
         """Compact one batch of the traces that need it and got nothing for `quiet`. Call until it returns 0."""
         return compaction.compact(self.database, ago_ns(quiet), limit)
