@@ -3,17 +3,19 @@
 import re
 
 from tests.corpus.programs.capture import PROGRAMS, SOURCES
-from tests.support.corpus import CORPUS, EVERY_RUN
+from tests.support.corpus import CORPUS, EVERY_CAPTURE
 
 LOCAL = re.compile(rb"(?<![\w.])/(home|Users|root|tmp|var)/|host\.name|process\.(owner|command)")
 
 
 def test_every_run_has_expectations_and_a_program():
-    assert {path.parent.relative_to(CORPUS).as_posix() for path in CORPUS.glob("*/*/wire.jsonl")} == EVERY_RUN.keys()
-    assert {name.partition("/")[0] for name in EVERY_RUN} | {"openai-agents-approval"} == SOURCES.keys()
+    assert {
+        path.parent.relative_to(CORPUS).as_posix() for path in CORPUS.glob("*/*/wire.jsonl")
+    } == EVERY_CAPTURE.keys()
+    assert {name.partition("/")[0] for name in EVERY_CAPTURE} | {"openai-agents-approval"} == SOURCES.keys()
     assert all((PROGRAMS / source["program"]).is_file() for source in SOURCES.values())
 
 
 def test_no_capture_names_a_user_a_host_or_a_local_folder():
-    files = [path for name in EVERY_RUN for path in (CORPUS / name).iterdir()]
+    files = [path for name in EVERY_CAPTURE for path in (CORPUS / name).iterdir()]
     assert [path for path in files if LOCAL.search(path.read_bytes())] == []

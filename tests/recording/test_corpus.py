@@ -25,7 +25,9 @@ GAP_FOR_FACT = {
     "tool_result_as_seen": "tool_result_as_seen",
     "words_beside_calls": "response_words",
 }
+PROVIDERS = {"gemini": "gcp.gemini", "bedrock_converse": "aws.bedrock"}
 CAPTURE_SETTINGS = {
+    "gemini-loop-otel": "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
     "agent-framework": "ENABLE_SENSITIVE_DATA=true",
     "fastaiagent": "FASTAIAGENT_TRACE_PAYLOADS=1",
     "google-adk-legacy": "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
@@ -87,7 +89,7 @@ def test_requests_and_responses_are_those_on_the_wire(name):
     for step, (api, request, response) in zip(last_attempts(name), exchanges(name), strict=True):
         assert request_difference(request, step.request, excused) is None
         assert step.route.api in (api, None)
-        assert step.route.provider == api.partition("_")[0]
+        assert step.route.provider == PROVIDERS.get(api, api.partition("_")[0])
         assert step.request.model == request.model or "request_model" in missing
         for parameter in {"temperature", "max_tokens", "parallel_tool_calls"} - missing:
             assert getattr(step.request.parameters, parameter) == getattr(request.parameters, parameter)
@@ -97,7 +99,8 @@ def test_requests_and_responses_are_those_on_the_wire(name):
             calls = response.message.tool_calls
             wordless = calls and "words_beside_calls" in missing
             assert same_message(step.response.message, Message.assistant("", *calls) if wordless else response.message)
-            assert [call.id for call in step.response.message.tool_calls] == [call.id for call in calls]
+            if api != "gemini":  # which gives no ids
+                assert [call.id for call in step.response.message.tool_calls] == [call.id for call in calls]
 
 
 @pytest.mark.parametrize("name", EVERY_RUN)
@@ -112,8 +115,10 @@ def test_tokens_are_counted_once(name):
 def test_each_call_has_the_result_that_the_model_saw(name):
     sent = (message for _, request, _ in exchanges(name) for message in request.messages)
     spelled = canonical if "json_spacing" in lacking(name) else str
-    seen = {result.call_id: spelled(result.content) for message in sent for result in message.tool_results}
+    results = [result for message in sent for result in message.tool_results]
+    seen = {result.call_id: spelled(result.content) for result in results if result.call_id}
     assert {step.call_id: spelled(step.result) for step in tools_of(name) if step.call_id in seen} == seen
+    assert {spelled(result.content) for result in results} <= {spelled(step.result) for step in tools_of(name)}
 
 
 @pytest.mark.parametrize("name", [name for name in EVERY_REPLAYABLE if not name.endswith("handoff")])
@@ -125,13 +130,15 @@ def test_a_transition_marks_only_what_the_framework_rewrote(name):
 @pytest.mark.parametrize("name", EVERY_REPLAYABLE)
 def test_what_a_trace_lacks_is_a_named_gap(name):
     codes = {gap.code for gap in recording(name).gaps}
-    missing, first, served = lacking(name), corpus_wire(name)[0], recording(name).agents[0].blueprint.served_model
-    if served == first["response"]["model"]:
+    missing, served = lacking(name), recording(name).agents[0].blueprint.served_model
+    answered_by = next(exchanges(name))[2].model  # Bedrock names none
+    if served == answered_by:
         missing.discard("response_model")  # found outside the model span
     assert {code for fact, code in GAP_FOR_FACT.items() if fact in missing} <= codes
     for fact in ("tool_definitions", "response_model", "response_schema", "temperature", "max_tokens"):
         assert fact in missing or fact not in codes
-    assert served in ((None, first["request"]["model"]) if "response_model" in codes else (first["response"]["model"],))
+    asked = next(exchanges(name))[1].model
+    assert served in ((None, asked) if "response_model" in codes else (answered_by or served,))
 
 
 @pytest.mark.parametrize("name", runs_of("refund"))

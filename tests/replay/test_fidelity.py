@@ -83,7 +83,8 @@ def test_an_unchanged_live_replay_sends_what_the_framework_sent(name, model):
         wanted = wanted[: max(len(sent), 2)]
     assert [known_facts(request, missing) for request in sent] == [known_facts(request, missing) for request in wanted]
     if "response_model" not in missing:
-        assert model.requests[0]["model"] == wire[0]["response"]["model"]
+        served = wire[0]["response"].get("model") or wire[0]["response"].get("modelVersion")
+        assert model.requests[0].get("model") == served  # Bedrock names none
 
 
 @pytest.mark.parametrize("name", FORKABLE)

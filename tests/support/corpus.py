@@ -9,7 +9,8 @@ from spanreplay.otlp import Trace
 from spanreplay.recording.read import read_trace
 
 CORPUS = Path(__file__).parent.parent / "corpus"
-EVERY_RUN = json.loads((CORPUS / "expect.json").read_text("utf-8"))
+EVERY_CAPTURE = json.loads((CORPUS / "expect.json").read_text("utf-8"))
+EVERY_RUN = {name: facts for name, facts in EVERY_CAPTURE.items() if not facts.get("partial")}
 EVERY_REPLAYABLE = [name for name, facts in EVERY_RUN.items() if facts["replayable"]]
 
 # Enough variety for tests of anything but the readers, in a quarter of the time.

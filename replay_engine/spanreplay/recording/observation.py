@@ -64,6 +64,7 @@ class Observation(Struct, eq=False, kw_only=True):
     verbatim: bool | None = None  # the request's own body is recorded, so its messages and tools are as sent too
     bare_prompt: bool | None = None  # `messages` is one text that was recorded without a role
     reply: Message | None = None
+    inner_turns: tuple[Message, ...] | None = None  # replies and results before `reply`, if the span holds a tool loop
     served_model: str | None = None
     response_id: str | None = None
     finish_reason: str | None = None

@@ -20,9 +20,11 @@ FRAMEWORK_NAMES = (
     *("agent", "langchain", "litellm", "crewai", "llama_index", "llamaindex", "autogen", "semantic", "pydantic"),
 )
 
+OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"
+
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _LATEST = "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
-_TRACELOOP_LIBRARIES = ("anthropic", "langchain", "llamaindex", "bedrock", "crewai")
+_TRACELOOP_LIBRARIES = ("anthropic", "langchain", "llamaindex", "crewai")
 _COUNT_LIMIT = "Set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000 and OTEL_SPAN_EVENT_COUNT_LIMIT=10000; each defaults to 128."
 _LENGTH_LIMIT = (
     "Unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT, "
@@ -41,7 +43,7 @@ class Profile:
     elsewhere: str = f"Unset OTEL_INSTRUMENTATION_GENAI_COMPLETION_HOOK and set {_CAPTURE}=SPAN_ONLY."
     tools: str = "Record `gen_ai.tool.definitions` on the model span."
     omits: tuple[Omission, ...] = ()
-    known: bool = True  # False: nothing is known of what it leaves out
+    known: bool = True  # False: a prompt or a setting that it does not show may still have been sent
     writes_blocks_as_text: bool = False  # results are JSON text of content blocks, of which the model saw the text
     invents_conversation_id: bool = False  # it makes up a version 7 UUID where the application gives no id
     pauses_in_empty_tool_span: bool = False  # a call that awaits approval leaves a span with no result and no error
@@ -126,6 +128,13 @@ _KNOWN = (
         tools="Add gen_ai_tool_definitions to OTEL_SEMCONV_STABILITY_OPT_IN.",
         omits=("temperature", "max_tokens"),
     ),
+    Profile(
+        scopes=("opentelemetry.instrumentation.ag2",),
+        content="Use TelemetryMiddleware(capture_content=True).",
+        tools="AG2's middleware does not record them: instrument the model client too.",
+        omits=("max_tokens",),
+        known=False,  # it records no system prompt and no temperature, and an agent may have neither
+    ),
     Profile(scopes=("agent_framework",), content="Set ENABLE_SENSITIVE_DATA=true."),
     Profile(
         scopes=("semantic_kernel", "Microsoft.SemanticKernel"),
@@ -141,6 +150,13 @@ _KNOWN = (
         scopes=("opentelemetry.instrumentation.openai_agents",),
         convention=None,
         pauses_in_empty_tool_span=True,
+    ),
+    replace(_OPENLLMETRY, scopes=(OPENLLMETRY_BEDROCK,), convention=None, writes_blocks_as_text=True),
+    replace(
+        _OPENLLMETRY,
+        scopes=("opentelemetry.instrumentation.google_generativeai",),
+        convention=None,
+        omits=("temperature", "max_tokens"),
     ),
     _OPENLLMETRY,
     replace(_OTEL, scopes=("opentelemetry.instrumentation.genai.openai_agents",), pauses_in_empty_tool_span=True),

@@ -38,10 +38,15 @@ def _read_content(value: object) -> Media | Opaque:
     return Media(normal.modality_of(mime_type), mime_type, data, uri)
 
 
+def is_error(response: object) -> bool:
+    """Whether a function's response says that it failed."""
+    return wire.section(response).keys() == {"error"}
+
+
 def _read_result(result: Body) -> ToolResult:
     response = result.get("response")
     parts = [Text(wire.json_text(response)), *map(_read_content, wire.optional_sequence(result.get("parts"), "parts"))]
-    failed = wire.section(response).keys() == {"error"}
+    failed = is_error(response)
     return normal.tool_result(parts, wire.identifier(result.get("id")), wire.word(result.get("name")), failed)
 
 

@@ -18,10 +18,10 @@ from spanreplay.recording.assembly import (
     span_tree,
     tool_spans,
 )
-from spanreplay.recording.assembly.audit import evidence, messages, omissions, settings
+from spanreplay.recording.assembly.audit import evidence, messages, omissions, settings, tool_loops
 from spanreplay.recording.assembly.boundaries import find_runs
 from spanreplay.recording.assembly.building import build_steps, names_its_agent
-from spanreplay.recording.assembly.folding import fold_model_spans, fold_tool_spans
+from spanreplay.recording.assembly.folding import count_calls, fold_model_spans, fold_tool_spans
 from spanreplay.recording.assembly.gap_kinds import gaps_of
 from spanreplay.recording.identity import run_attributes
 from spanreplay.recording.observation import Observation
@@ -33,7 +33,8 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
     nodes = span_tree.build(observed)
     tools = fold_tool_spans(nodes)
     recovery.from_preparations(nodes)
-    calls = fold_model_spans(nodes)
+    calls = tool_loops.split(fold_model_spans(nodes), tools)
+    count_calls(calls, nodes)
 
     revisions.recover(calls, nodes)
     recovery.from_wrappers(calls)
@@ -70,7 +71,7 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
     return Recording(
         trace_id=trace_id,
         steps=steps,
-        gaps=gaps_of(gaps, bool(steps)),
+        gaps=gaps_of(gaps, bool(steps), nodes),
         attributes=run_attributes(outer, [node.span for node in nodes]),
         retrievals=retrievals,
         evaluations=evaluations,

@@ -182,7 +182,9 @@ def _model_step(call: ModelDraft) -> ModelStep:
         error=seen.error,
         status=_http_status(call) if call.failed else None,
         lacks=tuple(dict.fromkeys(call.lacks)),
-        **(_Timing(start_ns=call.start_ns, end_ns=call.end_ns) if call.lost else _timing(call.nodes[0])),
+        span_id=None if call.lost or call.hidden else call.nodes[0].span.span_id,
+        start_ns=call.start_ns,
+        end_ns=call.end_ns,
     )
 
 

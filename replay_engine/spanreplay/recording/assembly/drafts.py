@@ -57,6 +57,9 @@ class ModelDraft:
     nodes: list[SpanNode]  # innermost first
     order: float
     lost: bool = False  # its span never came; it borrows the place of the call that shows it
+    hidden: bool = False  # an earlier call of a tool loop that has one span, which is the last call's
+    interval: tuple[int, int] | None = None  # its own start and end within such a span
+    results_from_spans: bool = False  # the newest results in its messages are what tool spans hold
     previous: ModelDraft | None = None  # the last answered call of its conversation, which may be another agent's
     followers: list[ModelDraft] = field(default_factory=list)  # the calls that go on from it: one, unless some failed
     uses: list[ToolDraft] = field(default_factory=list)
@@ -77,10 +80,12 @@ class ModelDraft:
 
     @property
     def start_ns(self) -> int:
-        return self.nodes[0].span.start_ns
+        return self.interval[0] if self.interval else self.nodes[0].span.start_ns
 
     @property
     def end_ns(self) -> int:
+        if self.interval:
+            return self.interval[1]
         return self.start_ns if self.lost else self.nodes[0].span.end_ns
 
     @property

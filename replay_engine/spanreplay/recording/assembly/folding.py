@@ -83,15 +83,20 @@ def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
 
     calls = _without_echoes(_fold_streams(_fold_twins(inside[None])))
     for call in calls:
-        call.node.model_calls += 1
         if call.failed:
             call.seen.reply = None
             # No model answered, so a name that the span holds is the one asked for.
             call.seen.model, call.seen.served_model = call.seen.model or call.seen.served_model, None
+    return calls
+
+
+def count_calls(calls: Sequence[ModelDraft], nodes: Sequence[SpanNode]) -> None:
+    """Set each span's `model_calls`."""
+    for call in calls:
+        call.node.model_calls += 1
     for node in reversed(nodes):
         if node.parent and node.seen.kind != "tool":
             node.parent.model_calls += node.model_calls
-    return calls
 
 
 def _handlers(nodes: Sequence[SpanNode]) -> set[SpanNode | None]:
@@ -116,10 +121,10 @@ def _without_echoes(calls: list[ModelDraft]) -> list[ModelDraft]:
     for call in calls:
         last = kept[-1] if kept else None
         same = last and last.seen.usage and last.seen.usage.output_tokens and _counts(last) == _counts(call)
-        if last is None or not same or call.failed or last.failed or _is_bare(last) == _is_bare(call):
+        if last is None or not same or call.failed or last.failed or _bareness(last) == _bareness(call):
             kept.append(call)
             continue
-        real, echo = (call, last) if _is_bare(last) else (last, call)
+        real, echo = sorted((last, call), key=_bareness)
         # Calls that follow each other differ in their input tokens, and lose their content all alike.
         if (echo.nodes[0].span.name, echo.nodes[0].span.scope) == (real.nodes[0].span.name, real.nodes[0].span.scope):
             kept.append(call)
@@ -133,8 +138,11 @@ def _counts(call: ModelDraft) -> tuple[int, int] | None:
     return (usage.input_tokens, usage.output_tokens) if (usage := call.seen.usage) else None
 
 
-def _is_bare(call: ModelDraft) -> bool:
-    return call.seen.messages is None and call.seen.reply is None
+def _bareness(call: ModelDraft) -> int:
+    """0 for a call with content, 1 for one without, and 2 if no convention even marks its span as a call."""
+    if call.seen.messages is not None or call.seen.reply is not None:
+        return 0
+    return 2 if call.seen.convention == "unknown" else 1
 
 
 def _lend_settings(loop: Observation, calls: Sequence[ModelDraft]) -> None:

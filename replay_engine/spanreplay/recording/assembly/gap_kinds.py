@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from spanreplay.recording.assembly.building import LocatedGap
@@ -40,6 +40,11 @@ _DROPPED = (
 _INSTRUMENT = "Instrument the model client or the agent framework; docs/frameworks.md has the lines for each."
 _UPGRADE = "Upgrade the instrumentation, or add one for the model client itself"
 _WHOLE_REQUEST = "Add an instrumentation of the model client that records whole requests, such as OpenInference's."
+_WHOLE_STREAM = f"{_UPGRADE}, so that every chunk of a streamed response is recorded."
+_OWN_LOOP = (
+    "Instrument the model client beneath the loop, or run the tools in your own code; for Google's SDK, set "
+    "automatic_function_calling.disable."
+)
 
 KINDS = {
     "no_agent": _GapKind("no_agent", "all", "The trace holds no model call, tool call or agent.", _INSTRUMENT),
@@ -47,6 +52,18 @@ KINDS = {
         "missing_span", "all", "The agent ran, but none of its model calls is in the trace.", _INSTRUMENT
     ),
     "response": _GapKind("response", "all", "The model's response is missing or incomplete{why}."),
+    "partial_response": _GapKind(
+        "response",
+        "all",
+        "The response has far more tokens than text, and an earlier one of this run was recorded only in part.",
+        _WHOLE_STREAM,
+    ),
+    "short_response": _GapKind(
+        "token_totals",
+        "nothing",
+        "The response has far more tokens than text, so it may be recorded only in part.",
+        _WHOLE_STREAM,
+    ),
     "tool_result": _GapKind(
         "tool_result", "all", "The run went on from a result of {subject} that the trace lacks{why}."
     ),
@@ -167,6 +184,20 @@ KINDS = {
     "lost_model_span": _GapKind(
         "missing_span", "nothing", "This model call has no span; it is rebuilt from the next request.", _FLUSH
     ),
+    "loop_from_history": _GapKind(
+        "missing_span",
+        "nothing",
+        "One span stands for a whole tool loop. Its calls are rebuilt from the history in its response, and the "
+        "tokens of all but the last are unknown.",
+        _OWN_LOOP,
+    ),
+    "loop_from_spans": _GapKind(
+        "missing_span",
+        "nothing",
+        "One span stands for a whole tool loop. Its calls are rebuilt from the tool spans inside it, grouped by their "
+        "times; the model may have written words beside them.",
+        _OWN_LOOP,
+    ),
     "unasked_tool": _GapKind(
         "missing_span", "nothing", "The model call that asked for {subject} is not in the trace.", _FLUSH
     ),
@@ -286,13 +317,17 @@ KINDS = {
 _SEVERITY = {"all": 0, "live": 1, "nothing": 2}
 
 
-def gaps_of(located: Sequence[LocatedGap], any_steps: bool) -> tuple[Gap, ...]:
+def gaps_of(located: Sequence[LocatedGap], any_steps: bool, spans: Sequence[SpanNode]) -> tuple[Gap, ...]:
     """One gap for each kind and cause, at the first step that it affects; the gravest come first."""
     if not any_steps:
         return (_gap(PendingGap("no_agent"), [], ()),)
     groups: defaultdict[tuple[str, LossCause], list[LocatedGap]] = defaultdict(list)
-    for entry in located:
-        groups[entry[0].kind, entry[0].cause].append(entry)
+    capturing = {node.span.scope for node in spans if node.is_model_span and node.has_content} if located else set()
+    for pending, step, nodes in located:
+        # Capture is on if the same instrumentation recorded the content of another call.
+        is_on = pending.cause == "content_off" and all(node.span.scope in capturing for node in nodes)
+        cause = "absent" if is_on else pending.cause
+        groups[pending.kind, cause].append((replace(pending, cause=cause), step, nodes))
     gaps = (_gap(group[0][0], [step for _, step, _ in group], group[0][2]) for group in groups.values())
     return tuple(sorted(gaps, key=lambda gap: _SEVERITY[gap.blocks]))
 
@@ -323,6 +358,7 @@ def _root_arrived(node: SpanNode) -> bool:
 def _setting(pending: PendingGap, nodes: Sequence[SpanNode]) -> str:
     profile = profile_of((node.span.scope, node.seen.convention) for node in nodes)
     if pending.kind != "tool_definitions":
-        return profile.for_cause(pending.cause)
+        setting = profile.for_cause(pending.cause)
+        return f"{setting} If that is so already: {_UPGRADE.lower()}." if pending.cause == "absent" else setting
     setting = profile.tools if pending.cause == "absent" else profile.for_cause(pending.cause)
     return f"{setting} For this trace, supply them with --tools MODULE."

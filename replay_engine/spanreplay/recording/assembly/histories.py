@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from spanreplay.messages import Message, Text, ToolCall, ToolResult
 from spanreplay.messages.jsontext import parse_or_text
+from spanreplay.messages.shapes import gemini
 from spanreplay.recording.assembly import pairing
 from spanreplay.recording.assembly.drafts import LONGEST_REBUILT, ModelDraft, PendingGap, ToolDraft
+from spanreplay.recording.assembly.routes import is_gemini
 from spanreplay.recording.parsing.damage import damage_in_text
 
 
@@ -130,12 +132,19 @@ def _is_fragment(arguments: str) -> bool:
 
 
 def _accept(use: ToolDraft, result: ToolResult, later: ModelDraft) -> ToolResult:
-    if use.node and use.node.seen.error is not None:
+    if (use.node and use.node.seen.error is not None) or _is_geminis_error(result, later):
         result = replace(result, is_error=True)
     whole = later.seen.holds("messages") or (result.content and not damage_in_text(result.content, later.seen.limit))
     if use.result is None and whole:
-        use.result, use.result_seen = result, True
+        use.result, use.result_seen = result, not later.results_from_spans
+        if later.results_from_spans:
+            use.gaps.append(PendingGap("result_as_seen", subject=use.call.name))
     return result
+
+
+def _is_geminis_error(result: ToolResult, later: ModelDraft) -> bool:
+    """Gemini's API has no flag for a failed tool. Its result is an object with the one key `error`."""
+    return result.content.startswith('{"error"') and gemini.is_error(parse_or_text(result.content)) and is_gemini(later)
 
 
 def _rewritten(messages: Sequence[Message], calls: list[ToolCall], results: list[ToolResult]) -> tuple[Message, ...]:

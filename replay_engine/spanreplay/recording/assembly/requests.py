@@ -16,8 +16,8 @@ from spanreplay.messages.shapes.normal import is_compaction, summary_of
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft
 from spanreplay.recording.assembly.routes import route_of
 from spanreplay.recording.assembly.tool_definitions import ToolDefinitions
-from spanreplay.recording.dialects.genai import OPENLLMETRY_BEDROCK
 from spanreplay.recording.observation import Observation, with_unset_from
+from spanreplay.recording.profiles import OPENLLMETRY_BEDROCK
 from spanreplay.recording.steps import Fact
 
 _BEDROCK_ID = re.compile(r"[a-z0-9-]+\.[a-z]")  # it starts with a maker or a region

@@ -47,6 +47,10 @@ def route_of(call: ModelDraft) -> tuple[Route, str | None]:
     return Route(provider=provider, api=api, host=host), model
 
 
+def is_gemini(call: ModelDraft) -> bool:
+    return route_of(call)[0].api == "gemini"
+
+
 def _api(call: ModelDraft, provider: str | None, host: str | None) -> Api | None:
     """A framework may keep every model's messages in one provider's shape, so a shape alone proves little."""
     seen = call.seen

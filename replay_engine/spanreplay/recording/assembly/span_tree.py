@@ -20,6 +20,7 @@ class SpanNode:
     order: int  # its rank by start time
     error: str | None = None  # the span's own, whatever folding makes of `seen`
     is_model_span: bool = False  # likewise
+    has_content: bool = False  # it holds a whole request or reply of its own
     parent: SpanNode | None = None
     children: list[SpanNode] = field(default_factory=list)
     tool: SpanNode | None = None
@@ -51,7 +52,8 @@ def build(observed: Sequence[tuple[Span, Observation]]) -> list[SpanNode]:
     """Every span once, parents before their children. One whose parent never came is a root."""
     by_id: dict[str, SpanNode] = {}
     for order, (span, seen) in enumerate(observed):
-        by_id.setdefault(span.span_id, SpanNode(span, seen, order, seen.error, seen.kind == "model"))
+        has_content = seen.holds("messages") or seen.holds("reply")
+        by_id.setdefault(span.span_id, SpanNode(span, seen, order, seen.error, seen.kind == "model", has_content))
     for node in by_id.values():
         node.parent = by_id.get(node.span.parent_id or "")
     _break_cycles(list(by_id.values()))

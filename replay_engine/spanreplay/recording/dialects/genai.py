@@ -20,12 +20,14 @@ from spanreplay.recording.parsing.attributes import (
     parsed_once,
     quietly,
     take_history,
+    take_output,
     text,
     under,
     usage,
     with_cached_input,
 )
 from spanreplay.recording.parsing.cache import ParseCache
+from spanreplay.recording.profiles import OPENLLMETRY_BEDROCK
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _MODEL_CALLS = ("chat", "generate_content", "text_completion", "completion", "chat.completions", "responses")
@@ -41,7 +43,6 @@ _CONTENT = {
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions",
 }
-OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"  # its count of input never has the cached tokens
 _NO_MODEL_CALL = re.compile(
     r"agent|workflow|task|chain|step|cycle|loop|turn|session|plan|memory|embed|retriev|rerank|guardrail|image|speech|"
     r"audio|transcri|moderat|eval",
@@ -74,7 +75,7 @@ def read(source: SpanSource) -> Observation | None:
         seen.total_usage = _read_usage(fields, "gen_ai.aggregated_usage.") or _read_usage(fields)
     else:
         _read_exchange(seen, fields, source.cache)
-        if seen.usage and source.span.scope == OPENLLMETRY_BEDROCK:
+        if seen.usage and source.span.scope == OPENLLMETRY_BEDROCK:  # its count of input never has the cached tokens
             fresh = wire.count(fields, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
             seen.usage = with_cached_input(replace(seen.usage, input_tokens=fresh))
     return seen
@@ -179,7 +180,8 @@ def _read_exchange(seen: Observation, fields: Fields, cache: ParseCache) -> None
         seen.system = f"{instructions}\n\n{seen.system}"
     if choices := parsed(seen, "reply", wire.one_or_many, fields.get("gen_ai.output.messages")):
         several = (wire.whole(fields.get("gen_ai.request.choice.count")) or 1) > 1
-        seen.reply = parsed(seen, "reply", _read_reply, choices[:1] if several else choices)
+        pieces = take_output(seen, parsed(seen, "reply", _read_choices, choices[:1] if several else choices))
+        seen.reply = None if pieces is None else fragments.reply_of(pieces)
     reasons = wire.one_or_many(wire.decoded(fields.get("gen_ai.response.finish_reasons")))
     reasons += (wire.section(choice).get("finish_reason") for choice in choices or ())
     seen.finish_reason = next(filter(None, map(detect.finish_reason, reasons)), None)
@@ -226,10 +228,8 @@ def _unwrapped(part: dict[str, Any]) -> dict[str, Any]:
     return part | {"response": result.content, "is_error": result.is_error or part.get("is_error")}
 
 
-def _read_reply(choices: list[Any]) -> Message:
-    return fragments.reply_of(
-        read_messages([{"role": "assistant"} | wire.mapping(item, "a choice") for item in choices])
-    )
+def _read_choices(choices: list[Any]) -> tuple[Message, ...]:
+    return read_messages([{"role": "assistant"} | wire.mapping(item, "a choice") for item in choices])
 
 
 def read_payload(given: object, produced: object, output: object = None) -> Payload:

@@ -89,13 +89,17 @@ def _gathered(body: dict[str, Any]) -> Iterator[MessageEvent]:
 
 def _read_turns(events: Sequence[MessageEvent]) -> tuple[Message, ...]:
     messages: list[Message] = []
-    answered: set[str | None] = set()
+    answered: dict[str, int] = {}  # the place of each result since the last other turn, by its call's id
     for name, body in events:
         for message in _read_turn(text(body, "role") or _ROLES[name], body):
-            ids = {result.call_id for result in message.tool_results} - {None}
-            if not ids & answered:  # Bedrock's instrumentation logs a result alone, and again in its user turn
-                messages.append(message)
-            answered = answered | ids if message.role == "tool" else set()
+            result = next(iter(message.tool_results), None)
+            if result is None:
+                answered = {}
+            elif result.call_id and answered.setdefault(result.call_id, len(messages)) < len(messages):
+                # Bedrock's instrumentation logs a result alone, and again in its user turn, with its status.
+                messages[answered[result.call_id]] = message
+                continue
+            messages.append(message)
     return fragments.joined(messages)
 
 

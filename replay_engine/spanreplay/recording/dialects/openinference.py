@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanreplay.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolDefinition
+from spanreplay.messages.jsontext import same_text
 from spanreplay.messages.shapes import detect, extras, normal, normalize, wire
 from spanreplay.recording.completeness import is_fuller_conversation, is_fuller_tool_list
 from spanreplay.recording.observation import Observation, SpanKind
@@ -22,6 +23,7 @@ from spanreplay.recording.parsing.attributes import (
     parsed,
     parsed_once,
     take_history,
+    take_output,
     text,
     usage,
 )
@@ -95,7 +97,8 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
     seen.tools = parsed_once(seen, "tools", detect.read_tools, definitions or None, source.cache)
     inputs, outputs = indexed(fields, "llm.input_messages"), indexed(fields, "llm.output_messages")
     take_history(seen, _read_messages, inputs or None, source.cache)
-    seen.reply = parsed(seen, "reply", _read_reply, outputs or None)
+    pieces = take_output(seen, parsed(seen, "reply", _read_output, outputs or None))
+    seen.reply = None if pieces is None else fragments.reply_of(pieces)
     if any(item == {"message.role": "tool"} for item in inputs):  # a result was left out, which is not an empty one
         seen.losses["messages"] = "absent"
     note_holes(seen, fields, messages="llm.input_messages.", tools="llm.tools.")
@@ -162,18 +165,21 @@ def _says_as_much(raw: Sequence[Message], flattened: Sequence[Message]) -> bool:
     if raw == flattened:
         return True
     raw_tools, flat_tools = (sum(len(m.tool_calls) + len(m.tool_results) for m in side) for side in (raw, flattened))
-    if raw_tools > flat_tools or [*map(_words, raw)] == [*map(_words, flattened)]:
+    if raw_tools > flat_tools or (len(raw) == len(flattened) and all(map(_same_words, raw, flattened))):
         return True
     return is_fuller_conversation(raw, flattened)
 
 
-def _words(message: Message) -> tuple[object, ...]:
-    return message.role, message.text, len(message.tool_calls), [result.content for result in message.tool_results]
+def _same_words(one: Message, other: Message) -> bool:
+    """A structured result is spelled anew when it is flattened."""
+    if (one.role, one.text, len(one.tool_calls)) != (other.role, other.text, len(other.tool_calls)):
+        return False
+    results, others = ([result.content for result in message.tool_results] for message in (one, other))
+    return len(results) == len(others) and all(map(same_text, results, others))
 
 
-def _read_reply(items: Sequence[Fields]) -> Message:
-    pieces = (message for item in items for message in _read_message(item, "assistant"))
-    return fragments.reply_of(list(pieces))
+def _read_output(items: Sequence[Fields]) -> list[Message]:
+    return [message for item in items for message in _read_message(item, "assistant")]
 
 
 def _read_messages(items: Sequence[Fields]) -> tuple[Message, ...]:

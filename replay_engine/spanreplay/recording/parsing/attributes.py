@@ -131,6 +131,15 @@ def take_conversation(seen: Observation, messages: Sequence[Message] | None) -> 
             seen.losses.setdefault("system", "absent")  # the turn is there, without its content
 
 
+def take_output(seen: Observation, messages: Sequence[Message] | None) -> Sequence[Message] | None:
+    """Return the pieces of the last reply. An output with tool results in it is that of a whole tool loop."""
+    if not messages or len(messages) < 3 or messages[-1].role != "assistant":
+        return messages
+    end = next((at + 1 for at in reversed(range(len(messages))) if messages[at].role == "tool"), 0)
+    seen.inner_turns = tuple(messages[:end]) or None
+    return messages[end:]
+
+
 def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> None:
     """For conventions that spread lists over attributes under these prefixes. SDKs drop the oldest, or the newest."""
     if not span.dropped_attributes:

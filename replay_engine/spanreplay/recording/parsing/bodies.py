@@ -18,6 +18,7 @@ from spanreplay.recording.parsing.cache import ParseCache
 
 _ENVELOPES = ("messages", "update", "inputs", "outputs", "kwargs", "args", "input", "output")
 _DEEPEST_ENVELOPE = 4
+_LOOP_HISTORY = ("automatic_function_calling_history", "automaticFunctionCallingHistory")  # of Google's SDKs
 
 
 def read_conversation(value: object) -> tuple[Message, ...]:
@@ -139,6 +140,7 @@ def _read_response(value: object, written: object) -> Observation:
         response_id=response.id,
         finish_reason=response.finish_reason,
         usage=response.usage,
+        inner_turns=quietly(detect.read_messages, wire.first(wire.section(value), *_LOOP_HISTORY)) or None,
     )
 
 

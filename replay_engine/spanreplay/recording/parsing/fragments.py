@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
@@ -86,7 +87,7 @@ def result(value: object, call_id: str | None = None, name: str | None = None) -
     failed = False
     if isinstance(value, dict) and value.keys() == {"type", "value"} and isinstance(value["type"], str):
         failed, value = value["type"].startswith("error"), value["value"]
-    if value and isinstance(value, list) and all(map(_is_output_block, value)):
+    if are_output_blocks(value):
         value = "\n".join(wire.json_text(wire.first(block, "text", "json")) for block in value)
     return ToolResult(wire.json_text(value), call_id, name, failed)
 
@@ -95,10 +96,14 @@ def enveloped_result(value: object) -> ToolResult | None:
     """The text and the error flag of a result in the form `{content: [blocks], ...}`, as MCP and others have it."""
     envelope = wire.section(value)
     blocks = envelope.get("content")
-    if not (blocks and isinstance(blocks, list) and all(map(_is_output_block, blocks))):
+    if not are_output_blocks(blocks):
         return None
     failed = wire.first(envelope, "isError", "is_error") is True or wire.first(envelope, "state", "status") == "error"
     return replace(result(blocks), is_error=failed)
+
+
+def are_output_blocks(value: object) -> TypeGuard[list[dict[str, Any]]]:
+    return isinstance(value, list) and bool(value) and all(map(_is_output_block, value))
 
 
 def _is_output_block(value: object) -> bool:

@@ -137,7 +137,7 @@ def _joined_turn(role: str, words: str) -> list[Message]:
 
 def _unpacked_turn(message: Message, seen: Observation) -> Sequence[Message]:
     if message.role == "tool":
-        return [_unpacked_result(message)]
+        return [_unpacked_result(message, seen)]
     written = _only_text(message)
     if not _MAY_BE_STRUCTURE.match(written):
         return [message]
@@ -152,12 +152,16 @@ def _unpacked_turn(message: Message, seen: Observation) -> Sequence[Message]:
     return [message]
 
 
-def _unpacked_result(message: Message) -> Message:
+def _unpacked_result(message: Message, seen: Observation) -> Message:
     result = message.tool_results[0] if len(message.parts) == 1 and message.tool_results else None
     if result is None or not result.content.startswith("[{"):
         return message
     if (words := _text_of_blocks(result.content)) is not None:
         return Message.tool(replace(result, content=words))
+    if '{"json":' in result.content and "bedrock" in (seen.provider or "").lower():  # Converse's own blocks
+        blocks = wire.decoded(result.content)
+        if fragments.are_output_blocks(blocks):
+            return Message.tool(replace(result, content=fragments.result(blocks).content))
     # Koog files a reply's calls under the role of their results.
     reply = None if result.call_id else _reply_in(wire.decoded(result.content))
     return reply if reply and reply.tool_calls else message

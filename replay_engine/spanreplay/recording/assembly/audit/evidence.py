@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from spanreplay.messages import Message, Usage
+from spanreplay.messages import Message, Text, Usage
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
 from spanreplay.recording.assembly.fingerprints import gist
 from spanreplay.recording.completeness import is_abridged
 
 _NO_RESULT = ("", '""', "null", "None", "{}", "[]")
+_REASONING_MODEL = re.compile(r"\b(o\d|gpt-([5-9]|oss)|r1|qwq|qwen3|grok)|reason|think", re.IGNORECASE)
 
 
 def check_results(run: RunDraft) -> None:
@@ -57,20 +59,35 @@ def _pair_by_result(call: ModelDraft) -> None:
 
 
 def check_answer(run: RunDraft) -> None:
-    """A last reply that is empty, or only the beginning of what its agent returned, is taken from the agent's span."""
+    """No later request repeats the last reply, so it is held against its tokens and the agent's output."""
     last = run.calls[-1] if run.calls else None
-    if last is None or last.asks or last.failed or last.seen.verbatim or last.seen.reply is None:
+    if last is None or last.asks or last.failed or last.seen.reply is None:
         return
     said, usage = last.seen.reply.text, last.seen.usage
-    # No token is shorter than a character, so a reply with more tokens than characters is not whole.
+    # No token is shorter than a byte, so a reply with far more tokens than bytes is not whole.
     too_short = usage is not None and usage.output_tokens - usage.reasoning_tokens > 2 * len(said.encode()) + 8
-    if not (too_short or said.endswith(("...", "…", "truncated]"))) or run.shares_agent:
+    if last.seen.verbatim or not (too_short or said.endswith(("...", "…", "truncated]"))):
         return
-    span = run.enclosing_span
+    span = None if run.shares_agent else run.enclosing_span
     returned = span.payload.output if span and span.seen.kind != "tool" and span.seen.error is None else None
-    if returned and (is_abridged(said, returned) or (too_short and returned != said and returned.startswith(said))):
+    is_piece = returned and returned != said and (returned.startswith(said) or returned.endswith(said))
+    if returned and (is_abridged(said, returned) or (too_short and is_piece)):
         last.seen.reply = Message.assistant(returned)
         last.gaps.append(PendingGap("sources_differ", subject="response"))
+    elif too_short and returned != said and _tokens_are_text(last):
+        # An instrumentation that cut an earlier reply of the run has surely cut this one.
+        cut_before = any(PendingGap("sources_differ", subject="response") in call.gaps for call in run.calls)
+        last.gaps.append(PendingGap("partial_response" if cut_before else "short_response"))
+
+
+def _tokens_are_text(call: ModelDraft) -> bool:
+    """Whether the count of output tokens is of the reply's text alone. Not every trace counts reasoning apart."""
+    seen = call.seen
+    only_text = seen.reply is not None and all(isinstance(part, Text) for part in seen.reply.parts)
+    told = seen.parameters and (seen.parameters.reasoning_effort or seen.parameters.thinking_budget)
+    may_reason = told or _REASONING_MODEL.search(seen.model or seen.served_model or "")
+    counted_apart = seen.usage is not None and seen.usage.reasoning_tokens > 0
+    return only_text and seen.holds("reply") and (counted_apart or not may_reason)
 
 
 def check_totals(run: RunDraft) -> None:
