@@ -46,7 +46,7 @@ def test_bedrocks_result_blocks_are_read_out_of_their_json_text(model):
     assert gaps(corpus_recording(name)) == {"request_model": "live"}
     wire = corpus_wire(name)
 
-    from_corpus(name).fork().modify_model(f"bedrock:{wire[0]['request']['modelId']}").rerun(mode="live")
+    from_corpus(name).fork_at(0).modify_config(model=f"bedrock:{wire[0]['request']['modelId']}").rerun(mode="live")
 
     assert requests_of(model.exchanges) == requests_of(wire)
 

@@ -154,9 +154,9 @@ def test_a_run_whose_first_spans_were_swept_has_a_gap(real, taken):
     assert real.sweep().traces == 1
 
     send(real, spans[taken:])
-    assert read_trace(real.store.load(hex_id(1))).gaps
+    assert "missing_span" in {gap.code for gap in read_trace(real.store.load(hex_id(1))).gaps}
     send(real, spans)
-    assert read_trace(real.store.load(hex_id(1))).gaps == ()
+    assert [gap.code for gap in read_trace(real.store.load(hex_id(1))).gaps] == ["system_prompt", "temperature"]
 
 
 @pytest.mark.parametrize("chained", [False, True])
