@@ -1,24 +1,35 @@
-"""Reading a trace as a recording."""
+"""Read a trace as a recording: run every dialect over each span, merge their observations, and assemble them."""
 
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from spanreplay.otlp import Trace
+from spanreplay.messages import Parameters
 from spanreplay.otlp.lineage import MASKED_KEY
+from spanreplay.otlp.trace import LogRecord, Span, Trace
 from spanreplay.recording.assembly import assemble
 from spanreplay.recording.assembly.gap_kinds import unreadable_trace
+from spanreplay.recording.dialects import DIALECTS, evaluations, unknown
 from spanreplay.recording.identity import conversation_and_user, run_attributes
 from spanreplay.recording.native import read_lineage, read_native
-from spanreplay.recording.observing import observe
+from spanreplay.recording.observation import Observation
+from spanreplay.recording.parsing import structures
+from spanreplay.recording.parsing.attributes import SpanSource, text
+from spanreplay.recording.parsing.cache import ParseCache
+from spanreplay.recording.parsing.damage import length_limit, note_damage, note_silence
+from spanreplay.recording.parsing.errors import note_error
+from spanreplay.recording.parsing.moved_content import with_moved_content
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.transitions import with_transitions
 
-READER_VERSION = 6  # raise it whenever some trace would be read differently, so that stored digests are rebuilt
+READER_VERSION = 7  # raise it whenever some trace would be read differently, so that stored digests are rebuilt
 
 _log = logging.getLogger(__name__)
+_RESPONSE_ID = "gen_ai.response.id"
 
 
 def read_trace(trace: Trace) -> Recording:
@@ -54,7 +65,7 @@ def _native(trace: Trace) -> Recording | None:
 
 
 def _assembled(trace: Trace) -> Recording:
-    recording = assemble(trace.trace_id, observe(trace))
+    recording = assemble(trace.trace_id, _observe_spans(trace))
     by_id = {span.span_id: span for span in trace.spans}
     spans = (*(by_id[step.span_id] for step in recording.steps if step.span_id in by_id), *trace.spans)
     services = (span.resource.get("service.name") for span in spans)
@@ -64,3 +75,81 @@ def _assembled(trace: Trace) -> Recording:
         steps=with_transitions(recording.steps),
         lineage=read_lineage(trace),
     )
+
+
+def _observe_spans(trace: Trace) -> list[tuple[Span, Observation]]:
+    """Return each span with what it and its log records say, in the order the spans started."""
+    spans, logs = trace.spans, _logs_by_span(trace)
+    if logs:
+        spans = tuple(with_moved_content(span, logs.get(span.span_id, [])) for span in spans)
+    if unsent := list(_spans_from_logs(spans, logs)):
+        spans = tuple(sorted((*spans, *unsent), key=lambda span: span.start_ns))
+    limit, cache = length_limit(spans), ParseCache()
+    return [(span, _observe(SpanSource(span, logs.get(span.span_id, ()), cache), limit)) for span in spans]
+
+
+def _logs_by_span(trace: Trace) -> dict[str | None, list[LogRecord]]:
+    """A record written when a stream ends may carry the id of whichever span is current, so its response says more."""
+    logs: defaultdict[str | None, list[LogRecord]] = defaultdict(list)
+    spans = trace.spans if trace.logs else ()
+    responses = {span.span_id: found for span in spans if (found := text(span.attributes, _RESPONSE_ID))}
+    owners = {response: span_id for span_id, response in responses.items()}
+    for record in trace.logs:
+        response = text(record.attributes, _RESPONSE_ID) if record.span_id not in responses else None
+        logs[owners.get(response or "", record.span_id)].append(record)
+    return logs
+
+
+def _spans_from_logs(spans: Sequence[Span], logs: dict[str | None, list[LogRecord]]) -> Iterator[Span]:
+    """Log records can tell of a model call whose span never came."""
+    arrived = {span.span_id for span in spans}
+    for span_id, records in logs.items():
+        names = {record.event_name for record in records} - {evaluations.EVENT}
+        if span_id and span_id not in arrived and any(name.startswith("gen_ai.") for name in names):
+            first, last = records[0], records[-1]
+            yield Span(span_id=span_id, name="chat", start_ns=first.time_ns, end_ns=last.time_ns, scope=first.scope)
+
+
+def _observe(source: SpanSource, limit: int | None) -> Observation:
+    accounts = [account for dialect in DIALECTS if (account := dialect(source))]
+    if len(accounts) > 1:
+        accounts.sort(key=lambda account: account.kind == "other")
+    for account in accounts:
+        account.limit = limit
+        note_damage(account, source.cache.checked_length(account.messages or ()))
+    seen = accounts[0] if accounts else Observation()
+    for account in accounts[1:]:
+        seen.absorb(account)
+    for fact, cause in (seen.previews or {}).items():
+        setattr(seen, fact, None)
+        seen.losses[fact] = cause
+    if seen.kind is None:
+        unknown.recognise(source, seen)
+    note_error(source, seen)
+    if seen.kind == "model":
+        unknown.find_content(source, seen)
+        _check_content(seen, source.cache)
+        note_silence(seen, source.span)
+        seen.parameters = seen.parameters and _without_placeholders(seen.parameters)
+    return seen
+
+
+def _check_content(seen: Observation, cache: ParseCache) -> None:
+    """Parse what was packed as text, and keep one copy of each message."""
+    known = cache.checked_length(seen.messages or ())
+    if structures.unpack(seen, known):
+        seen.unpacked = True
+        known = cache.checked_length(seen.messages or ())
+    if seen.messages:
+        seen.messages = cache.shared(seen.messages, known)
+        if "messages" not in seen.losses:
+            cache.checked = seen.messages
+
+
+def _without_placeholders(parameters: Parameters) -> Parameters:
+    """Some instrumentations write -1 or 0 for a setting that was not sent."""
+    unsent = [
+        name for name in ("max_tokens", "top_k") if (value := getattr(parameters, name)) is not None and value < 1
+    ]
+    unsent += (name for name in ("temperature", "top_p", "seed") if (getattr(parameters, name) or 0) == -1)
+    return replace(parameters, **dict.fromkeys(unsent)) if unsent else parameters

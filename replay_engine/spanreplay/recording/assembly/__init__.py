@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from spanreplay.otlp.trace import Span
 from spanreplay.recording.assembly import (
-    attaching,
     histories,
     nesting,
     outcomes,
@@ -14,7 +13,7 @@ from spanreplay.recording.assembly import (
     placement,
     recovery,
     requests,
-    revisions,
+    routes,
     span_tree,
     tool_spans,
 )
@@ -36,7 +35,7 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
     calls = tool_loops.split(fold_model_spans(nodes), tools)
     count_calls(calls, nodes)
 
-    revisions.recover(calls, nodes)
+    routes.recover_revisions(calls, nodes)
     recovery.from_wrappers(calls)
     messages.cut_later_turns(calls)
     runs = find_runs(calls)
@@ -66,7 +65,7 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
     nesting.set_aside(outermost)
 
     steps, gaps = build_steps(outermost)
-    retrievals, evaluations = attaching.attach(nodes, steps)
+    retrievals, evaluations = placement.attach(nodes, steps)
     outer = [node.span for node in nodes if _speaks_for_a_run(node)]
     return Recording(
         trace_id=trace_id,

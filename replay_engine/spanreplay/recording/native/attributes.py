@@ -18,7 +18,6 @@ from spanreplay.otlp import Span
 from spanreplay.otlp.lineage import BORROWED_KEY
 from spanreplay.otlp.values import encodable
 from spanreplay.recording.blueprint import Route
-from spanreplay.recording.native.histories import History
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
 
 SCOPE = "spanreplay"
@@ -40,6 +39,34 @@ _SAME_NAMED = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency
 _PARAMETERS = {name: name for name in _SAME_NAMED} | {"stop": "stop_sequences"}
 
 SpanAttributes: TypeAlias = dict[str, str | int | float | bool | tuple[str, ...]]
+
+
+class History:
+    """Cache one agent's latest request as messages and as JSON, so that only what the next one adds is converted."""
+
+    def __init__(self) -> None:
+        self._messages: tuple[Message, ...] = ()
+        self._opening = ""  # their JSON array, left open for more
+
+    def write(self, messages: tuple[Message, ...]) -> str:
+        known = len(self._messages)
+        if 0 < known < len(messages) and messages[:known] == self._messages:
+            text = self._opening + dump_json(genai.write_messages(messages[known:]))[1:]
+        else:
+            text = dump_json(genai.write_messages(messages))
+        self._remember(messages, text)
+        return text
+
+    def read(self, text: str) -> tuple[Message, ...]:
+        if self._messages and text.startswith(self._opening):
+            messages = self._messages + genai.read_messages(json.loads("[" + text[len(self._opening) :]))
+        else:
+            messages = genai.read_messages(json.loads(text))
+        self._remember(messages, text)
+        return messages
+
+    def _remember(self, messages: tuple[Message, ...], text: str) -> None:
+        self._messages, self._opening = messages if text.startswith("[") else (), f"{text[:-1]},"
 
 
 def span_name(step: Step) -> str:

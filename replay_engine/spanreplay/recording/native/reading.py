@@ -15,7 +15,7 @@ from spanreplay.otlp.lineage import EXPERIMENT_KEY, LINK_KEY, RERUN_OF
 from spanreplay.recording.attachments import Retrieval
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.native import attributes as keys
-from spanreplay.recording.native.histories import History
+from spanreplay.recording.native.attributes import History
 from spanreplay.recording.recording import Lineage, Recording
 from spanreplay.recording.steps import AgentStep
 from spanreplay.recording.transitions import with_transitions

@@ -17,7 +17,7 @@ from spanreplay.otlp import Trace
 from spanreplay.otlp.lineage import EXPERIMENT_KEY, LINK_KEY, RERUN_OF
 from spanreplay.otlp.values import encodable, encode_attributes
 from spanreplay.recording.native import attributes as keys
-from spanreplay.recording.native.histories import History
+from spanreplay.recording.native.attributes import History
 from spanreplay.recording.recording import Lineage, Recording
 from spanreplay.recording.steps import AgentStep, ModelStep, Step
 
