@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
 
@@ -12,13 +15,11 @@ from opentelemetry import trace
 
 from spanreplay.agent.blocking import run_blocking
 from spanreplay.agent.guardrails import Guardrail, distinct
-from spanreplay.agent.live import LiveBackend, route_of
+from spanreplay.agent.live import LiveBackend, route_of, traced
 from spanreplay.agent.loop import Ending, Loop
-from spanreplay.agent.nested_agents import NestedAgents
 from spanreplay.agent.settings import parameters_from
 from spanreplay.agent.signatures import schema_of, typed
 from spanreplay.agent.tools import Tool, ToolLike, by_name
-from spanreplay.agent.tracing import traced
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.messages import Api, Message, OutputFormat, Usage
 from spanreplay.messages.jsontext import parse_or_text
@@ -64,7 +65,42 @@ class Finished:
 
 
 AgentRunner: TypeAlias = Callable[["Agent", tuple[Message, ...]], Awaitable[Finished]]
-nested_agents: NestedAgents[AgentRunner] = NestedAgents()
+
+
+class NestedAgents:
+    """Hands an agent that a tool's code starts during a replay to that replay, so that it follows the same rules."""
+
+    def __init__(self) -> None:
+        self._runner: ContextVar[AgentRunner | None] = ContextVar("agent_runner", default=None)
+        self._replaying_threads: list[threading.Thread] = []  # one entry for each tool that a replay is running
+
+    @contextmanager
+    def run_by(self, runner: AgentRunner) -> Iterator[None]:
+        """Hand every agent that starts inside this block to `runner`."""
+        token = self._runner.set(runner)
+        thread = threading.current_thread()
+        self._replaying_threads.append(thread)
+        try:
+            yield
+        finally:
+            self._replaying_threads.remove(thread)
+            self._runner.reset(token)
+
+    def runner_for(self, agent_name: str) -> AgentRunner | None:
+        """Return the replay's runner, or None if the agent may run live."""
+        if runner := self._runner.get():
+            return runner
+        # A new thread does not inherit the context, so nothing tells a tool's thread from an unrelated one.
+        known_threads = (threading.main_thread(), *self._replaying_threads)
+        if self._replaying_threads and threading.current_thread() not in known_threads:
+            raise UsageError(
+                f"Agent {agent_name} was not run: a replay is running tool code, and in this thread the agent would "
+                "escape its rules. Start it with asyncio.to_thread or contextvars.copy_context().run."
+            )
+        return None
+
+
+nested_agents = NestedAgents()
 
 
 class _RunSettings(msgspec.Struct, omit_defaults=True):

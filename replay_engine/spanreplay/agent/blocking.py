@@ -7,16 +7,16 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-def run_blocking(work: Coroutine[Any, Any, Result]) -> Result:
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, but also inside a running event loop, as in a notebook or an async tool."""
     if not _loop_is_running():
         return asyncio.run(work)
-    started: Future[asyncio.Task[Result]] = Future()
+    started: Future[asyncio.Task[T]] = Future()
 
-    async def as_task() -> Result:
+    async def as_task() -> T:
         started.set_result(task := asyncio.create_task(work))
         return await task
 

@@ -5,19 +5,53 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
-from opentelemetry.trace import Tracer
+from opentelemetry import trace
+from opentelemetry.trace import SpanKind, StatusCode, Tracer
 
 from spanreplay.agent.guardrails import Guardrail
 from spanreplay.agent.loop import Ending
 from spanreplay.agent.tools import Tool, answered_call, failed_call
-from spanreplay.agent.tracing import AnyStep, Traced, traced
 from spanreplay.errors import UsageError
 from spanreplay.messages import Request, ToolCall, Usage
+from spanreplay.otlp.values import encodable
 from spanreplay.providers import Provider
-from spanreplay.recording import Blueprint, GuardrailSpec, GuardrailStep, ModelStep, Route, ToolStep
+from spanreplay.recording import AgentStep, Blueprint, GuardrailSpec, GuardrailStep, ModelStep, Route, ToolStep
+from spanreplay.recording.native import attributes as native
 from spanreplay.recording.native.attributes import POSITION_KEY
+
+AnyStep = TypeVar("AnyStep", AgentStep, ModelStep, ToolStep, GuardrailStep)
+
+
+@dataclass
+class Traced(Generic[AnyStep]):
+    """A step in progress. The span's attributes are written from `step` when the span ends."""
+
+    step: AnyStep
+    trace_id: str | None  # None where no tracer provider is set up
+    placement: dict[str, int] = field(default_factory=dict)
+
+
+@contextmanager
+def traced(tracer: Tracer, step: AnyStep) -> Iterator[Traced[AnyStep]]:
+    kind = SpanKind.CLIENT if isinstance(step, ModelStep) else SpanKind.INTERNAL
+    span = tracer.start_span(native.span_name(step), kind=kind)
+    current = Traced(step, f"{span.get_span_context().trace_id:032x}" if span.is_recording() else None)
+    with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        try:
+            yield current
+        except BaseException as error:
+            if current.step.error is None:
+                current.step = replace(current.step, error=str(error) or type(error).__name__)
+            raise
+        finally:
+            if span.is_recording():
+                span.set_attributes({**native.span_attributes(current.step), **current.placement})
+                if current.step.error is not None:
+                    span.set_status(StatusCode.ERROR, encodable(current.step.error))
 
 
 def route_of(provider: Provider) -> Route:

@@ -54,7 +54,7 @@ def _checked(name: str, value: object) -> object:
 
 
 def parameters_in_text(given: Mapping[str, str]) -> dict[str, object]:
-    """As `checked_parameters`, for values typed on a command line or in a form, in JSON's or Python's spelling."""
+    """Validate parameters that were typed on a command line or in a form, in JSON's or Python's spelling."""
 
     def value(name: str, text: str) -> object:
         parsed = _PYTHON_WORDS.get(text, parse_or_text(text))

@@ -1,4 +1,4 @@
-"""A guard's declaration. Its replay class says how safe it is to run the tool again."""
+"""What a guard declares about its tool: the name, and the replay class, which says if it is safe to run again."""
 
 from __future__ import annotations
 

@@ -59,10 +59,11 @@ class McpCall(GuardedCall):
 
 
 def _recorded_whole(text: str) -> dict[str, Any] | None:
-    """Some clients record MCP's own JSON: the whole result, its list of content blocks, or its one block."""
+    """Return the result if the client recorded MCP's own JSON: a whole result, a list of blocks, or one block."""
     value = parse(text)
-    is_whole = isinstance(value, dict) and "content" in value and not _is_blob(value)
-    result = value if is_whole else {"content": value}
+    result: dict[str, Any] = {"content": value}
+    if isinstance(value, dict) and "content" in value and not _is_blob(value):
+        result = value
     blocks = result["content"] if isinstance(result["content"], list) else [result["content"]]
     if any(map(_is_blob, blocks)):
         blocks = list(map(_from_genai_part, blocks))
@@ -74,7 +75,7 @@ def _is_blob(value: object) -> bool:
 
 
 def _from_genai_part(part: Any) -> object:
-    """Pydantic AI records a result with media as a list of texts and OpenTelemetry's `blob` parts."""
+    """Convert a text or an OpenTelemetry `blob` part, as Pydantic AI records them, to an MCP content block."""
     if _is_blob(part):
         return {"type": part.get("modality"), "data": part.get("content"), "mimeType": part.get("mime_type")}
     return {"type": "text", "text": part if isinstance(part, str) else json.dumps(part)}

@@ -1,4 +1,4 @@
-"""Telling a replay where the program pauses. On the wire, an approved call looks like one that never waited."""
+"""Tell a replay where the program pauses for approval, which its requests to the model do not show."""
 
 from __future__ import annotations
 

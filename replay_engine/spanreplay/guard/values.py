@@ -46,7 +46,7 @@ class UnfitError(Exception):
 
 
 class _Unordered(list[object]):
-    """The members of a set."""
+    """A list that holds the members of a set, so that its order means nothing."""
 
 
 def as_json(value: object, enclosing: tuple[int, ...] = ()) -> object:
@@ -232,7 +232,7 @@ def _collection(value: Any, kind: Any, arguments: tuple[Any, ...]) -> object:
 
 
 def _loosely(value: object, kind: Any) -> object:
-    """Python does not check hints, so a `dict[str, str]` that held a number is given back as it was."""
+    """Convert a member, but leave a scalar as it is: Python checks no hints, so a `dict[str, str]` may hold numbers."""
     return value if kind in (str, int, float, bool) else _typed(value, kind)
 
 

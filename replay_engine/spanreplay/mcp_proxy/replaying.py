@@ -19,7 +19,7 @@ from spanreplay.guard.mcp_calls import McpCall
 from spanreplay.guard.protocol import send
 from spanreplay.mcp_proxy.upstream import Upstream, identity_of
 
-Outcome = TypeVar("Outcome")
+McpResult = TypeVar("McpResult")
 _LANGUAGE = "mcp"  # says nothing of the client's
 
 
@@ -89,7 +89,7 @@ class ReplayingProxy:
         guard = Guard(self._run, name, "side_effecting", ())
         return await anyio.to_thread.run_sync(McpCall.reported, guard, self._gateway, arguments, _LANGUAGE)
 
-    async def _run(self, call: GuardedCall, request: Callable[[Client], Awaitable[Outcome]]) -> Outcome:
+    async def _run(self, call: GuardedCall, request: Callable[[Client], Awaitable[McpResult]]) -> McpResult:
         client = await self._connected()
         with call.running() as returned:
             returned.append(outcome := await request(client))
@@ -122,18 +122,20 @@ def _served_text(call: GuardedCall) -> str:
     return str(call.instruction["text"])
 
 
-def _always(outcome: Outcome) -> Callable[[object, object], Awaitable[Outcome]]:
-    async def handler(_: object, __: object) -> Outcome:
+def _always(outcome: McpResult) -> Callable[[object, object], Awaitable[McpResult]]:
+    async def handler(_: object, __: object) -> McpResult:
         return outcome
 
     return handler
 
 
-def _reporting_a_stop(handler: Callable[[Any, Any], Awaitable[Outcome]]) -> Callable[[Any, Any], Awaitable[Outcome]]:
+def _reporting_a_stop(
+    handler: Callable[[Any, Any], Awaitable[McpResult]],
+) -> Callable[[Any, Any], Awaitable[McpResult]]:
     """Answer with an error when the replay is over. The gateway then refuses whatever else the client asks."""
 
     @wraps(handler)
-    async def reporting(context: object, params: object) -> Outcome:
+    async def reporting(context: object, params: object) -> McpResult:
         try:
             return await handler(context, params)
         except ReplayStopped as stopped:

@@ -1,4 +1,4 @@
-"""One model call: what is asked and what is answered, whichever API carries it."""
+"""The request and response of one model call, in a form that is the same for every API."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class ToolDefinition(Frozen, frozen=True):
 
 
 class OutputFormat(Frozen, frozen=True):
-    """The answer must be JSON; without a schema, any JSON object."""
+    """A requirement that the answer is JSON: of the schema, or without one any object."""
 
     schema: dict[str, Any] | None = None
     name: str | None = None
@@ -52,7 +52,7 @@ class Parameters(Frozen, frozen=True, forbid_unknown_fields=True):
 
 
 class Request(Frozen, frozen=True, kw_only=True):
-    """Leading system messages are held in `system`, not among `messages`."""
+    """A request to a model. Its leading system messages are held in `system`, not among `messages`."""
 
     model: str | None = None
     system: str | None = None
@@ -65,7 +65,7 @@ class Request(Frozen, frozen=True, kw_only=True):
 
 
 class Usage(Frozen, frozen=True):
-    """Input includes the cached tokens, and output the reasoning tokens."""
+    """Token counts. Input includes the cached tokens, and output the reasoning tokens."""
 
     input_tokens: int = 0
     output_tokens: int = 0

@@ -22,7 +22,7 @@ _LENIENT = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def parse_or_text(text: str) -> Json:
-    """The value that the text spells, or the text itself where it is not JSON."""
+    """Return the parsed value, or the text itself if it is not JSON."""
     if not _MAY_BE_JSON.match(text):
         return text
     try:
@@ -40,18 +40,18 @@ def _parse(text: str) -> Json:
 
 
 def dump_json(value: object, *, indent: int | None = None) -> str:
-    """Readable JSON that is always valid UTF-8: only lone surrogates are escaped."""
+    """Return readable JSON that is always valid UTF-8: only lone surrogates are escaped."""
     text = json.dumps(value, ensure_ascii=False, indent=indent, default=str) if indent else _COMPACT.encode(value)
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
 def as_text(value: object) -> str:
-    """Text as it is, and anything else as compact JSON."""
+    """Return a string as it is, and any other value as compact JSON."""
     return value if isinstance(value, str) else dump_json(value)
 
 
 def same_value(left: Json, right: Json) -> bool:
-    """Equal as JSON: key order does not count and 1 is 1.0, but true is not 1."""
+    """Whether two values are equal as JSON: key order does not count and 1 is 1.0, but true is not 1."""
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(same_value(value, right[key]) for key, value in left.items())
     if isinstance(left, list) and isinstance(right, list):
@@ -60,7 +60,7 @@ def same_value(left: Json, right: Json) -> bool:
 
 
 def same_text(left: str, right: str) -> bool:
-    """Equal as text, or two spellings of one JSON object or array."""
+    """Whether two texts are equal, or spell the same JSON object or array."""
     if left == right:
         return True
     parsed = parse_or_text(left)

@@ -53,7 +53,7 @@ def in_call_order(messages: Sequence[Message]) -> tuple[Message, ...]:
 
 
 def request_difference(recorded: Request, actual: Request, skip: Collection[str] = ()) -> RequestDifference | None:
-    """The first difference, leaving out the facts named in `skip`."""
+    """Return the first difference between two requests, leaving out the fields named in `skip`."""
     return next(
         (found for fact, matcher in MATCHERS.items() if fact not in skip for found in matcher(recorded, actual)), None
     )

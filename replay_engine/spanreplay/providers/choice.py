@@ -35,7 +35,7 @@ class _RecordedRoute:
 
     @property
     def wire_api(self) -> Api | None:
-        """The API really used. LiteLLM records every provider in OpenAI's shape, which only a proxy accepts."""
+        """Return the API that was really used. LiteLLM records every provider in OpenAI's shape."""
         service = self.service
         if service is None or self.api in service.apis:
             return self.api
@@ -125,7 +125,7 @@ def choose_provider(
     timeout: float | None = None,
     retries: int | None = None,
 ) -> Provider:
-    """The provider for a run, or a `UsageError` that says what to set. No model is called.
+    """Return the provider for a run, or raise a `UsageError` that says what to set. No model is called.
 
     The first four are what a trace recorded; the rest come from the user. `asked_model` may be `provider:model`.
     """

@@ -18,8 +18,7 @@ from spanreplay.messages import Usage
 from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.messages.shapes import wire
 from spanreplay.messages.shapes.streams import read_anthropic_stream
-from spanreplay.providers.endpoint import BaseUrl
-from spanreplay.providers.secrets import HIDDEN, REAL_KEY_LENGTH, scrub, scrubbed_log
+from spanreplay.providers.endpoint import HIDDEN, REAL_KEY_LENGTH, BaseUrl, scrub, scrubbed_log
 from spanreplay.providers.service import Credentials, setting
 from spanreplay.text.http import parse_retry_after
 from spanreplay.text.inert import one_line
@@ -118,7 +117,7 @@ def _retry_after(answer: httpx2.Response, text: str) -> float | None:
 
 
 def _words(body: object) -> str:
-    """The message in an error's body, wherever this kind of server puts it."""
+    """Return the message in an error's body, wherever this kind of server puts it."""
     if isinstance(body, list):
         return "; ".join(map(_words, body))
     if not isinstance(body, dict):
@@ -132,7 +131,7 @@ def _words(body: object) -> str:
 
 
 class HttpClient:
-    """Holds no connection between calls, so any thread and any event loop may use it."""
+    """Posts requests with retries. It keeps no connection, so any thread or event loop may use it."""
 
     def __init__(self, endpoint: BaseUrl, credentials: Credentials, retry_policy: RetryPolicy, key_source: str) -> None:
         self._endpoint, self._credentials, self._retry_policy = endpoint, credentials, retry_policy
@@ -158,7 +157,7 @@ class HttpClient:
         backoff: Backoff | None = None,
         on_wait: Callable[[RetryWait], None] | None = None,
     ) -> wire.Body:
-        """A request that is not `repeatable` is sent again only if the model cannot have started on it."""
+        """Send a request. One that is not `repeatable` is retried only if the model cannot have started on it."""
         url, content = self._endpoint.url(path), dump_json(body).encode()
         attempt = 0
         while True:

@@ -1,8 +1,13 @@
-"""A base URL from the user's settings, which may hold secrets of its own."""
+"""A base URL from the user's settings, and the functions that keep its secrets and keys out of messages and logs."""
 
 from __future__ import annotations
 
 import base64
+import logging
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from spanreplay.errors import UsageError
@@ -10,6 +15,10 @@ from spanreplay.text.http import is_loopback
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _VERSION = "api-version"  # the one field of a query that is known to be no secret
+HIDDEN = "[hidden]"
+REAL_KEY_LENGTH = 20  # a shorter key is usually a stand-in word for a server that checks none
+_FILTERS = threading.Lock()
+_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{16,}|\b[\w-]{1,16}\*{4,}[\w-]*")  # providers quote a wrong key half masked
 
 
 class BaseUrl:
@@ -47,3 +56,30 @@ class BaseUrl:
 
     def url(self, path: str) -> str:
         return f"{self}{path}?{self._query}" if self._query else f"{self}{path}"
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        pattern = re.escape(secret)
+        text = re.sub(pattern if len(secret) >= 8 else rf"(?<!\w){pattern}(?!\w)", HIDDEN, text)
+    return _LIKE_A_KEY.sub(HIDDEN, text)
+
+
+@contextmanager
+def scrubbed_log(name: str, secrets: Iterable[str]) -> Iterator[None]:
+    """Hide secrets from a logger for a while: httpx2 logs whole URLs, and botocore the headers that it signs."""
+    hidden = list(secrets)
+
+    def clean(record: logging.LogRecord) -> bool:
+        record.msg, record.args = scrub(record.getMessage(), hidden), None
+        return True
+
+    # The list is replaced, not edited, since another thread may be going through it.
+    logger = logging.getLogger(name)
+    with _FILTERS:
+        logger.filters = [*logger.filters, clean]
+    try:
+        yield
+    finally:
+        with _FILTERS:
+            logger.filters = [other for other in logger.filters if other is not clean]

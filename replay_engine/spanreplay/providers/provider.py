@@ -16,7 +16,7 @@ from spanreplay.messages.shapes import SHAPES, ShapeError, caching, wire
 from spanreplay.messages.shapes.embeddings import EmbeddingRequest
 from spanreplay.messages.shapes.normal import with_call_ids
 from spanreplay.messages.shapes.wire import Body
-from spanreplay.providers import rejections, replies
+from spanreplay.providers import replies
 from spanreplay.providers.client import Backoff, HttpClient, ProviderError, RetryPolicy, RetryWait
 from spanreplay.providers.endpoint import BaseUrl
 from spanreplay.providers.fitting import Target, fit
@@ -47,7 +47,7 @@ def most_usage(request: Request) -> Usage:
 
 
 class Provider:
-    """Made by `choose_provider`. It may be shared between threads and event loops."""
+    """A service at one address, made by `choose_provider`. Threads and event loops may share it."""
 
     def __init__(
         self,
@@ -159,13 +159,13 @@ class Provider:
         backoff: Backoff | None,
         on_wait: Callable[[RetryWait], None] | None,
     ) -> tuple[Request, list[str], Body]:
-        """Send the request, and again without whatever the provider rejects as such."""
+        """Send the request, and send it again without any setting that the provider says it does not take."""
         target = self._target(request)
         path = self._service.path(self._endpoint, self.api, target.model)
         repeatable = not any(tool.hosted for tool in request.tools)  # these may act on the world
         known = self._refused.get(target.model, frozenset())
         while True:
-            sent, notes = rejections.without(known, request)
+            sent, notes = replies.without_rejected(known, request)
             body = self._write(sent, target, known, notes)
             body = rewrite(body) if rewrite else body
             if self.api == "openai_responses":
@@ -183,7 +183,7 @@ class Provider:
                     on_wait=on_wait,
                 )
             except ProviderError as error:
-                if not (news := rejections.refused(error, sent, body) - known):
+                if not (news := replies.rejected_settings(error, sent, body) - known):
                     raise
                 known |= news
             else:
@@ -199,7 +199,7 @@ class Provider:
         body = SHAPES[self.api].write_request(request)
         if "max_completion_tokens" in body:
             # Some compatible servers pass over the newer spelling without a word, and then nothing caps the output.
-            was_refused = rejections.CAP_SPELLING in refused
+            was_refused = replies.CAP_SPELLING in refused
             spelling = "max_tokens" if target.is_openai == was_refused else "max_completion_tokens"
             body[spelling] = body.pop("max_completion_tokens")
             if was_refused:
@@ -215,11 +215,11 @@ class Provider:
 
 
 def _unstored(body: Body, target: Target, refused: frozenset[str]) -> Body:
-    """OpenAI keeps a response unless told not to. Reasoning then has to come back with the reply, encrypted."""
-    include = [name for name in wire.words(body.get("include")) or () if name != rejections.ENCRYPTED_REASONING]
+    """Tell OpenAI not to store the response, and to send its reasoning back encrypted instead."""
+    include = [name for name in wire.words(body.get("include")) or () if name != replies.ENCRYPTED_REASONING]
     may_reason = target.is_openai and not target.is_like(r"(chat)?gpt-[34]")
-    asked = rejections.ENCRYPTED_REASONING in (wire.words(body.get("include")) or ())
-    if (may_reason or asked) and rejections.ENCRYPTED_REASONING not in refused:
-        include.append(rejections.ENCRYPTED_REASONING)
+    asked = replies.ENCRYPTED_REASONING in (wire.words(body.get("include")) or ())
+    if (may_reason or asked) and replies.ENCRYPTED_REASONING not in refused:
+        include.append(replies.ENCRYPTED_REASONING)
     rest = {key: value for key, value in body.items() if key != "include"}
     return rest | wire.present(store=False, include=include or None)

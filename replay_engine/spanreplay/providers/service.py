@@ -29,7 +29,7 @@ class Credentials:
 
 
 def setting(*variables: str) -> tuple[str, str] | None:
-    """The first of these variables that is set and not empty, and its value."""
+    """Return the name and value of the first of these variables that is set and not empty."""
     return next(((name, value) for name in variables if (value := environment.get().get(name, "").strip())), None)
 
 
@@ -40,7 +40,7 @@ def header_value(source: str, value: str) -> str:
 
 
 def path_segment(model: str) -> str:
-    """A model's name comes from a trace, so it must not be able to lead to another path."""
+    """Quote a model's name for a URL. It comes from a trace, so it must not lead to another path."""
     if not model.strip("."):
         raise UsageError(f"{model!r} is not the name of a model. Give one with --model.")
     return quote(model, safe="", errors="replace")

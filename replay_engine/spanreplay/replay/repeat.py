@@ -22,13 +22,13 @@ from spanreplay.replay.plan import Plan
 from spanreplay.replay.rates import Rate, p_value
 from spanreplay.replay.result import RerunResult
 
-Result = TypeVar("Result", bound=AnyResult, default=RerunResult, covariant=True)
+RepeatedResult = TypeVar("RepeatedResult", bound=AnyResult, default=RerunResult, covariant=True)
 
 
-class Repeatable(Protocol[Result]):
+class Repeatable(Protocol[RepeatedResult]):
     """The runner of a run or of a conversation."""
 
-    async def run(self) -> Result: ...
+    async def run(self) -> RepeatedResult: ...
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ class CheckRates:
 
 
 @dataclass(frozen=True)
-class Repeated(Generic[Result]):
-    changed: tuple[Result, ...]
-    controls: tuple[Result, ...]  # none where nothing was changed
+class Repeated(Generic[RepeatedResult]):
+    changed: tuple[RepeatedResult, ...]
+    controls: tuple[RepeatedResult, ...]  # none where nothing was changed
 
     @property
     def changed_rate(self) -> Rate:
@@ -180,10 +180,13 @@ def control_of(plan: Plan) -> Plan | None:
 
 
 async def repeat(
-    scheduler: Scheduler, runners: Sequence[Repeatable[Result]], times: int, done: Callable[[Result], None] | None
-) -> Repeated[Result]:
+    scheduler: Scheduler,
+    runners: Sequence[Repeatable[RepeatedResult]],
+    times: int,
+    done: Callable[[RepeatedResult], None] | None,
+) -> Repeated[RepeatedResult]:
     """Run what a fork's `repeat_runners` gave."""
-    results: dict[int, Result] = {}
+    results: dict[int, RepeatedResult] = {}
 
     # The groups take turns, so that a provider's bad minute or the end of the budget falls on both alike.
     async def run(number: int) -> None:

@@ -19,7 +19,7 @@ from spanreplay.messages.shapes.wire import ShapeError as ShapeError
 
 
 class Shape(Protocol):
-    """What each shape's module offers."""
+    """The functions that each wire shape's module has."""
 
     def read_request(self, body: object) -> Request: ...
     def write_request(self, request: Request) -> Body: ...
@@ -33,7 +33,7 @@ class Shape(Protocol):
     def read_usage(self, value: object) -> Usage | None: ...
 
     def write_media(self, media: Media) -> Body | None:
-        """None where the shape cannot carry it."""
+        """Return the content block for a file, or None if the shape cannot carry it."""
 
 
 SHAPES: Mapping[Api, Shape] = {

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""The wire shape of Anthropic's Messages API."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_tok
 
 
 def _unmarked(block: Body) -> Body:
-    """Cache marks are kept among the request's extras."""
+    """Return the block without its cache mark, which is kept among the request's extras."""
     return {key: item for key, item in block.items() if key != "cache_control"}
 
 

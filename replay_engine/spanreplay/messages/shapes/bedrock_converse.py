@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse, in which a block's one key says what it is."""
+"""The wire shape of Amazon Bedrock's Converse API. A block's only key gives its type."""
 
 from __future__ import annotations
 

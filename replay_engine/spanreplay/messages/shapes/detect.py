@@ -35,7 +35,7 @@ def _api_of_object(body: Body) -> Api | None:
 
 
 def api_of(value: object) -> Api | None:
-    """The API that a body, a message, a tool or a list of these belongs to, if any."""
+    """Return the API that a body, a message, a tool or a list of these belongs to, if any."""
     return next(filter(None, (_api_of_object(wire.section(item)) for item in wire.one_or_many(value))), None)
 
 
@@ -65,7 +65,7 @@ def _read_messages(value: object, role: Role) -> tuple[Message, ...]:
 
 
 def read_messages(value: object) -> tuple[Message, ...]:
-    """A conversation, with its system messages where they are; `split_system` takes the leading ones off."""
+    """Read a conversation. System messages stay in place; `split_system` takes the leading ones off."""
     return _read_messages(value, "user")
 
 
@@ -75,7 +75,7 @@ def _is_response(body: Body) -> bool:
 
 
 def _holder_of_block(item: Body) -> str | None:
-    """Where a message would hold this, if it is a bare content block."""
+    """Return the key under which a message holds this item, if it is a bare content block."""
     kind = item.get("type")
     if wire.first(gemini.fields(item), "thought", "thought_signature") or item.get("functionCall"):
         return "parts"
@@ -100,19 +100,19 @@ def _as_reply_item(item: object) -> object:
 
 
 def read_reply(value: object) -> Message:
-    """One reply: a whole response, a choice, a message, or a list of items or content blocks."""
+    """Read one reply from a whole response, a choice, a message, or a list of items or content blocks."""
     if isinstance(value, dict) and _is_response(value):
         return read_response(value).message
     return normal.as_reply(_read_messages([_as_reply_item(item) for item in wire.one_or_many(value)], "assistant"))
 
 
 def read_tools(value: object) -> tuple[ToolDefinition, ...]:
-    """A list of definitions, or one; each may be JSON text or a bare name."""
+    """Read one tool definition or a list of them. Each may be JSON text or a bare name."""
     return genai.read_tools(value)
 
 
 def read_parameters(value: object) -> Parameters:
-    """The known settings under any provider's names. Other keys, and values of the wrong type, are passed over."""
+    """Read the known settings under any provider's names. Skip other keys, and values of the wrong type."""
     body = wire.section(value)
     body = body | wire.section(body.get("extra_body"))
     found: Body = {}
@@ -125,14 +125,14 @@ def read_parameters(value: object) -> Parameters:
 
 
 def read_output_format(value: object) -> OutputFormat | None:
-    """From a request's settings, or from the format object alone."""
+    """Read the output format from a request's settings, or from the format object alone."""
     body = wire.section(value)
     found = (shape.read_output_format(body) for shape in SHAPES.values())
     return next(filter(None, found), None) or openai_common.read_format(body)
 
 
 def read_usage(value: object) -> Usage | None:
-    """A provider's usage object."""
+    """Read any provider's usage object."""
     usage = wire.section(value)
     if "prompt_token_count" in gemini.fields(usage):
         return gemini.read_usage(usage)

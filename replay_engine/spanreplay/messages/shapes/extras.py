@@ -136,7 +136,7 @@ def _with_value(body: Body, keys: list[str], value: object) -> Body:
 
 
 def _with_thinking(body: Body, path: str, value: object, api: Api) -> Body:
-    """`between_tools` is a way to switch thinking off, and `display` needs it on; `thinking_budget` decides which."""
+    """Add the thinking settings that agree with `thinking_budget`: `between_tools` means off, `display` needs on."""
     outer = ["additionalModelRequestFields"] if api == "bedrock_converse" else []
     thinking = (wire.section(body.get(outer[0])) if outer else body).get("thinking")
     fits = ("disabled",) if path == "thinking.type" else ("enabled", "adaptive")

@@ -19,7 +19,7 @@ _CAPITAL = re.compile(r"(?<=[a-z])([A-Z])")
 
 
 def fields(value: object) -> Body:
-    """An object's own keys in snake case, without nulls. What lies below, such as a schema, is not touched."""
+    """Return the object with its top-level keys in snake case, and without nulls. Nested values are not touched."""
     given = wire.section(value).items()
     return {_snake_case(str(key)): item for key, item in given if item is not None}
 
@@ -77,7 +77,7 @@ def _is_content(value: object) -> bool:
 
 
 def _read_contents(value: object) -> list[Message]:
-    """The SDK also takes loose parts and strings, which make one user turn."""
+    """Read `contents`. Loose parts and strings, which the SDK also takes, make one user turn."""
     messages: list[Message] = []
     for are_contents, run in groupby(wire.one_or_many(value), _is_content):
         for content in run if are_contents else [{"parts": list(run)}]:
@@ -100,7 +100,7 @@ def read_tool(value: object) -> list[ToolDefinition]:
 
 
 def _settings(body: Body) -> Body:
-    """The SDK keeps in `config` what the API spreads over the body and its `generationConfig`."""
+    """Return the settings, whether they are in the SDK's `config` or in the API's body and `generationConfig`."""
     top = fields(body)
     return top | fields(top.get("config")) | fields(top.get("generation_config"))
 
@@ -237,7 +237,7 @@ def _write_contents(messages: Iterable[Message]) -> list[Body]:
 
 
 def is_own_schema(schema: Body | None) -> bool:
-    """Gemini's older schema language spells its types in capitals, and has fields of its own."""
+    """Whether a schema is in Gemini's older language, which has types in capitals and fields of its own."""
     return schema is not None and (wire.word(schema.get("type")) or "").isupper()
 
 

@@ -57,7 +57,7 @@ def _is_file(value: object) -> bool:
 
 
 def _text_and_files(result: object) -> list[object]:
-    """Pydantic AI records a tool's files as parts, alone or in a list with its other values."""
+    """Split a tool's result into text and files. Pydantic AI records files as parts, alone or in a list."""
     items = result if isinstance(result, list) else [result]
     if not any(map(_is_file, items)):
         return [wire.json_text(result)]
@@ -111,12 +111,12 @@ def read_message(value: object) -> list[Message]:
 
 
 def read_messages(value: object) -> tuple[Message, ...]:
-    """System messages stay where they are; `split_system` takes the leading ones off."""
+    """Read a conversation. System messages stay in place; `split_system` takes the leading ones off."""
     return tuple(message for item in wire.one_or_many(wire.decoded(value)) for message in read_message(item))
 
 
 def read_system(value: object) -> str | None:
-    """`gen_ai.system_instructions`: parts, or whole messages as LiteLLM writes, or the bare prompt."""
+    """Read `gen_ai.system_instructions`: parts, whole messages as LiteLLM writes them, or the bare prompt."""
     items = wire.decoded(value)
     are_parts = isinstance(items, list) and all(isinstance(item, dict | str) for item in items)
     if isinstance(value, str) and not are_parts:
@@ -198,7 +198,7 @@ def _read_tool(value: object) -> list[ToolDefinition]:
 
 
 def read_tools(value: object) -> tuple[ToolDefinition, ...]:
-    """Definitions in the standard form or in any provider's, or bare names."""
+    """Read tool definitions in the standard form or in any provider's, or bare names."""
     return tuple(tool for item in wire.one_or_many(wire.decoded(value)) for tool in _read_tool(item))
 
 

@@ -1,4 +1,4 @@
-"""Telling from its keys which API a body, message or tool belongs to. A plain user message fits three of them."""
+"""Tell from its keys which API a body, message or tool belongs to. A plain user message fits three APIs."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _lists(value: object, key: str) -> bool:
 
 
 def is_genai(message: Body) -> bool:
-    """Gemini's messages have `parts` too, but its parts have no `type`."""
+    """Whether a message is in OpenTelemetry's GenAI form. Gemini's has `parts` too, but they have no `type`."""
     return any(wire.section(part).get("type") for part in wire.one_or_many(message.get("parts")))
 
 

@@ -48,13 +48,13 @@ def read_role(value: object) -> Role:
 
 
 def finish_reason(value: object) -> str | None:
-    """Any provider's reason as stop, tool_call, length or content_filter; one that is none of these, in lower case."""
+    """Map a provider's finish reason to stop, tool_call, length or content_filter, or else return it in lower case."""
     name = word(value)
     return _FINISH_REASONS.get(name.lower(), name.lower()) if name else None
 
 
 def ending(response: Response) -> str:
-    """Why a reply ended. Clients act on this, so it follows the parts, whatever the trace said."""
+    """Return the finish reason to send. Clients act on it, so it follows the reply's parts and not the trace."""
     if response.finish_reason == "refusal":  # only OpenAI's APIs tell the two apart, and not by the reason
         return "content_filter"
     if response.finish_reason in ("length", "content_filter"):
@@ -80,7 +80,7 @@ def result_parts(result: ToolResult) -> list[Part]:
 
 
 def normalize(role: Role, parts: Iterable[Part], name: str | None = None, phase: str | None = None) -> list[Message]:
-    """One message as it came, without its empty texts, and with each tool result as a message of its own."""
+    """Drop a message's empty texts, and make each tool result a message of its own."""
     kept = [part for part in parts if not isinstance(part, Text) or part.text or part.signature]
     if not any(isinstance(part, ToolResult) for part in kept):
         if role == "tool":
@@ -96,7 +96,7 @@ def normalize(role: Role, parts: Iterable[Part], name: str | None = None, phase:
 
 
 def as_reply(messages: Sequence[Message]) -> Message:
-    """The pieces of one reply as one message."""
+    """Join the pieces of one reply into one assistant message."""
     name = next((message.name for message in messages if message.name), None)
     phase = next((message.phase for message in reversed(messages) if message.phase), None)
     return Message("assistant", tuple(part for message in messages for part in message.parts), name, phase)
@@ -111,7 +111,7 @@ def join_replies(messages: Iterable[Message]) -> tuple[Message, ...]:
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str | None, Literal["system", "developer"], tuple[Message, ...]]:
-    """The leading system messages as one prompt, their role, and the other messages."""
+    """Return the leading system messages as one prompt, their role, and the other messages."""
     leading = list(takewhile(lambda message: message.role in ("system", "developer"), messages))
     prompt = "\n\n".join(part.text for message in leading for part in message.parts if isinstance(part, Text))
     is_developer = bool(leading) and leading[0].role == "developer"
@@ -140,7 +140,7 @@ def build_request(
 
 
 def turns(messages: Iterable[Message]) -> list[tuple[Role, list[Part]]]:
-    """For the shapes in which results open the next user turn."""
+    """Group messages into turns, for the APIs in which tool results open the next user turn."""
     grouped: list[tuple[Role, list[Part]]] = []
     previous = None
     for message in messages:
@@ -154,7 +154,7 @@ def turns(messages: Iterable[Message]) -> list[tuple[Role, list[Part]]]:
 
 
 def argument_object(call: ToolCall) -> Body:
-    """For the shapes in which arguments are an object, whatever the model wrote."""
+    """Return a call's arguments as an object, whatever the model wrote, for the APIs that require one."""
     parsed = parse_or_text(call.arguments) if call.arguments.strip() else {}
     return parsed if isinstance(parsed, dict) else {"invalid_json": call.arguments}
 
@@ -174,7 +174,7 @@ def new_id(prefix: str) -> str:
 
 
 def with_call_ids(message: Message) -> Message:
-    """The reply with an id of its own on every call; some servers give none, or the same to all."""
+    """Give every call of a reply a distinct id. Some servers give none, or the same one to all."""
     seen: set[str | None] = {None, ""}
     parts = list(message.parts)
     for index, part in enumerate(parts):
@@ -191,7 +191,7 @@ def modality_of(mime_type: str | None) -> str:
 
 
 def inlined(media: Media) -> Media:
-    """Media whose address is a base64 `data:` URL, as inline data."""
+    """Convert media whose address is a base64 `data:` URL to inline data."""
     if media.uri and media.uri.startswith("data:"):
         mime_type, found, data = media.uri.removeprefix("data:").partition(";base64,")
         if found:

@@ -1,4 +1,4 @@
-"""OpenAI Responses, in which a reply is a run of items."""
+"""The wire shape of OpenAI's Responses API, in which one reply is a sequence of items."""
 
 from __future__ import annotations
 
@@ -138,7 +138,7 @@ def read_response(body: object) -> Response:
 
 
 def _with_searches(usage: Usage, items: Sequence[Body]) -> Usage:
-    """Each search has a fee, and `usage` does not count them."""
+    """Add the number of web searches, which each have a fee and which `usage` does not count."""
     on_the_web = [wire.section(item.get("action")) for item in items if item.get("type") == "web_search_call"]
     return replace(
         usage,
@@ -180,7 +180,7 @@ def _write_text(text: str, phase: str | None, item_id: str | None) -> Body:
 
 
 def _write_reply(message: Message, *, identify: bool) -> Iterator[Body]:
-    """With `identify`, every item gets an id, as a server's do."""
+    """Write a reply as items. With `identify`, each gets an id, as from a server."""
     texts_left = sum(isinstance(part, Text) for part in message.parts)
     next_id = None
     for part in message.parts:

@@ -59,7 +59,7 @@ def read_tool(value: object) -> list[ToolDefinition]:
 
 
 def _flat(grammar: object) -> Body | None:
-    """Chat Completions nests a custom tool's grammar, and Responses does not."""
+    """Convert a custom tool's grammar from Chat Completions' nested form to the flat form of Responses."""
     given = wire.section(grammar)
     return {key: item for key, item in given.items() if key != "grammar"} | wire.section(given.get("grammar")) or None
 

@@ -1,14 +1,15 @@
-"""Server-sent events: a finished response as its API would have streamed it, and Anthropic's stream as a response."""
+"""Write a finished response as the stream that its API would have sent, and read Anthropic's stream back."""
 
 from __future__ import annotations
 
 import json
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from zlib import crc32
 
 from spanreplay.messages.exchange import Api
 from spanreplay.messages.jsontext import dump_json, parse_or_text
 from spanreplay.messages.shapes import wire
-from spanreplay.messages.shapes.bedrock_stream import converse_frames
 from spanreplay.messages.shapes.wire import Body
 
 _UNFINISHED: Mapping[object, Body] = {
@@ -16,6 +17,8 @@ _UNFINISHED: Mapping[object, Body] = {
     "function_call": {"status": "in_progress", "arguments": ""},
     "reasoning": {"summary": []},
 }
+_STRING_HEADER = 7
+_FRAMING_BYTES = 16  # two lengths and two checksums
 
 
 def _chat_events(whole: Body, request: Body) -> Iterator[Body]:
@@ -75,7 +78,7 @@ def _responses_events(whole: Body, request: Body) -> Iterator[Body]:
 
 
 def _block_deltas(block: Body) -> tuple[Body, list[Body]]:
-    """The block as it opens, and what is then added to it."""
+    """Return a block's opening form, and the deltas that complete it."""
     match block:
         case {"type": "text", "text": text}:
             return block | {"text": ""}, [{"type": "text_delta", "text": text}]
@@ -114,7 +117,7 @@ _EVENTS: Mapping[Api, Callable[[Body, Body], Iterator[Body]]] = {
 def stream_of(api: Api, whole: Body, request_body: Body) -> Iterator[bytes]:
     """Yield the frames that stream a written response. The request says whether Chat sends usage."""
     if api == "bedrock_converse":
-        yield from converse_frames(whole)
+        yield from _converse_frames(whole)
         return
     for event in _EVENTS[api](whole, request_body):
         name = f"event: {event['type']}\n" if "type" in event else ""
@@ -155,3 +158,38 @@ def read_anthropic_stream(lines: Iterable[str]) -> Body:
         if text and index in blocks:
             blocks[index]["input"] = parse_or_text(text)
     return whole | {"content": list(blocks.values())}
+
+
+def _converse_frames(whole: Body) -> Iterator[bytes]:
+    """Yield ConverseStream's binary frames. botocore can read these, but not write them."""
+    yield _frame("messageStart", {"role": "assistant"})
+    for index, block in enumerate(whole["output"]["message"]["content"]):
+        for kind, event in _block_events(block):
+            yield _frame(kind, event | {"contentBlockIndex": index})
+    yield _frame("messageStop", {"stopReason": whole["stopReason"]})
+    yield _frame("metadata", {"usage": whole["usage"], "metrics": whole["metrics"]})
+
+
+def _block_events(block: Body) -> Iterator[tuple[str, Body]]:
+    deltas = [block]
+    match block:
+        case {"toolUse": {"input": arguments, **call}}:
+            yield "contentBlockStart", {"start": {"toolUse": call}}
+            deltas = [{"toolUse": {"input": dump_json(arguments)}}]
+        case {"reasoningContent": {"reasoningText": reasoning}}:
+            deltas = [{"reasoningContent": {key: value}} for key, value in reasoning.items()]
+    for delta in deltas:
+        yield "contentBlockDelta", {"delta": delta}
+    yield "contentBlockStop", {}
+
+
+def _frame(kind: str, event: Body) -> bytes:
+    named = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", _STRING_HEADER, len(value)) + value.encode()
+        for name, value in named.items()
+    )
+    payload = dump_json(event).encode()
+    lengths = struct.pack(">II", _FRAMING_BYTES + len(headers) + len(payload), len(headers))
+    message = lengths + struct.pack(">I", crc32(lengths)) + headers + payload
+    return message + struct.pack(">I", crc32(message))

@@ -61,12 +61,12 @@ def optional_string(value: object, what: str) -> str | None:
 
 
 def identifier(value: object) -> str | None:
-    """Some servers number their calls."""
+    """Read an id as text, also where a server gives a number."""
     return str(value) if type(value) is int else optional_string(value, "an id")
 
 
 def base64_text(value: object) -> str | None:
-    """OTLP and SDK dumps hold as bytes what JSON holds as base64."""
+    """Return binary data as base64. JSON holds it so already, and OTLP and SDK dumps hold bytes."""
     return base64.b64encode(value).decode() if isinstance(value, bytes) else optional_string(value, "base64 data")
 
 
@@ -78,7 +78,7 @@ def json_text(value: object) -> str:
 
 
 def decoded(value: object) -> object:
-    """Traces hold one and the same value either as JSON text or structured."""
+    """Parse a value that a trace holds as JSON text. A structured one is returned as it is."""
     return parse_or_text(value) if isinstance(value, str) else value
 
 
@@ -135,5 +135,5 @@ def words(value: object) -> tuple[str, ...] | None:
 
 
 def without_nulls(value: object) -> object:
-    """An SDK's dump of an object has nulls where the same object on the wire has no key."""
+    """Drop the nulls that an SDK's dump of an object has where the wire has no key."""
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value

@@ -1,4 +1,4 @@
-"""What Claude's generations take differently: kinds of thinking, effort, forced tools, and earlier thinking."""
+"""Adapt thinking, effort and forced tool choice to what each generation of Claude takes."""
 
 from __future__ import annotations
 
@@ -84,6 +84,6 @@ def _with_thinking_off(request: Request, target: Target, notes: Adjustments) -> 
 
 
 def _lacks_thinking(request: Request) -> bool:
-    """Claude goes on thinking within a turn only from the signed thinking that opened it."""
+    """Whether the current turn began without signed thinking, in which case Claude cannot think in it."""
     turn = request.messages[turn_start(request.messages) :]
     return bool(turn and turn[0].tool_calls) and not any(isinstance(part, Reasoning) for part in turn[0].parts)

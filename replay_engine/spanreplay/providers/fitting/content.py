@@ -1,4 +1,4 @@
-"""The parts of a conversation that only some APIs can carry, or only the provider that made them."""
+"""Adapt or leave out the parts of a conversation that the target API or provider cannot take."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def _fit_message(message: Message, target: Target, notes: Adjustments) -> Messag
 
 
 def _sign_first_call(message: Message, notes: Adjustments) -> Message:
-    """Gemini 3 checks the first call of every step in the current turn."""
+    """Give a step's first call a thought signature, which Gemini 3 checks throughout the current turn."""
     index = next((index for index, part in enumerate(message.parts) if isinstance(part, ToolCall)), None)
     if index is None or message.tool_calls[0].signature:
         return message
@@ -108,7 +108,7 @@ def _sign_first_call(message: Message, notes: Adjustments) -> Message:
 
 
 def _from_last_summary(messages: tuple[Message, ...], target: Target, notes: Adjustments) -> tuple[Message, ...]:
-    """A `compaction` part stands for everything before it. An API that cannot take the part gets its summary."""
+    """Replace the last `compaction` part, and all before it, with its summary if the API cannot take the part."""
     for index, message in reversed(list(enumerate(messages))):
         for position, part in reversed(list(enumerate(message.parts))):
             if not is_compaction(part):
@@ -127,7 +127,7 @@ def _from_last_summary(messages: tuple[Message, ...], target: Target, notes: Adj
 
 
 def _name_documents(messages: list[Message], notes: Adjustments) -> list[Message]:
-    """Converse takes few characters in a document's name, and no name twice."""
+    """Give documents distinct names in the few characters that Converse takes."""
     used: set[str] = set()
 
     def named(media: Media) -> Media:

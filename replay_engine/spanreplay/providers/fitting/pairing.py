@@ -1,4 +1,4 @@
-"""Every tool call with its one result, under an id that the target takes. Each provider refuses anything less."""
+"""Pair each tool call with one result, under an id that the target takes, as every provider requires."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _fit_ids(messages: list[Message], calls: Sequence[_PairedCall], target: Targ
 
 
 def _results_first(messages: Sequence[Message], calls: Sequence[_PairedCall]) -> list[Message]:
-    """Each result straight behind the message that called for it."""
+    """Move each tool result to directly after the message that called the tool."""
     owners = {entry.result: entry.message for entry in calls}
     behind: defaultdict[int, list[Message]] = defaultdict(list)
     for index, message in enumerate(messages):

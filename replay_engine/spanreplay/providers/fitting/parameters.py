@@ -1,4 +1,4 @@
-"""Which settings each API and model takes."""
+"""Leave out or fill in settings, according to what each API and model takes."""
 
 from __future__ import annotations
 

@@ -66,5 +66,5 @@ def without_parts(messages: Sequence[Message], unwanted: Callable[[Part], bool])
 
 
 def turn_start(messages: Sequence[Message]) -> int:
-    """Where the model's answer to the last user message begins."""
+    """Return the index at which the model's answer to the last user message begins."""
     return max((index + 1 for index, message in enumerate(messages) if message.role == "user"), default=0)

@@ -1,4 +1,4 @@
-"""Tool definitions, the tool choice and the output format. A schema is never touched."""
+"""Adapt tool definitions, the tool choice and the output format to the target. A schema is never changed."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ _API_SUFFIXES: dict[str, Api] = {"chat": "openai_chat", "responses": "openai_res
 
 
 def named(name: str | None) -> tuple[ProviderService | None, Api | None]:
-    """The service of that name, and the API where the name picks one, as `openai-responses` does."""
+    """Return the service of that name, and the API if the name picks one, as `openai-responses` does."""
     name = (name or "").strip().lower()
     stem, _, suffix = name.replace(".", "-").rpartition("-")
     api = _API_SUFFIXES.get(suffix)
@@ -38,7 +38,7 @@ def named(name: str | None) -> tuple[ProviderService | None, Api | None]:
 
 
 def split_model(model: str | None) -> tuple[str | None, str | None]:
-    """`provider:model` as its two halves. A colon in a model's own name, as in `llama3:8b`, is left alone."""
+    """Split `provider:model`. A colon in a model's own name, as in `llama3:8b`, is left alone."""
     prefix, _, rest = (model or "").partition(":")
     return (prefix, rest) if rest and named(prefix)[0] else (None, model)
 
@@ -52,5 +52,5 @@ def service_at(host: str | None) -> ProviderService | None:
 
 
 def default_service(api: Api) -> ProviderService:
-    """The service whose base URL variable stands for any server that speaks this API."""
+    """Return the service whose base URL variable stands for any server that speaks this API."""
     return next(service for service in SERVICES if api in service.apis)

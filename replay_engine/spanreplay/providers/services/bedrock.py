@@ -12,8 +12,7 @@ from typing import Any
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.messages import Api
 from spanreplay.providers.client import ProviderError
-from spanreplay.providers.endpoint import BaseUrl
-from spanreplay.providers.secrets import scrubbed_log
+from spanreplay.providers.endpoint import BaseUrl, scrubbed_log
 from spanreplay.providers.service import Credentials, ProviderService, path_segment, setting
 
 

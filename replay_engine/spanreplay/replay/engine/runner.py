@@ -41,7 +41,7 @@ from spanreplay.replay.plan import Plan, with_classes
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
 
-Result = TypeVar("Result", bound=RerunResult)
+CheckedResult = TypeVar("CheckedResult", bound=RerunResult)
 
 
 class Driver(Protocol):
@@ -204,7 +204,7 @@ class Rerun:
             store_refusal=refusal,
         )
 
-    async def checked(self, result: Result) -> Result:
+    async def checked(self, result: CheckedResult) -> CheckedResult:
         """Put the checks to the concluded rerun. By now the user's program has ended, so a judge gets no gateway."""
         plan = self.plan
         if plan.options.checks is None:

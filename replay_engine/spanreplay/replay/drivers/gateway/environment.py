@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from spanreplay.guard.protocol import GATEWAY_VARIABLE
-from spanreplay.providers.secrets import REAL_KEY_LENGTH
+from spanreplay.providers.endpoint import REAL_KEY_LENGTH
 from spanreplay.providers.services import SERVICES, maker_of, named, service_at
 from spanreplay.recording import Recording
 from spanreplay.replay.drivers.gateway.inputs import input_variables

@@ -17,7 +17,7 @@ from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.options import OptionKeywords
 
 # A conversation's fork gives a `ConversationResult`. With Any, typed code that reruns a trace need not narrow it.
-Result: TypeAlias = OwnCodeResult | Any
+AnyOwnCodeResult: TypeAlias = OwnCodeResult | Any
 
 
 def rerun_command(
@@ -29,7 +29,7 @@ def rerun_command(
     command_once: bool = False,
     ask_anew: bool = False,
     **options: Unpack[OptionKeywords],
-) -> Result:
+) -> AnyOwnCodeResult:
     """Run the command against the recording, store the run as a child of the original, and compare the two.
 
     `command_timeout` is in seconds, and leaves out waits for a live model. With `ask_anew`, a live mode asks the model
@@ -58,7 +58,7 @@ async def arerun_command(
     command_once: bool = False,
     ask_anew: bool = False,
     **options: Unpack[OptionKeywords],
-) -> Result:
+) -> AnyOwnCodeResult:
     """As `rerun_command`. Cancelling it ends the command, and stores what ran."""
     driver = CommandDriver(command, command_timeout, once=command_once)
     return await _runner(fork, driver, budget, ask_anew, options).run()
@@ -71,7 +71,7 @@ def rerun_callable(
     budget: Budget | None = None,
     ask_anew: bool = False,
     **options: Unpack[OptionKeywords],
-) -> Result:
+) -> AnyOwnCodeResult:
     """As `rerun_command`, in this process and thread. The function, sync or async, is given the input, or each turn's.
 
     Clients of the official SDKs that were made earlier are pointed at the gateway meanwhile. Any other must be made
@@ -88,7 +88,7 @@ async def arerun_callable(
     budget: Budget | None = None,
     ask_anew: bool = False,
     **options: Unpack[OptionKeywords],
-) -> Result:
+) -> AnyOwnCodeResult:
     """As `rerun_callable`. An async function runs on the caller's event loop."""
     driver = FunctionDriver(function)
     return await _runner(fork, driver, budget, ask_anew, options).run()
