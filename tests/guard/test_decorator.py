@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import pickle
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -125,7 +126,7 @@ class NeedsMoreError(Exception):
 @pytest.mark.parametrize(
     ("raises", "recorded", "kind"),
     [
-        ((), "LookupError", RecordedToolError),
+        ((), "not a name", RecordedToolError),
         (LookupError, None, LookupError),
         ((ValueError, TimeoutError), "builtins.TimeoutError", TimeoutError),
         ((ValueError, TimeoutError), "SystemExit", ValueError),
@@ -138,6 +139,15 @@ def test_a_recorded_error_is_raised_as_a_class_that_the_user_names(order, raises
     with pytest.raises(kind) as raised:
         replayable(raises=raises)(plain)("A-1")
     assert (type(raised.value), str(raised.value)) == (kind, "'A-1'")
+
+
+def test_without_raises_an_error_has_the_recorded_name_but_not_the_class(order):
+    order("raise", "gone", error_type="builtins.LookupError")
+    with pytest.raises(RecordedToolError) as raised:
+        replayable(plain)("A-1")
+    for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
+        assert (type(error).__name__, repr(error)) == ("LookupError", "LookupError('gone')")
+        assert not isinstance(error, LookupError)
 
 
 def test_text_that_can_only_be_an_error_is_raised_without_the_codes_label(order):

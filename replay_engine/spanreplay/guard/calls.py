@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
-from spanreplay.guard.classes import Guard, RecordedToolError
+from spanreplay.guard.classes import Guard, recorded_error
 from spanreplay.guard.literals import parse
 from spanreplay.guard.protocol import ReplayStopped, send
 from spanreplay.guard.turns import current_resumption
@@ -79,8 +79,10 @@ class GuardedCall:
 
     def _error(self, message: str, recorded_type: str | None) -> Exception:
         self._report("raised", message=message, class_named=bool(self.guard.raises))
-        classes = self.guard.raises or (RecordedToolError,)
-        kind = next((c for c in classes if c.__name__ == (recorded_type or "").rpartition(".")[2]), classes[0])
+        class_name = (recorded_type or "").rpartition(".")[2]
+        if not self.guard.raises:
+            return recorded_error(message, class_name)
+        kind = next((kind for kind in self.guard.raises if kind.__name__ == class_name), self.guard.raises[0])
         # A KeyError prints the repr of its key.
         argument = parse(message, _Verbatim(message)) if issubclass(kind, KeyError) else message
         try:

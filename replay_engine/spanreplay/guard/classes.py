@@ -16,6 +16,18 @@ class RecordedToolError(Exception):
     """The exception that a guard raises for a recorded error, unless `raises` names another class."""
 
 
+def recorded_error(message: str, class_name: str) -> RecordedToolError:
+    """Return a `RecordedToolError` whose class has the recorded name, since some frameworks show that to the model."""
+    if not class_name.isidentifier():
+        return RecordedToolError(message)
+    members = {
+        "__qualname__": RecordedToolError.__qualname__,  # so that a traceback says what it really is
+        "__reduce__": lambda _: (recorded_error, (message, class_name)),  # for a process pool
+    }
+    error: RecordedToolError = type(class_name, (RecordedToolError,), members)(message)
+    return error
+
+
 @dataclass(frozen=True, eq=False)
 class Guard:
     function: Callable[..., Any]
