@@ -30,12 +30,15 @@ class ExpectFlags:
     expect_paused: Annotated[Texts, option("--expect-paused", "TOOL", "The run stops for approval of this.")] = None
     check: Annotated[Texts, option("--check", "MODULE:FUNCTION", "Your function of (run, original) is true.")] = None
     judge: Annotated[Texts, option("--judge", "STATEMENT", "A model finds this true of the run.")] = None
+    expect_turn: Annotated[int | None, option("--expect-turn", "N", "All these are about this turn only.", min=1)] = (
+        None
+    )
 
     def expectations(self) -> Expectations:
         """Return the checks as names and arguments, without importing anything."""
         from spanreplay.checks.expectations import expectations_from
 
-        return expectations_from(**self._keywords())
+        return expectations_from(**self._keywords()).of_turn(self.expect_turn)
 
     def _keywords(self) -> dict[str, Any]:
         keywords: dict[str, Any] = {
@@ -68,7 +71,7 @@ class CheckFlags(ExpectFlags):
             return None
         from spanreplay.checks import Checks
 
-        return Checks(**self._keywords(), judge_model=self.judge_model)
+        return Checks(**self._keywords(), judge_model=self.judge_model, turn=self.expect_turn)
 
 
 takes_expect_flags = expanding("expect", ExpectFlags)

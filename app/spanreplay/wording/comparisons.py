@@ -129,10 +129,10 @@ def effects_advice(comparison: AnyComparison) -> list[str]:
     return advice + _mistyped_declarations(comparison)
 
 
-def _mistyped_declarations(comparison: Comparison) -> list[str]:
+def _mistyped_declarations(comparison: AnyComparison) -> list[str]:
     """A pattern may be meant for other runs, so it is named only if it is nearly the name of a changed effect."""
     changed = {change.call.name for change in comparison.effect_changes}
-    agents = (*comparison.original.agents, *comparison.rerun.agents)
+    agents = (agent for turn in (*turns_of(comparison.original), *turns_of(comparison.rerun)) for agent in turn.agents)
     known = changed | {tool.name for agent in agents for tool in agent.blueprint.tools}
     return [
         f"The read-only pattern {pattern} matches no tool of these runs. Did you mean {meant}?"

@@ -10,32 +10,44 @@ from msgspec.structs import replace
 
 from spanreplay.cases.folders import CaseFolder, Saved, pin_source
 from spanreplay.cases.making import as_case, stored_case
+from spanreplay.catalog.references import conversation_named, read_conversation
+from spanreplay.catalog.values import ConversationSummary
 from spanreplay.checks.expectations import Expectations, expectations_from
 from spanreplay.errors import NotReplayableError
 from spanreplay.messages.jsontext import JsonObject
-from spanreplay.replay.comparison import By, Comparison, ToolDeclarations
+from spanreplay.recording import Recording
+from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.read import read_trace
+from spanreplay.replay.comparison import By, ToolDeclarations
+from spanreplay.replay.comparison.conversation import AnyComparison
 from spanreplay.store import Store
 
 
 @dataclass(frozen=True)
 class Added:
     saved: Sequence[Saved]
-    refused: dict[str, str]  # why, by trace id
+    refused: Sequence[tuple[Recording | Conversation, str]]  # each with why
 
     def to_dict(self) -> JsonObject:
         return {
             "cases": [
-                {"file": str(case.path), "trace_id": case.trace_id, "status": case.status, "warnings": [*case.warnings]}
-                for case in self.saved
+                {"file": str(each.path), **ids_json(each.case.run), "status": each.status, "warnings": [*each.warnings]}
+                for each in self.saved
             ],
-            "refused": [{"trace_id": trace_id, "error": reason} for trace_id, reason in self.refused.items()],
+            "refused": [ids_json(subject) | {"error": reason} for subject, reason in self.refused],
         }
+
+
+def ids_json(subject: Recording | Conversation) -> JsonObject:
+    if isinstance(subject, Conversation):
+        return {"trace_id": None, "conversation_id": subject.conversation_id, "trace_ids": [*subject.trace_ids]}
+    return {"trace_id": subject.trace_id}
 
 
 def add_cases(
     store: Store,
     folder: Path,
-    ids: Sequence[str],
+    references: Sequence[str | ConversationSummary],
     *,
     expect: Expectations,
     say: Callable[[str], None],
@@ -43,17 +55,26 @@ def add_cases(
     by: By | None = None,
     redact: Sequence[str] = (),
     note: str | None = None,
+    service: str | None = None,
+    user: str | None = None,
 ) -> Added:
-    """Add a case for each id. An unknown id stops all before any is written; a run that makes no case does not.
+    """Add a case for each reference. An unknown one stops all before any is written; one that makes no case does not.
 
     Warnings are said at once, so that no file with a secret is left unannounced by an error in a later run.
     """
-    cases, saved, refused = CaseFolder(folder), [], {}
-    for trace_id in dict.fromkeys(map(store.resolve, ids)):
+    cases, saved, refused = CaseFolder(folder), [], []
+    found = [
+        (conversation_named(store, each, service=service, user=user) or store.resolve(each))
+        if isinstance(each, str)
+        else each
+        for each in references
+    ]
+    for each in dict.fromkeys(found):
+        subject = read_trace(store.load(each)) if isinstance(each, str) else read_conversation(store, each)
         try:
-            case = stored_case(store, trace_id, declared)
+            case = stored_case(store, subject, declared)
         except NotReplayableError as error:
-            refused[trace_id] = str(error)
+            refused.append((subject, str(error)))
             say(f"not added: {error}")
             continue
         saved.append(pin_source(store, cases.save(replace(case, expect=expect, by=by, note=note), redact=redact)))
@@ -63,16 +84,17 @@ def add_cases(
 
 
 def add_rerun(
-    comparison: Comparison,
+    comparison: AnyComparison,
     store: Store | None,
     folder: str | Path,
     *,
     expect: Mapping[str, object],
     redact: Sequence[str],
     note: str | None,
+    turn: int | None,
 ) -> Saved:
     """Add the case of a rerun that has just been made. It is judged as that rerun was."""
-    expectations = expectations_from(**expect)
+    expectations = expectations_from(**expect).of_turn(turn)
     case = as_case(comparison.rerun, comparison.original, comparison.declarations)
     by = None if comparison.by == "steps" else comparison.by
     saved = CaseFolder(folder).save(replace(case, expect=expectations, by=by, note=note), redact=redact)

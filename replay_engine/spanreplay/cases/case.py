@@ -1,4 +1,4 @@
-"""A case: the run that is expected, and what else must hold."""
+"""A case: the run or conversation that is expected, and what else must hold."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from spanreplay.checks.expectations import Expectations
 from spanreplay.messages.parts import Frozen
+from spanreplay.recording.conversation import Conversation
 from spanreplay.recording.recording import Mode, Recording
 from spanreplay.recording.steps import AgentStep, ModelStep, Step
 from spanreplay.replay.comparison import SUBSTITUTES, By, ToolDeclarations
@@ -18,17 +19,27 @@ class Fix(Frozen, frozen=True, kw_only=True):
     what: tuple[str, ...] = ()
     mode: Mode
     effect: str | None = None
+    stale_inputs: tuple[int, ...] = ()  # the turns in which the user answers a reply that has changed since
 
 
 class Case(Frozen, frozen=True, kw_only=True):
-    run: Recording  # its id is that of the trace that the case was made from
+    run: Recording | Conversation  # its trace ids are those that the case was made from
     expect: Expectations = Expectations()
     by: By | None = None  # by steps, unless the command line says otherwise
     read_only: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()  # volatile fields
     note: str | None = None
     change: Fix | None = None
-    original: Recording | None = None  # for a fix: the run that went wrong
+    original: Recording | Conversation | None = None  # for a fix: the run that went wrong
+
+    @property
+    def trace_id(self) -> str | None:
+        return None if isinstance(self.run, Conversation) else self.run.trace_id
+
+    @property
+    def conversation_id(self) -> str | None:
+        """None for the case of a single run, even if that was a turn."""
+        return self.run.conversation_id if isinstance(self.run, Conversation) else None
 
     @property
     def declarations(self) -> ToolDeclarations:

@@ -19,7 +19,9 @@ from spanreplay.cases.values import mapping, plain, require_known, typed
 from spanreplay.cases.yaml_subset import CaseError, FlawError, Place, dump, load
 from spanreplay.checks.expectations import LISTS, Expectations
 from spanreplay.errors import UsageError
+from spanreplay.recording.conversation import title_of, turns_of
 from spanreplay.replay.comparison import By, Ignore, ToolDeclarations
+from spanreplay.text.counting import counted
 
 FORMAT = 2  # it only adds keys to format 1, so one reader serves both
 _KEYS = ("spanreplay_case", "note", "expect", "by", "read_only", "ignore", "change", "run", "original")
@@ -34,12 +36,13 @@ _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 
 def file_name(case: Case) -> str:
     """The agent, the input's first plain words and the start of the trace id, in letters that any system takes."""
-    run = case.run
+    run = turns_of(case.run)[0]
     agent = "-".join(re.findall(r"[a-z0-9]+", _ascii(run.agents[0].name if run.agents else "")))[:24].strip("-")
     asked = "" if likely_secrets(run.input) else _ascii(run.input)
     words = [word for token in asked.split() if re.fullmatch(r"[a-z]{1,12}", word := token.strip(".,!?"))]
     trace = re.sub(r"[^0-9a-f]", "", run.trace_id)[:8]
-    return "-".join([agent or "run", *words[:_NAME_WORDS], trace]) + SUFFIXES[0]
+    kind = [] if case.conversation_id is None else ["conversation"]
+    return "-".join([agent or "run", *words[:_NAME_WORDS], *kind, trace]) + SUFFIXES[0]
 
 
 def _ascii(text: str) -> str:
@@ -66,7 +69,7 @@ def _sections(case: Case) -> dict[str, str]:
         sections = {key: dump({key: value}) for key, value in document.items() if value}
         load("".join(sections.values()))
     except (RecursionError, FlawError):
-        raise CaseError(f"Trace {case.run.trace_id} is nested too deeply for a case file.") from None
+        raise CaseError(f"{title_of(case.run)} is nested too deeply for a case file.") from None
     return sections
 
 
@@ -175,6 +178,9 @@ def require_sound(case: Case) -> None:
     if flaw := next(case.expect.flaws(case.known_tools), None):
         place, message = flaw
         raise FlawError(("expect", *place), message)
+    turns = len(turns_of(case.run))
+    if beyond := next((number for number in case.expect.turns if int(number) > turns), None):
+        raise FlawError(("expect", "turns", beyond), f"There is no such turn: the case has {counted(turns, 'turn')}.")
     for key, validate in (("read_only", ToolDeclarations.of), ("ignore", Ignore)):
         try:
             validate(getattr(case, key))

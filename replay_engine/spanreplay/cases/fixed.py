@@ -8,7 +8,7 @@ differs from the original's, is applied from the first call on, and the addition
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from msgspec.structs import asdict, replace
@@ -25,20 +25,37 @@ _PARAMETERS = Parameters.__struct_fields__
 _FACTS = ("model", "system", "tools", "output_format")
 
 
-def as_fixed(rerun: Recording, original: Recording | None) -> Recording:
+def fixed_turns(turns: Sequence[tuple[Recording, Recording | None]]) -> list[Recording]:
+    """Fix each rerun, given with its original. The turns that were held take the change of the one forked at."""
+    forked = next((at for at, (rerun, _) in enumerate(turns) if rerun.lineage and rerun.lineage.changes), 0)
+    return [_as_fixed(*turn, turns[forked] if at < forked else turn) for at, turn in enumerate(turns)]
+
+
+def _changes(rerun: Recording, original: Recording | None) -> dict[str, Changed]:
+    """By the agent's name: the same code runs wherever that agent does."""
+    changes: dict[str, Changed] = {}
+    for agent, was, _ in _counterparts(rerun, original):
+        changes.setdefault(agent.name, {}).update(_changed(was, agent))
+    return changes
+
+
+def _as_fixed(rerun: Recording, original: Recording | None, forked: tuple[Recording, Recording | None]) -> Recording:
     """Return the rerun with its change in every step. Without an original, the steps before the fork serve as one."""
     if rerun.lineage is None:
         return rerun
-    before = as_fixed(original, None) if original else None
+    before = _as_made(original)
     agents = list(_counterparts(rerun, before))
-    changes: dict[str, Changed] = {}  # by name: the same code runs wherever that agent does
-    for agent, was, _ in agents:
-        changes.setdefault(agent.name, {}).update(_changed(was, agent))
+    changes, change = _changes(rerun, before), rerun.lineage.change
+    if forked[0] is not rerun:
+        later = _changes(forked[0], _as_made(forked[1]))
+        change = forked[0].lineage.change if forked[0].lineage else None
+        for agent, was, _ in agents:
+            changes[agent.name] = _for_held_turn(later.get(agent.name, {}), was, change) | changes[agent.name]
     steps: dict[int, Step] = {}
     for agent, _, recorded in agents:
         changed = changes[agent.name]
         steps[agent.index] = fixed = _fixed_agent(agent, changed)
-        drops_tools = _drops_tools(rerun.lineage.change, changed)
+        drops_tools = _drops_tools(change, changed)
         known = {"parameters" if key in _PARAMETERS else key for key in changed if key != "tools" or drops_tools}
         answered = 0
         for call in _calls(rerun, agent):
@@ -49,6 +66,19 @@ def as_fixed(rerun: Recording, original: Recording | None) -> Recording:
     steps.update((tool.index, tool) for tool in _as_shown(rerun))
     fixed_run = replace(rerun, steps=with_transitions([steps.get(step.index, step) for step in rerun.steps]))
     return _with_context(fixed_run, original) if original else fixed_run
+
+
+def _as_made(original: Recording | None) -> Recording | None:
+    """An original may be a rerun itself."""
+    return fixed_turns([(original, None)])[0] if original else None
+
+
+def _for_held_turn(changed: Changed, was: Settings, change: Changes | None) -> Changed:
+    """A prompt may differ from turn to turn, as with the time in it, so the change is made to this turn's own."""
+    if change is None or "system" not in changed:
+        return changed
+    old, new = was["system"], change.applied_to(Request(system=was["system"])).system
+    return changed if new == old else changed | {"system": (old, new)}
 
 
 def _drops_tools(change: Changes | None, changed: Changed) -> bool:

@@ -1,4 +1,4 @@
-"""Making a case from a run or a rerun."""
+"""Making a case from a run, a conversation, or a rerun of either."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 from spanreplay.cases.case import Case, Fix, steady
 from spanreplay.cases.files import case_text, file_name
-from spanreplay.cases.fixed import as_fixed
+from spanreplay.cases.fixed import fixed_turns
+from spanreplay.catalog.references import original_of, read_reference
 from spanreplay.errors import NotReplayableError
 from spanreplay.recording import Recording
+from spanreplay.recording.conversation import Conversation, changes_in, has_stale_input, title_of, turns_of, with_turns
 from spanreplay.recording.read import read_trace
-from spanreplay.replay.comparison import ToolDeclarations, compare, headline
+from spanreplay.replay.comparison import ToolDeclarations, headline
+from spanreplay.replay.comparison.conversation import AnyComparison, compare_any
 from spanreplay.replay.plan import require_replayable
 from spanreplay.replay.tool_settings import declarations_for
 from spanreplay.store import Store, UnknownTraceError
@@ -20,41 +23,66 @@ from spanreplay.store import Store, UnknownTraceError
 _NOTHING = ToolDeclarations()
 
 
-def as_case(run: Recording, original: Recording | None = None, declared: ToolDeclarations = _NOTHING) -> Case:
+def as_case(
+    run: Recording | Conversation,
+    original: Recording | Conversation | None = None,
+    declared: ToolDeclarations = _NOTHING,
+) -> Case:
     """Make the case that expects this run. Give a rerun's original too: the case of a fix holds both."""
     if reason := why_incomplete(run):
-        raise NotReplayableError(f"Rerun {run.trace_id} makes no case: {reason}")
-    require_replayable(run, "recorded")
-    ignore = declared.ignore
-    if original:
-        run = compare(original, run, ignore=ignore).rerun_with_first_sources
-    case = Case(run=steady(as_fixed(run, original))).declaring(declared)
-    if run.lineage is None:
+        raise NotReplayableError(f"{title_of(run)} makes no case: {reason}")
+    for turn in turns_of(run):
+        require_replayable(turn, "recorded")
+    comparison = compare_any(original, run, ToolDeclarations(ignore=declared.ignore)) if original else None
+    case = Case(run=with_turns(run, map(steady, fixed_turns(with_originals(run, comparison))))).declaring(declared)
+    if (lineage := turns_of(run)[-1].lineage) is None:
         return case
-    change = Fix(what=run.lineage.changes, mode=run.lineage.mode)
-    if original is None:
+    change = Fix(
+        what=changes_in(run) if isinstance(run, Conversation) else lineage.changes,
+        mode=lineage.mode,
+        stale_inputs=tuple(number for number, turn in enumerate(turns_of(run), 1) if has_stale_input(turn)),
+    )
+    if comparison is None:
         return replace(case, change=change)
-    plain = run.lineage.mode == "recorded" and not change.what
-    if plain and compare(original, run, ignore=ignore).verdict == "identical":
+    original = comparison.original
+    if lineage.mode == "recorded" and not change.what and comparison.verdict == "identical":
         return as_case(original, declared=declared)
-    before = replace(steady(original), attributes=(), retrievals=())  # `run` has them
-    return replace(case, change=replace(change, effect=effect_of(original, run, ignore)), original=before)
+    before = (replace(steady(turn), attributes=(), retrievals=()) for turn in turns_of(original))  # `run` has them
+    effect = effect_of(original, run, declared.ignore)
+    return replace(case, change=replace(change, effect=effect), original=with_turns(original, before))
 
 
-def effect_of(original: Recording, fixed: Recording, ignore: Sequence[str]) -> str | None:
+def with_originals(
+    run: Recording | Conversation, comparison: AnyComparison | None
+) -> list[tuple[Recording, Recording | None]]:
+    """Pair each turn of a rerun with its original, where that is known."""
+    compared = {turn.rerun.trace_id: turn for turn in comparison.turns.values()} if comparison else {}
+    return [
+        (found.rerun_with_first_sources, found.original) if (found := compared.get(turn.trace_id)) else (turn, None)
+        for turn in turns_of(run)
+    ]
+
+
+def effect_of(original: Recording | Conversation, fixed: Recording | Conversation, ignore: Sequence[str]) -> str | None:
     """The first decision that a fix changed."""
-    comparison = compare(original, fixed, ignore=ignore)
-    return headline(comparison) if comparison.verdict == "diverged" else None
+    comparison = compare_any(original, fixed, ToolDeclarations.of((), ignore))
+    if comparison.verdict != "diverged":
+        return None
+    return headline(comparison) if isinstance(fixed, Recording) else f"{comparison.where}: {headline(comparison)}"
 
 
-def stored_case(store: Store, trace_id: str, declared: ToolDeclarations = _NOTHING) -> Case:
-    """Make the case of a stored trace. The store's tool settings are copied, since a suite opens no store."""
-    run = read_trace(store.load(trace_id))
-    try:
-        original = read_trace(store.load(run.lineage.parent_trace_id)) if run.lineage else None
-    except UnknownTraceError:
-        original = None
+def stored_case(store: Store, subject: str | Recording | Conversation, declared: ToolDeclarations = _NOTHING) -> Case:
+    """Make the case of something stored. The store's tool settings are copied, since a suite opens no store."""
+    run = read_reference(store, subject) if isinstance(subject, str) else subject
+    original = original_of(store, run) if isinstance(run, Conversation) else _parent_of(store, run)
     return as_case(run, original, declarations_for(original or run, store.tool_settings()) | declared)
+
+
+def _parent_of(store: Store, run: Recording) -> Recording | None:
+    try:
+        return read_trace(store.load(run.lineage.parent_trace_id)) if run.lineage else None
+    except UnknownTraceError:
+        return None
 
 
 def as_file(case: Case) -> tuple[str, str]:
@@ -62,8 +90,11 @@ def as_file(case: Case) -> tuple[str, str]:
     return file_name(case), case_text(case)
 
 
-def why_incomplete(rerun: Recording) -> str | None:
+def why_incomplete(rerun: Recording | Conversation) -> str | None:
     """Say why a rerun cannot be expected of the agent again, if it cannot."""
+    if isinstance(rerun, Conversation):
+        reasons = enumerate(map(why_incomplete, rerun.turns), 1)
+        return next((f"in turn {number}, {reason}" for number, reason in reasons if reason), None)
     if (lineage := rerun.lineage) is None:
         return None
     if lineage.failure:

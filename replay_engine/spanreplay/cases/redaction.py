@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from spanreplay.cases.case import Case
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import parse_or_text
+from spanreplay.recording.conversation import Conversation
 from spanreplay.redaction.detector import ValueKind, detect, pattern_for
 from spanreplay.redaction.escapes import views
 from spanreplay.redaction.rules import compile_pattern
@@ -36,6 +37,7 @@ _NOT_PROSE = frozenset(
             "id",
             "call_id",
             "next_id",
+            "resumes",
             "data",
             "signature",
             "encrypted",
@@ -159,6 +161,12 @@ def with_texts(value: Value, rewrite: Callable[[str, str], str]) -> Value:
                 names = (name for name in item.__struct_fields__ if name not in _NOT_PROSE)
                 done[id(item)] = replace(item, **{name: visit(name, getattr(item, name)) for name in names})
             return done[id(item)]
+        if isinstance(item, Conversation):
+            return Conversation(
+                conversation_id=rewrite("conversation_id", item.conversation_id), turns=visit("turns", item.turns)
+            )
+        if field == "turns" and isinstance(item, dict):  # of expectations, whose keys are the turns' numbers
+            return {number: visit("", inner) for number, inner in item.items()}
         if isinstance(item, dict):
             return {rewrite(field, key): visit(field, inner) for key, inner in item.items()}
         return type(item)(visit(field, inner) for inner in item) if isinstance(item, list | tuple) else item

@@ -1,7 +1,8 @@
 """How a case file writes a recording, with nothing said twice.
 
 Steps stand beneath the step that holds them. A model call is taken to be its agent's previous one plus the reply and
-the results, and lists only where it was otherwise.
+the results, and lists only where it was otherwise. In the same way, a conversation's turn is written against the turns
+before it.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from spanreplay.cases.values import mapping, plain, require_known, typed
 from spanreplay.cases.yaml_subset import FlawError, InlineMapping, Place
 from spanreplay.messages import Message, Request, Response, ToolCall
 from spanreplay.recording.attachments import Retrieval
+from spanreplay.recording.blueprint import Blueprint
+from spanreplay.recording.conversation import Conversation, closing_messages
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.recording import AttributeValue, Recording
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
@@ -59,16 +62,40 @@ class _ImpliedCall:
             self.messages.append(step.message)
 
 
-def write_run(recording: Recording) -> dict[str, Any]:
+class _EarlierTurns:
+    """What a turn need not say again. A single run has nothing before it."""
+
+    def __init__(self, conversation_id: str | None = None) -> None:
+        self.texts = dict.fromkeys(_TEXTS) | {"conversation_id": conversation_id}
+        self.messages: list[Message] = []
+        self.blueprints: dict[str, Blueprint] = {}
+
+    def follow(self, turn: Recording) -> None:
+        self.texts = {key: getattr(turn, key) for key in _TEXTS} | {"span_error": None}
+        self.messages = list(closing_messages(turn))
+        self.blueprints |= {step.name: step.blueprint for step in turn.steps if isinstance(step, AgentStep)}
+
+
+def write_run(subject: Recording | Conversation) -> dict[str, Any]:
+    if isinstance(subject, Recording):
+        return _write_turn(subject, _EarlierTurns())
+    earlier, turns = _EarlierTurns(subject.conversation_id), []
+    for turn in subject.turns:
+        turns.append(_write_turn(turn, earlier))
+        earlier.follow(turn)
+    return {"conversation_id": subject.conversation_id, "turn_count": len(turns), "turns": turns}
+
+
+def _write_turn(recording: Recording, earlier: _EarlierTurns) -> dict[str, Any]:
     run: dict[str, Any] = {"trace_id": recording.trace_id}
-    run |= {key: text for key in _TEXTS if (text := getattr(recording, key)) is not None}
+    run |= {key: text for key in _TEXTS if (text := getattr(recording, key)) != earlier.texts[key]}
     if recording.attributes:
         run["attributes"] = dict(recording.attributes)
     run["step_count"] = len(recording.steps)
     entries: dict[int | None, dict[str, Any]] = {None: run}
     threads: dict[int | None, _ImpliedCall] = {}
     for step in recording.steps:
-        entry = entries[step.index] = {step.kind: step.name} | _write_fields(step)
+        entry = entries[step.index] = {step.kind: step.name} | _write_fields(step, earlier)
         thread = threads.get(step.parent)
         if isinstance(step, AgentStep):
             threads[step.index] = _ImpliedCall(step)
@@ -80,12 +107,14 @@ def write_run(recording: Recording) -> dict[str, Any]:
     return run | {key: plain(items) for key in ("retrievals", "gaps") if (items := getattr(recording, key))}
 
 
-def _write_fields(step: Step) -> dict[str, Any]:
+def _write_fields(step: Step, earlier: _EarlierTurns) -> dict[str, Any]:
     if isinstance(step, ModelStep):
         return {key: value for key in ("error", "status") if (value := getattr(step, key)) is not None}
     fields = {key: value for key, value in plain(step).items() if key not in ("kind", *_NOT_WRITTEN)}
     if isinstance(step, AgentStep) and step.messages:
-        fields["messages"] = [_write_message(message) for message in step.messages]
+        fields["messages"] = list(_write_conversation(step.messages, earlier.messages))
+    if isinstance(step, AgentStep) and step.blueprint == earlier.blueprints.get(step.name):
+        del fields["blueprint"]
     return fields
 
 
@@ -135,15 +164,40 @@ def _write_message(message: Message, usual_role: str | None = None) -> dict[str,
     return entry
 
 
-def read_run(data: object, place: Place) -> Recording:
+def read_run(data: object, place: Place) -> Recording | Conversation:
     run = mapping(data, place)
+    if not run.keys() & {"turns", "turn_count"}:
+        return _read_turn(run, place, _EarlierTurns())
+    require_known(run, ("conversation_id", "turn_count", "turns"), place)
+    conversation_id = typed(run.get("conversation_id"), str, (*place, "conversation_id"))
+    earlier = _EarlierTurns(conversation_id)
+    turns: list[Recording] = []
+    for position, item in enumerate(typed(run.get("turns", []), list, (*place, "turns"))):
+        here = (*place, "turns", position)
+        turn = _read_turn(mapping(item, here), here, earlier)
+        if any(turn.trace_id == other.trace_id for other in turns):
+            raise FlawError((*here, "trace_id"), "An earlier turn has this id. Give each turn its own.")
+        turns.append(turn)
+        earlier.follow(turn)
+    _require_count(run, "turn", len(turns), place)
+    if not turns:
+        raise FlawError((*place, "turns"), "A conversation has at least one turn. Restore the file.")
+    return Conversation(conversation_id=conversation_id, turns=tuple(turns))
+
+
+def _require_count(run: dict[str, Any], noun: str, found: int, place: Place) -> None:
+    """A run that has lost its end is still a run, and would pass with fewer decisions."""
+    key = f"{noun}_count"
+    if (count := typed(run.get(key), int, (*place, key))) != found:
+        advice = f"Restore the file if it was cut short. If you added or removed {noun}s, correct the number."
+        raise FlawError((*place, key), f"This says {count} {noun}s, and there are {found}. {advice}")
+
+
+def _read_turn(run: dict[str, Any], place: Place, earlier: _EarlierTurns) -> Recording:
     require_known(run, ("trace_id", *_TEXTS, "attributes", "step_count", "steps", "retrievals", "gaps"), place)
     steps: list[Step] = []
-    _read_steps(run.get("steps", []), (*place, "steps"), None, None, steps)
-    # A run that has lost its end is still a run, and would pass with fewer decisions.
-    if (count := typed(run.get("step_count"), int, (*place, "step_count"))) != len(steps):
-        advice = "Restore the file if it was cut short. If you added or removed steps, correct the number."
-        raise FlawError((*place, "step_count"), f"This says {count} steps, and there are {len(steps)}. {advice}")
+    _read_steps(run.get("steps", []), (*place, "steps"), None, None, steps, earlier)
+    _require_count(run, "step", len(steps), place)
     retrievals = typed(run.get("retrievals", []), tuple[Retrieval, ...], (*place, "retrievals"))
     for position, retrieval in enumerate(retrievals):
         if not 0 <= retrieval.step < len(steps):
@@ -157,11 +211,13 @@ def read_run(data: object, place: Place) -> Recording:
         trace_id=typed(run.get("trace_id"), str, (*place, "trace_id")),
         steps=with_transitions(steps),
         gaps=typed(run.get("gaps", []), tuple[Gap, ...], (*place, "gaps")),
-        **{key: typed(run.get(key), str | None, (*place, key)) for key in _TEXTS},
+        **{key: typed(run.get(key, earlier.texts[key]), str | None, (*place, key)) for key in _TEXTS},
     )
 
 
-def _read_steps(data: object, place: Place, parent: Step | None, agent: AgentStep | None, into: list[Step]) -> None:
+def _read_steps(
+    data: object, place: Place, parent: Step | None, agent: AgentStep | None, into: list[Step], earlier: _EarlierTurns
+) -> None:
     thread = _ImpliedCall(parent) if isinstance(parent, AgentStep) else None
     for position, item in enumerate(typed(data, list, place)):
         here = (*place, position)
@@ -178,23 +234,24 @@ def _read_steps(data: object, place: Place, parent: Step | None, agent: AgentSte
         if agent and kind == "llm":
             step: Step = _read_call(entry, here, thread or _ImpliedCall(agent), identity)
         else:
-            step = _read_step(entry | identity, kind, here, into)
+            step = _read_step(entry | identity, kind, here, into, earlier)
         into.append(step)
         if thread:
             thread.follow(step)
-        _read_steps(beneath, (*here, "steps"), step, step if isinstance(step, AgentStep) else agent, into)
+        _read_steps(beneath, (*here, "steps"), step, step if isinstance(step, AgentStep) else agent, into, earlier)
 
 
-def _read_step(entry: dict[str, Any], kind: str, place: Place, earlier: list[Step]) -> Step:
+def _read_step(entry: dict[str, Any], kind: str, place: Place, before: list[Step], earlier: _EarlierTurns) -> Step:
     if kind == "agent":
-        listed = enumerate(typed(entry.get("messages", []), list, (*place, "messages")))
-        entry["messages"] = [_read_message(item, (*place, "messages", position)) for position, item in listed]
+        entry["messages"] = list(_read_conversation(entry.get("messages", []), (*place, "messages"), earlier.messages))
+        if entry["name"] in earlier.blueprints:
+            entry.setdefault("blueprint", earlier.blueprints[entry["name"]])
     step: Step = typed(entry, _KINDS[kind], place)
     if step.source not in (None, *SUBSTITUTES):
         raise FlawError((*place, "source"), f"This marks a substitute: {', '.join(SUBSTITUTES)}. Otherwise remove it.")
     handoff_from = step.handoff_from if isinstance(step, AgentStep) else None
     if handoff_from is not None and not (
-        0 <= handoff_from < len(earlier) and isinstance(earlier[handoff_from], ToolStep)
+        0 <= handoff_from < len(before) and isinstance(before[handoff_from], ToolStep)
     ):
         raise FlawError((*place, "handoff_from"), "Give the number of the earlier tool step that hands over.")
     return step

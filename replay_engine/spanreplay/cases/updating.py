@@ -7,22 +7,27 @@ from typing import Any
 from msgspec.structs import replace
 
 from spanreplay.cases.case import Case, steady
-from spanreplay.cases.fixed import as_fixed
+from spanreplay.cases.fixed import fixed_turns
+from spanreplay.cases.making import with_originals
 from spanreplay.messages import Message, ToolCall, ToolResult
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
+from spanreplay.recording.conversation import with_turns
 from spanreplay.recording.transitions import with_transitions
-from spanreplay.replay.comparison import Comparison
+from spanreplay.replay.comparison.conversation import AnyComparison
 
 
-def with_new_run(case: Case, comparison: Comparison) -> Case:
+def with_new_run(case: Case, comparison: AnyComparison) -> Case:
     """Return the case with the rerun in it. Calls keep their old ids, so that a diff shows only what changed."""
-    run = steady(as_fixed(comparison.rerun_with_first_sources, case.run))
-    steps = _with_ids(run, _former_ids(comparison))
-    return replace(case, run=replace(run, trace_id=case.run.trace_id, steps=with_transitions(steps)))
+    former, turns = _former_ids(comparison), []
+    fixed = fixed_turns(with_originals(comparison.rerun, comparison))
+    for turn, compared in zip(fixed, comparison.turns.values(), strict=True):
+        run = steady(turn)
+        turns.append(replace(run, trace_id=compared.original.trace_id, steps=with_transitions(_with_ids(run, former))))
+    return replace(case, run=with_turns(case.run, turns))
 
 
-def _former_ids(comparison: Comparison) -> dict[str, str]:
-    taken = {call.id for step in comparison.rerun.model_steps for call in _calls(step)}
+def _former_ids(comparison: AnyComparison) -> dict[str, str]:
+    taken = {call.id for step in comparison.rerun.steps for call in _calls(step)}
     former: dict[str, str] = {}
     for pair in comparison.pairs:
         for was, now in zip(_calls(pair.original), _calls(pair.rerun), strict=False):
@@ -42,6 +47,8 @@ def _with_ids(run: Recording, former: dict[str, str]) -> list[Step]:
             return replace(item, id=former[item.id])
         if isinstance(item, ToolResult | ToolStep) and item.call_id in former:
             return replace(item, call_id=former[item.call_id])
+        if isinstance(item, ToolStep) and item.resumes in former:
+            return replace(item, resumes=former[item.resumes])
         return item
 
     def message(item: Message) -> Message:

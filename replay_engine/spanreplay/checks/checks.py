@@ -31,6 +31,7 @@ class Checks:
     """What must hold of a run. Each keyword is an `--expect-*` option, `--check`, `--judge` or `--judge-model`.
 
     `check` takes functions or MODULE:FUNCTION. A module alone only supplies the functions that cases name.
+    With `turn`, all are about that turn of a conversation.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Checks:
         check: str | CheckFunction | Sequence[str | CheckFunction] = (),
         judge: OneOrMore = (),
         judge_model: str | None = None,
+        turn: int | None = None,
     ) -> None:
         self._functions = SuppliedFunctions([check] if isinstance(check, str) or callable(check) else check)
         self.judge_model = judge_model
@@ -65,6 +67,7 @@ class Checks:
         )
         if self.expect.judge and self._judge is None:
             raise UsageError("--judge asks a model, which costs money. Name the model with --judge-model.")
+        self.expect = self.expect.of_turn(turn)
         self._of_case = Expectations()
         self._other_tools: frozenset[str] = frozenset()
 
@@ -133,9 +136,10 @@ def _transcript(runs: Runs) -> Transcript:
 
 async def _result(spec: CheckSpec, check: Check, context: CheckContext) -> CheckResult:
     turn = "" if spec.turn is None else f"turn {spec.turn}: "
-    why_not = Transcript(context.run.turns[: spec.turn]).why_uncheckable
+    place = None if spec.turn is None else context.place_of(spec.turn)
+    why_not = Transcript(context.run.turns[:place]).why_uncheckable
     if spec.turn is not None:
-        if spec.turn > len(context.run.turns):
+        if place is None:
             return CheckResult(spec, None if why_not else False, turn + (why_not or "the run has no such turn"))
         context = context.of_turn(spec.turn)
     if why_not and spec.name not in _BROKEN_BY_ANY_PART:

@@ -54,6 +54,16 @@ class Expectations(Frozen, frozen=True, kw_only=True):
             **{name: type(items)(dict.fromkeys(items)) for name, items in lists.items()},
         )
 
+    def of_turn(self, number: int | None) -> Expectations:
+        """Return these as the expectations of one turn, if one is given."""
+        if number is None:
+            return self
+        if not self:
+            raise UsageError("A turn is named, but nothing is expected of it. Add an expectation.")
+        nested = Expectations(turns={str(number): self})
+        nested.require_sound()
+        return nested
+
     def specs(self, turn: int | None = None) -> tuple[CheckSpec, ...]:
         """One for each check. Those about tools come first, since a wrong call is often why an answer is wrong."""
         given = [(name, item) for name in ("not_called", "called", "paused") for item in getattr(self, name)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from spanreplay.recording import ModelStep, Recording, Step
+from spanreplay.recording.conversation import is_resumption
 from spanreplay.replay.comparison import Ignore
 
 
@@ -48,10 +49,27 @@ class CheckContext:
     original: Transcript
     ignore: Ignore
 
+    def place_of(self, number: int) -> int | None:
+        """Find a turn of the original in the run, counting from 1.
+
+        A rerun that did not pause has no resumption. The turn that ran on stands for it, and later ones move up.
+        """
+        parents = [turn.lineage and turn.lineage.parent_trace_id for turn in self.run.turns]
+        if self.original.turns[0].trace_id not in parents:
+            return number if number <= len(parents) else None
+        for turn in reversed(self.original.turns[:number] if number <= len(self.original.turns) else ()):
+            if turn.trace_id in parents:
+                place = parents.index(turn.trace_id) + 1
+                went_on = turn is self.original.turns[number - 1] or not self.run.turns[place - 1].waiting_calls
+                return place if went_on else None
+            if not is_resumption(turn):
+                break
+        return None
+
     def of_turn(self, number: int) -> CheckContext:
-        """Narrow it to one turn. Where the original had fewer turns, its last one stands in."""
-        run, original = (Transcript(side.turns[:number][-1:]) for side in (self.run, self.original))
-        return CheckContext(run, original, self.ignore)
+        """Narrow it to one turn. Where a side has no such turn, its last one stands in."""
+        run, original = self.run.turns[: self.place_of(number)], self.original.turns[:number]
+        return CheckContext(Transcript(run[-1:]), Transcript(original[-1:]), self.ignore)
 
 
 class CheckAnswer(NamedTuple):

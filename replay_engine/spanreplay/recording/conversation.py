@@ -14,6 +14,7 @@ from spanreplay.recording.gaps import Gap
 from spanreplay.recording.recording import Lineage, Recording
 from spanreplay.recording.report import step_at
 from spanreplay.recording.steps import AgentStep, ModelStep, Step, ToolStep
+from spanreplay.text.inert import one_line
 
 REFERENCE_PREFIX = "conversation:"
 _THROUGH_OWN_CODE = "Rerun through your own code: spanreplay replay conversation:ID -- COMMAND."
@@ -101,6 +102,21 @@ class Conversation:
 def turns_of(subject: Recording | Conversation) -> tuple[Recording, ...]:
     """A single run is one turn."""
     return subject.turns if isinstance(subject, Conversation) else (subject,)
+
+
+def with_turns(subject: Recording | Conversation, turns: Iterable[Recording]) -> Recording | Conversation:
+    """The reverse of `turns_of`. A conversation takes the id that its new turns have."""
+    first, *rest = turns
+    if isinstance(subject, Recording):
+        return first
+    return Conversation(conversation_id=first.conversation_id or subject.conversation_id, turns=(first, *rest))
+
+
+def title_of(subject: Recording | Conversation) -> str:
+    """Name it at the start of a sentence."""
+    if isinstance(subject, Conversation):
+        return f"Conversation {one_line(subject.conversation_id[:80])}"
+    return f"{'Rerun' if subject.lineage else 'Trace'} {subject.trace_id}"
 
 
 def step_number(address: str) -> int:

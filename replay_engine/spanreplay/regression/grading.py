@@ -6,17 +6,19 @@ from pathlib import Path
 
 from spanreplay.cases.case import Case
 from spanreplay.checks.protocol import Transcript
-from spanreplay.recording import ToolStep
+from spanreplay.recording import ModelStep, ToolStep
+from spanreplay.recording.conversation import turns_of
 from spanreplay.regression.outcomes import Cause, Outcome
-from spanreplay.replay import RerunResult
 from spanreplay.replay.comparison import Comparison, effects_headline, headline
+from spanreplay.replay.comparison.conversation import AnyComparison
+from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 
 _OUTPUT_LINES = 25
 _NO_WHOLE_ANSWER = {"refusal": "the model refused to answer", "length": "a reply was cut off at its limit of tokens"}
 
 
-def grade(path: Path, case: Case, result: RerunResult, *, strict: bool, accepted: bool = False) -> Outcome:
+def grade(path: Path, case: Case, result: AnyResult, *, strict: bool, accepted: bool = False) -> Outcome:
     """With `accepted`, the rerun's decisions are now the case's, so only its checks can fail it."""
     comparison = result.comparison
     differences = [] if accepted else _differences(comparison, strict)
@@ -46,32 +48,34 @@ def grade(path: Path, case: Case, result: RerunResult, *, strict: bool, accepted
     )
 
 
-def first_difference(comparison: Comparison) -> str:
+def first_difference(comparison: AnyComparison) -> str:
     what = headline(comparison) or "the run differs"
-    return what if comparison.diverged_at is None else f"step {comparison.diverged_at}: {what}"
+    return what if comparison.where is None else f"{comparison.where}: {what}"
 
 
-def _unanswered(case: Case, result: RerunResult) -> list[str]:
+def _unanswered(case: Case, result: AnyResult) -> list[str]:
     """A refusal or a cut reply calls no tool, but it is not the answer that the case's own run gave."""
     live = {step.response.finish_reason for step in result.comparison.live_calls if step.response}
-    expected = {step.response.finish_reason for step in case.run.model_steps if step.response}
+    expected = {step.response.finish_reason for step in case.run.steps if isinstance(step, ModelStep) and step.response}
     return [words for reason, words in _NO_WHOLE_ANSWER.items() if reason in live - expected]
 
 
-def _differences(comparison: Comparison, strict: bool) -> list[str]:
+def _differences(comparison: AnyComparison, strict: bool) -> list[str]:
     if comparison.by == "effects":
         return _effect_differences(comparison, strict)
     if comparison.verdict == "failed":
         return [comparison.reason or "The run failed."]
     if comparison.verdict == "identical" or (comparison.verdict == "answer_changed" and not strict):
         return []
-    first, reason = comparison.first, comparison.reason
+    turn = comparison if isinstance(comparison, Comparison) else comparison.first
+    first, reason = turn.first if turn else None, comparison.reason
     if first and reason and first.rerun and first.rerun.error == reason:  # no decision changed before it was stopped
-        return [f"step {first.at}: {reason}", *_after_edit(comparison)]
-    return [first_difference(comparison), *_after_edit(comparison), *([reason] if first and reason else [])]
+        return [f"{comparison.where}: {reason}", *_after_edit(comparison)]
+    also = [reason] if reason and reason != headline(comparison) else []
+    return [first_difference(comparison), *_after_edit(comparison), *also]
 
 
-def _effect_differences(comparison: Comparison, strict: bool) -> list[str]:
+def _effect_differences(comparison: AnyComparison, strict: bool) -> list[str]:
     if comparison.effects == "same":
         return comparison.strict_failures if strict else []
     reasons = [effects_headline(comparison), *_after_edit(comparison)]
@@ -82,28 +86,31 @@ def _effect_differences(comparison: Comparison, strict: bool) -> list[str]:
     return [*reasons, comparison.reason] if comparison.reason else reasons
 
 
-def _after_edit(comparison: Comparison) -> list[str]:
+def _after_edit(comparison: AnyComparison) -> list[str]:
     return [str(comparison.after_edit)] if comparison.after_edit else []
 
 
-def _printed(result: RerunResult) -> list[str]:
+def _printed(result: AnyResult) -> list[str]:
     """The end of the output of a program that crashed or hung. One that the gateway stopped has nothing to add."""
-    lines = result.command_output.strip().splitlines() if isinstance(result, OwnCodeResult) else []
-    lineage = result.recording.lineage
+    last = result.turns[-1]
+    lines = last.command_output.strip().splitlines() if isinstance(last, OwnCodeResult) else []
+    lineage = last.recording.lineage
     if not lines or (lineage and lineage.stopped) or not (result.verdict == "failed" or result.error):
         return []
     return ["\n".join(["Its output ends:", *(f"  {line}" for line in lines[-_OUTPUT_LINES:])])]
 
 
-def _why_unchecked(case: Case, result: RerunResult, strict: bool) -> str | None:
+def _why_unchecked(case: Case, result: AnyResult, strict: bool) -> str | None:
     """Say why a rerun that agrees with its case shows nothing about the user's prompt, model or code."""
     by_effects, coverage = result.comparison.by == "effects", result.coverage
-    if result.checks and (agent := next((a for a in result.recording.agents if a.source == "stale"), None)):
+    turns = turns_of(result.comparison.rerun)
+    stale = (agent for turn in turns for agent in turn.agents if agent.source == "stale")
+    if result.checks and (agent := next(stale, None)):
         return (
             f"Agent {agent.name} was served as recorded after an earlier one changed, so `expect` was not checked. "
             "Run the whole chain through your own code, with -- COMMAND."
         )
-    if by_effects and (why := Transcript((result.recording,)).why_uncheckable):
+    if by_effects and (why := Transcript(turns).why_uncheckable):
         return f"The effects could not have changed: {why}."
     if unchecked := [f"Not checked: {check.reason}." for check in result.checks if check.value is None]:
         return "\n".join(dict.fromkeys(unchecked))
@@ -115,12 +122,13 @@ def _why_unchecked(case: Case, result: RerunResult, strict: bool) -> str | None:
     return coverage.why_untested
 
 
-def _tools_were_at_stake(case: Case, result: RerunResult) -> bool:
+def _tools_were_at_stake(case: Case, result: AnyResult) -> bool:
     """Whether a model that was asked live calls a tool in the case. What the program runs itself is no decision."""
-    asked = {result.recording.agent_of(step).name for step in result.comparison.live_calls}
+    asked = {turn.recording.agent_of(step).name for turn in result.turns for step in turn.comparison.live_calls}
     return any(
         isinstance(step, ToolStep) and step.call_id is not None and run.agent_of(step).name in asked
-        for run in (case.run, case.original)
-        if run
+        for subject in (case.run, case.original)
+        if subject
+        for run in turns_of(subject)
         for step in run.steps
     )

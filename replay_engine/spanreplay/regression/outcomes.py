@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from spanreplay.errors import NotReplayableError, SpanreplayError, UsageError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.replay import RerunResult
+from spanreplay.replay.conversations.result import ConversationResult
 
 CaseStatus: TypeAlias = Literal["passed", "failed", "unchecked"]
 Cause: TypeAlias = Literal["differs", "invalid", "not_replayable", "error"]
@@ -21,7 +22,8 @@ class Outcome:
     cause: Cause | None = None  # of a failure
     reasons: tuple[str, ...] = ()  # the first changed decision comes first
     trace_id: str | None = None
-    result: RerunResult | None = None  # of several runs, the first that failed
+    conversation_id: str | None = None  # in place of `trace_id`, for a conversation's case
+    result: RerunResult | Any | None = None  # or a `ConversationResult`; of several runs, the first that failed
     runs: int = 0
     failed_runs: int = 0
     updated: str | None = None  # what --update accepted
@@ -52,11 +54,13 @@ class Outcome:
         return {
             "file": str(self.path),
             "trace_id": self.trace_id,
+            "conversation_id": self.conversation_id,
             "status": self.status,
             "cause": self.cause,
             "reasons": list(self.reasons),
             "mode": result.mode if result else None,
             "verdict": result.verdict if result else None,
+            "diverged_turn": result.diverged_turn if isinstance(result, ConversationResult) else None,
             "diverged_at": result.diverged_at if result else None,
             "by": result.comparison.by if result else None,
             "effects": result.effects if result else None,

@@ -22,11 +22,11 @@ from spanreplay.regression.grading import grade
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.running import SuiteConfig, options_for
 from spanreplay.regression.suite import Suite
-from spanreplay.replay import Replay
 from spanreplay.replay.drivers.gateway import rerun_callable
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import tool_names
+from spanreplay.replay.replay import replay_of
 from spanreplay.replay.tool_modules import load_tools
 from spanreplay.text.inert import inert
 
@@ -65,6 +65,7 @@ class CaseTests:
             pytest.fail(inert(why), pytrace=False)
         command = self._given.spanreplay_command or self._pytest.getini("spanreplay_command")
         modules = self._given.spanreplay_tools or self._pytest.getini("spanreplay_tools")
+        once = self._given.spanreplay_command_once or self._pytest.getini("spanreplay_command_once")
         with chdir(self._pytest.rootpath):
             try:
                 suite = Suite(path)
@@ -76,6 +77,7 @@ class CaseTests:
                     options=self._options(suite.tool_names, live_tools=bool(tools)),
                     command=_words(command),
                     command_timeout=self._given.spanreplay_command_timeout if command else None,
+                    command_once=bool(command and once),
                 )
             except SpanreplayError as error:
                 raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
@@ -95,7 +97,10 @@ class CaseTests:
             if self._budget and own.get("max_cost") is not None:
                 raise UsageError("Give either max_cost, for this replay, or --spanreplay-max-cost, for the session.")
             case = CaseFile.open(path).case()
-            fork, options = Replay(case.run).fork(), options_for(case, self._options(tool_names(case.run.steps), **own))
+            fork, options = (
+                replay_of(case.run).fork(),
+                options_for(case, self._options(tool_names(case.run.steps), **own)),
+            )
             result = rerun_callable(fork, function, budget=self._budget, ask_anew=asks_a_model, **options)
         except SpanreplayError as error:
             raise pytest.fail.Exception(inert(str(error)), pytrace=False) from None
@@ -115,7 +120,8 @@ def changed_answer(outcome: Outcome) -> str | None:
     """On one line, for the session's summary."""
     if outcome.result is None or not outcome.answer_changed:
         return None
-    return inert(shorten(outcome.result.output or "", _LONGEST_ANSWER, placeholder=" …"))
+    changed = next((turn for turn in outcome.result.turns if turn.comparison.answer_changed), outcome.result)
+    return inert(shorten(changed.output or "", _LONGEST_ANSWER, placeholder=" …"))
 
 
 def _words(command: str) -> list[str]:

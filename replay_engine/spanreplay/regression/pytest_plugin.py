@@ -22,6 +22,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     command, tools = "The program that each case file runs.", "A module or file of tool code, run where it is harmless."
     add("--spanreplay-command", metavar="COMMAND", help=command)
     add("--spanreplay-command-timeout", metavar="SECONDS", type=float, help="How long that program may take.")
+    once = "Start that program once for all turns of a conversation."
+    add("--spanreplay-command-once", action="store_true", help=once)
     add("--spanreplay-tools", metavar="MODULE", action="append", help=tools)
     add("--spanreplay-allow-tool", metavar="TOOL", action="append", help="Let a side-effecting tool run.")
     add(
@@ -41,6 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--spanreplay-strict", action="store_true", help="A changed answer or a substituted result fails too.")
     add("--spanreplay-no-cases", action="store_true", help="Do not collect case files.")
     parser.addini("spanreplay_command", command)
+    parser.addini("spanreplay_command_once", once, type="bool")
     parser.addini("spanreplay_tools", tools, type="linelist")
 
 
@@ -98,6 +101,7 @@ def replay_case(request: pytest.FixtureRequest) -> Callable[..., RerunResult]:
     """`replay_case(path, function, **options)` calls `function(input)` with its model calls answered from the case.
 
     It fails the test unless the case passes, and gives the rerun. A relative path starts at the test's own folder.
+    For a conversation the function is called once a turn.
     """
 
     def replay(path: str | Path, function: Callable[[str], object], **options: Any) -> RerunResult:

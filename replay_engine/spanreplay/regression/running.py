@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 from msgspec import structs
 
@@ -16,8 +17,9 @@ from spanreplay.recording import ToolStep
 from spanreplay.regression.grading import grade
 from spanreplay.regression.outcomes import Outcome
 from spanreplay.regression.updating import updated
-from spanreplay.replay import Fork, Replay, RerunResult
 from spanreplay.replay.comparison import ToolDeclarations
+from spanreplay.replay.conversations.fork import AnyFork
+from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.drivers.gateway import CommandDriver, FunctionDriver
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.budget import Budget
@@ -26,15 +28,24 @@ from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import NotChangedError, tool_names
 from spanreplay.replay.repeat import require_repeatable
+from spanreplay.replay.replay import AnyReplay, replay_of
+
+# It is given a `Replay` or a `ConversationReplay`. With Any, typed code for single runs need not take both.
+CaseChange: TypeAlias = Callable[[Any], AnyFork]
+
+
+def unchanged(replay: AnyReplay) -> AnyFork:
+    return replay.fork()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteConfig:
-    change: Callable[[Replay], Fork] = Replay.fork
+    change: CaseChange = unchanged
     options: OptionKeywords = field(default_factory=OptionKeywords)
     command: Sequence[str] = ()  # the user's own program
     function: Callable[[str], object] | None = None  # or the same in this process
     command_timeout: float | None = None
+    command_once: bool = False  # for all turns of a conversation
     strict: bool = False
     update: bool = False
     repeat: int | None = None
@@ -49,14 +60,17 @@ class SuiteConfig:
             raise UsageError("--update accepts one run of each case. Update first, and then use --repeat.")
         if self.command and self.function:
             raise UsageError("Give either a command or a function.")
-        if self.command_timeout is not None and not self.command:
-            raise UsageError("--command-timeout is for a command: spanreplay suite run DIR -- COMMAND...")
+        if (self.command_timeout is not None or self.command_once) and not self.command:
+            given = "--command-once" if self.command_once else "--command-timeout"
+            raise UsageError(f"{given} is for a command: spanreplay suite run DIR -- COMMAND...")
 
     @property
     def driver(self) -> Driver:
         if self.function:
             return FunctionDriver(self.function)
-        return CommandDriver(self.command, self.command_timeout) if self.command else REBUILT_AGENT
+        return (
+            CommandDriver(self.command, self.command_timeout, once=self.command_once) if self.command else REBUILT_AGENT
+        )
 
 
 class CaseRunner:
@@ -70,13 +84,13 @@ class CaseRunner:
     async def outcome(self, file: CaseFile, case: Case) -> Outcome:
         started, config = time.monotonic(), self._config
         try:
-            fork, options = self._fitted(config.change(Replay(case.run)), case)
+            fork, options = self._fitted(config.change(replay_of(case.run)), case)
             runner = fork.runner(self.scheduler, ask_anew=config.repeat is not None, **options)
             if config.repeat is not None:  # repeating never makes a suite live
-                require_repeatable(runner.plan, config.repeat, code_may_vary=True)
+                require_repeatable(runner.plans[-1], config.repeat, code_may_vary=True)
             runs = []
             for _ in range(config.repeat or 1):
-                result = await runner.run()
+                result: AnyResult = await runner.run()
                 self._add_cost(result)
                 runs.append(grade(file.path, case, result, strict=config.strict))
             outcome = _worst(runs)
@@ -86,9 +100,11 @@ class CaseRunner:
             outcome = Outcome(path=file.path, status="unchecked", reasons=(f"Not changed. {error}",))
         except Exception as error:  # whatever is wrong with one case, the others still run
             outcome = Outcome.of_error(file.path, error)
-        return replace(outcome, trace_id=case.run.trace_id, seconds=time.monotonic() - started)
+        return replace(
+            outcome, trace_id=case.trace_id, conversation_id=case.conversation_id, seconds=time.monotonic() - started
+        )
 
-    def _fitted(self, fork: Fork, case: Case) -> tuple[Fork, OptionKeywords]:
+    def _fitted(self, fork: AnyFork, case: Case) -> tuple[AnyFork, OptionKeywords]:
         """Leave out what concerns only the tools of other cases. A name that no case knows stays, and is refused."""
         changes, options, steps = fork.changes, options_for(case, self._config.options, self._all_tools), case.run.steps
         foreign = idle = self._all_tools - tool_names(steps) - fork.code.keys()
@@ -104,7 +120,7 @@ class CaseRunner:
             options["allow_tools"] = [name for name in allowed if name not in foreign]
         return replace(fork, changes=changes), options
 
-    def _add_cost(self, result: RerunResult) -> None:
+    def _add_cost(self, result: AnyResult) -> None:
         cost = result.spent
         self.spent = None if cost is None or self.spent is None else self.spent + cost
 

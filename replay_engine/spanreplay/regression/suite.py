@@ -14,8 +14,7 @@ from spanreplay.cases.files import CaseFile
 from spanreplay.cases.yaml_subset import CaseError
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.regression.outcomes import Outcome, SuiteResult
-from spanreplay.regression.running import CaseRunner, SuiteConfig
-from spanreplay.replay import Fork, Replay
+from spanreplay.regression.running import CaseChange, CaseRunner, SuiteConfig, unchanged
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import tool_names
@@ -26,12 +25,13 @@ def run_suite(
     *,
     command: Sequence[str] = (),
     function: Callable[[str], object] | None = None,
-    change: Callable[[Replay], Fork] = Replay.fork,
+    change: CaseChange = unchanged,
     strict: bool = False,
     update: bool = False,
     repeat: int | None = None,
     jobs: int | None = None,
     command_timeout: float | None = None,
+    command_once: bool = False,
     **options: Unpack[OptionKeywords],
 ) -> SuiteResult:
     """Run the cases in a folder, or one case file, as `spanreplay suite run` does. The result's `ok` is the verdict.
@@ -45,6 +45,7 @@ def run_suite(
         command=command,
         function=function,
         command_timeout=command_timeout,
+        command_once=command_once,
         strict=strict,
         update=update,
         repeat=repeat,

@@ -11,19 +11,21 @@ from spanreplay.cases.making import why_incomplete
 from spanreplay.cases.redaction import secret_warnings
 from spanreplay.cases.updating import with_new_run
 from spanreplay.errors import SpanreplayError
+from spanreplay.recording.conversation import turns_of
 from spanreplay.regression.grading import first_difference, grade
 from spanreplay.regression.outcomes import Outcome
-from spanreplay.replay import RerunResult
+from spanreplay.replay.conversations.result import AnyResult
 
 
-def updated(outcome: Outcome, file: CaseFile, case: Case, result: RerunResult, *, strict: bool) -> Outcome:
+def updated(outcome: Outcome, file: CaseFile, case: Case, result: AnyResult, *, strict: bool) -> Outcome:
     """Rewrite the file to expect this run, unless the run is nothing to expect."""
     comparison = result.comparison
+    settings = [change.setting for turn in comparison.turns.values() for change in turn.blueprint_changes]
     if comparison.by == "effects":  # every live run takes its own path, and that is no reason to rewrite a file
-        drift_only = all(change.setting == "served_model" for change in comparison.blueprint_changes)
+        drift_only = all(setting == "served_model" for setting in settings)
         unchanged = outcome.status != "failed" and drift_only
     else:
-        unchanged = result.verdict == "identical" and not (comparison.live_calls or comparison.blueprint_changes)
+        unchanged = result.verdict == "identical" and not (comparison.live_calls or settings)
     if unchanged:
         return outcome
     if refusal := _why_not_accepted(case, result):
@@ -43,21 +45,25 @@ def updated(outcome: Outcome, file: CaseFile, case: Case, result: RerunResult, *
     )
 
 
-def _what_is_new(result: RerunResult) -> str:
+def _what_is_new(result: AnyResult) -> str:
     if result.verdict != "identical":
         return first_difference(result.comparison)
     return "the same decisions and answer, from other requests or token counts"
 
 
-def _why_not_accepted(case: Case, result: RerunResult) -> str | None:
+def _why_not_accepted(case: Case, result: AnyResult) -> str | None:
     if result.comparison.reason:
         advice = " With --mode live it can go on." if result.mode == "recorded" and result.verdict != "failed" else ""
         return f"the run did not finish.{advice}"
-    if reason := why_incomplete(result.recording):
+    if reason := why_incomplete(result.comparison.rerun):
         return reason
-    was, now = case.run.agents[-1], result.recording.agents[-1]
-    if now.outcome not in ("answered", "paused") and (now.outcome, now.error) != (was.outcome, was.error):
-        return "the run ends without an answer."
+    for turn in result.comparison.turns.values():
+        was, now = turn.original.agents[-1], turn.rerun.agents[-1]
+        if now.outcome not in ("answered", "paused") and (now.outcome, now.error) != (was.outcome, was.error):
+            return "the run ends without an answer."
+    lost = [number for number in range(1, len(turns_of(case.run)) + 1) if number not in result.comparison.turns]
+    if lost and any(int(number) >= lost[0] for number in case.expect.turns):
+        return f"the run has no turn {lost[0]}, so the turns under `expect` would shift. Remove them, and update first."
     if any(check.value is False for check in result.checks):
         return "the run does not meet `expect`, which only you can change."
     return next(

@@ -15,6 +15,7 @@ from spanreplay.recording import Gap, Mode, Recording, Step
 from spanreplay.recording.report import gap_json, plain, step_json, usage_json
 from spanreplay.replay.check_results import CheckResult, cost_of_checks
 from spanreplay.replay.comparison import Comparison, EffectChange, Effects, Verdict, effects_json
+from spanreplay.replay.comparison.conversation import AnyComparison
 from spanreplay.replay.engine.coverage import Coverage
 from spanreplay.replay.engine.findings import Drift
 
@@ -22,8 +23,50 @@ if TYPE_CHECKING:
     from spanreplay.store import Store
 
 
+class SavableResult:
+    """What the results of a run's rerun and of a conversation's share."""
+
+    comparison: AnyComparison
+    store: Store | None
+
+    def save_as_test(
+        self,
+        directory: str | Path,
+        *,
+        output: str | None = None,
+        contains: str | Sequence[str] = (),
+        matches: str | Sequence[str] = (),
+        json: Any = UNSET,
+        called: str | Sequence[str] = (),
+        not_called: str | Sequence[str] = (),
+        not_contains: str | Sequence[str] = (),
+        paused: str | Sequence[str] = (),
+        check: str | Sequence[str] = (),
+        judge: str | Sequence[str] = (),
+        turn: int | None = None,
+        redact: str | Sequence[str] = (),
+        note: str | None = None,
+    ) -> Path:
+        """Write a case file that expects this rerun, pin its trace, and give the file's path.
+
+        The keywords are what the case also expects, with `turn` of that turn only, and patterns to redact.
+        Likely secrets raise a warning.
+        """
+        # Imported here because saving a case replays it, and because a replay alone has no use for YAML.
+        from spanreplay.cases.adding import add_rerun
+
+        texts = {"contains": contains, "not_contains": not_contains, "matches": matches, "judge": judge}
+        names = {"called": called, "not_called": not_called, "paused": paused, "check": check}
+        expect = {"output": output, "json": json, **texts, **names}
+        patterns = [redact] if isinstance(redact, str) else redact
+        saved = add_rerun(self.comparison, self.store, directory, expect=expect, redact=patterns, note=note, turn=turn)
+        for warning in saved.warnings:
+            warnings.warn(f"{saved.path}: {warning}", stacklevel=2)
+        return saved.path
+
+
 @dataclass(frozen=True)
-class RerunResult:
+class RerunResult(SavableResult):
     mode: Mode
     comparison: Comparison
     coverage: Coverage = field(default_factory=Coverage, repr=False)
@@ -111,39 +154,6 @@ class RerunResult:
         """Why the rerun failed, or the recorded error that it ended in."""
         lineage = self.recording.lineage
         return (lineage and lineage.failure) or self.recording.error
-
-    def save_as_test(
-        self,
-        directory: str | Path,
-        *,
-        output: str | None = None,
-        contains: str | Sequence[str] = (),
-        matches: str | Sequence[str] = (),
-        json: Any = UNSET,
-        called: str | Sequence[str] = (),
-        not_called: str | Sequence[str] = (),
-        not_contains: str | Sequence[str] = (),
-        paused: str | Sequence[str] = (),
-        check: str | Sequence[str] = (),
-        judge: str | Sequence[str] = (),
-        redact: str | Sequence[str] = (),
-        note: str | None = None,
-    ) -> Path:
-        """Write a case file that expects this rerun, pin its trace, and give the file's path.
-
-        The keywords are what the case also expects, and patterns to redact. Likely secrets raise a warning.
-        """
-        # Imported here because saving a case replays it, and because a replay alone has no use for YAML.
-        from spanreplay.cases.adding import add_rerun
-
-        texts = {"contains": contains, "not_contains": not_contains, "matches": matches, "judge": judge}
-        names = {"called": called, "not_called": not_called, "paused": paused, "check": check}
-        expect = {"output": output, "json": json, **texts, **names}
-        patterns = [redact] if isinstance(redact, str) else redact
-        saved = add_rerun(self.comparison, self.store, directory, expect=expect, redact=patterns, note=note)
-        for warning in saved.warnings:
-            warnings.warn(f"{saved.path}: {warning}", stacklevel=2)
-        return saved.path
 
     def to_dict(self) -> JsonObject:
         lineage = self.recording.lineage

@@ -12,19 +12,15 @@ import typer
 
 from spanreplay.cli.check_flags import CheckFlags, ExpectFlags, Texts, takes_check_flags, takes_expect_flags
 from spanreplay.cli.filters import Filters, suggestions, takes_filters
-from spanreplay.cli.options import JsonOption, Status, StoreOption, option
+from spanreplay.cli.options import CommandOnceOption, JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
 from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption, StrictOption
 from spanreplay.errors import UsageError
-from spanreplay.text.files import read_text
 from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from spanreplay.regression.outcomes import SuiteResult
-    from spanreplay.replay import Fork, Replay
 
 app = typer.Typer()
 suite = typer.Typer(help="Keep runs as regression cases, and run them.", no_args_is_help=True)
@@ -44,7 +40,9 @@ _EXIT_STATUS = {
 @takes_filters
 def add(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The suite's folder. It is made if need be.")],
-    ids: Annotated[Texts, typer.Argument(metavar="[ID]...", help="Traces or reruns. Or pick by filters.")] = None,
+    ids: Annotated[
+        Texts, typer.Argument(metavar="[ID]...", help="Traces or conversation:ID. Or pick by filters.")
+    ] = None,
     *,
     expect: ExpectFlags,
     by: ByOption = None,
@@ -61,7 +59,7 @@ def add(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a case file for each run, and pin its trace.
+    """Write a case file for each run or conversation, and pin its traces.
 
     The case of a rerun expects the fix, and holds the original beside it. A run that already has a case keeps it, with
     your edits. A case copies the store's tool settings. Exits with 3 if a run cannot be replayed; the others are
@@ -69,10 +67,15 @@ def add(
     """
     from spanreplay.cases.adding import add_cases
     from spanreplay.catalog.digests import DIGESTER
+    from spanreplay.catalog.references import conversation_id_in
     from spanreplay.cli.views.suites import print_added
     from spanreplay.replay.comparison import ToolDeclarations
     from spanreplay.store import open_store
 
+    service = user = None
+    if any(map(conversation_id_in, ids or ())):  # these two then say which conversation is meant
+        service, user = filters.service, filters.user
+        filters = replace(filters, service=None, user=None)
     filtered = filters.given or reruns is not None or (limit is not None and experiment is None)
     if [bool(ids), filtered, experiment is not None].count(True) != 1:
         raise UsageError("Give either trace ids, or filters such as --status ok --since 2d, or --experiment NAME.")
@@ -100,7 +103,17 @@ def add(
                 tell(f"More than {most} runs fit, so the newest are added. --limit takes more.")
             ids = ids[:most]
         added = add_cases(
-            opened, folder, ids, expect=expectations, declared=declared, by=by, redact=redact or (), note=note, say=tell
+            opened,
+            folder,
+            ids,
+            expect=expectations,
+            declared=declared,
+            by=by,
+            redact=redact or (),
+            note=note,
+            say=tell,
+            service=service,
+            user=user,
         )
     if as_json:
         print_json(added.to_dict())
@@ -127,6 +140,7 @@ def run(
         float | None,
         option("--command-timeout", "SECONDS", "How long the command may take for a case, besides live calls."),
     ] = None,
+    command_once: CommandOnceOption = False,
     verbose: Annotated[bool, option("--verbose", None, "Show each failure's steps beside the case's.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -146,10 +160,11 @@ def run(
     cases = Suite(path)
     with redirect_stdout(sys.stderr), suite_progress(len(cases.cases)) as done:
         config = SuiteConfig(
-            change=_change(flags, cases.tool_names),
+            change=flags.for_many(cases.tool_names),
             options=flags.options() | {"checks": checks.load()},
             command=command or (),
             command_timeout=command_timeout,
+            command_once=command_once,
             strict=strict,
             update=update,
             repeat=flags.repeat,
@@ -163,17 +178,6 @@ def run(
     if junit:
         write_junit(result, str(path), junit)
     raise typer.Exit(_exit_status(result))
-
-
-def _change(flags: ReplayFlags, tool_names: set[str]) -> Callable[[Replay], Fork]:
-    """The prompt's file is read, and the tools are imported, once for the whole suite."""
-    from spanreplay.replay.tool_modules import load_tools
-
-    tools = [load_tools(reference, tool_names) for reference in flags.tools or ()]
-    rest = replace(flags, tools=None)
-    if flags.prompt_file and flags.prompt is None:
-        rest = replace(rest, prompt=read_text(flags.prompt_file), prompt_file=None)
-    return lambda replay: rest.fork(replay).with_tools(*tools)
 
 
 def _exit_status(result: SuiteResult) -> int:

@@ -32,7 +32,7 @@ def print_conversation_readiness(report: ConversationReadiness) -> None:
     width = page_width()
     own = [TurnGap(number, gap) for number, turn in enumerate(report.turns, 1) for gap in turn.gaps]
     gaps = [*(TurnGap(gap.turn, gap) for gap in report.gaps), *own]
-    rows = [
+    rows: list[tuple[str, Text | str | None]] = [
         ("conversation", line(report.conversation_id, "cyan")),
         ("turns", f"{len(report.turns):,}"),
         ("recorded", _yes_or_no(report.recorded)),

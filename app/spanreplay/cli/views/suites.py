@@ -97,8 +97,11 @@ def _grouped(label: tuple[str, str], outcomes: Sequence[Outcome], width: int) ->
 
 
 def _answer(outcome: Outcome, width: int) -> Iterator[Text]:
-    if outcome.result and outcome.answer_changed and outcome.result.comparison.answer_changed:
-        yield from indented(block(marked(outcome.result.comparison.answer_diff, context=40), width - 4, 4), "    ")
+    turns = outcome.result.comparison.turns if outcome.result and outcome.answer_changed else {}
+    for number, turn in turns.items():
+        if turn.answer_changed:
+            label = Text(f"turn {number}: " if outcome.conversation_id else "", "dim")
+            yield from indented(block(Text.assemble(label, marked(turn.answer_diff, context=40)), width - 4, 4), "    ")
 
 
 def _changed_answers(outcomes: Sequence[Outcome], width: int) -> Iterator[Text]:

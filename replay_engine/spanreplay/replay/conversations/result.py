@@ -14,11 +14,12 @@ from spanreplay.replay.check_results import CheckResult, cost_of_checks
 from spanreplay.replay.comparison import EffectChange, Effects, Verdict
 from spanreplay.replay.comparison.conversation import ConversationComparison
 from spanreplay.replay.engine.coverage import Coverage
-from spanreplay.replay.result import RerunResult
+from spanreplay.replay.result import RerunResult, SavableResult
+from spanreplay.store import Store
 
 
 @dataclass(frozen=True)
-class ConversationResult:
+class ConversationResult(SavableResult):
     """It has the members of a `RerunResult` that make sense for several turns."""
 
     mode: Mode
@@ -27,6 +28,7 @@ class ConversationResult:
     turns: tuple[RerunResult, ...] = field(repr=False)  # those that were reached, in order
     coverage: Coverage = field(repr=False)
     checks: tuple[CheckResult, ...] = ()
+    store: Store | None = field(default=None, repr=False, compare=False)  # where its turns were written back
 
     @property
     def conversation(self) -> Conversation:

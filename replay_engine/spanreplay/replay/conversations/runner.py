@@ -154,7 +154,8 @@ class ConversationRerun:
         )
         if coverage.ineffective and comparison.verdict == "identical":
             comparison = dataclasses.replace(comparison, failure=" ".join(map(str, coverage.ineffective)))
-        return ConversationResult(plan.mode, plan.changes, comparison, tuple(results.values()), coverage)
+        turns = tuple(results.values())
+        return ConversationResult(plan.mode, plan.changes, comparison, turns, coverage, store=turns[-1].store)
 
     def _coverage(self) -> Coverage:
         reruns = [(self._reruns[n].plan, self._reruns[n].findings, done.steps) for n, done in self._results.items()]
