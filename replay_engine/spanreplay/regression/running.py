@@ -20,8 +20,7 @@ from spanreplay.regression.updating import updated
 from spanreplay.replay.comparison import ToolDeclarations
 from spanreplay.replay.conversations.fork import AnyFork
 from spanreplay.replay.conversations.result import AnyResult
-from spanreplay.replay.drivers.gateway import CommandDriver, FunctionDriver
-from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
+from spanreplay.replay.drivers.choice import choose_driver
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Driver
 from spanreplay.replay.engine.scheduler import Scheduler
@@ -58,19 +57,11 @@ class SuiteConfig:
             raise UsageError(f"At least one case must run at a time, not {self.jobs}.")
         if self.repeat is not None and self.update:
             raise UsageError("--update accepts one run of each case. Update first, and then use --repeat.")
-        if self.command and self.function:
-            raise UsageError("Give either a command or a function.")
-        if (self.command_timeout is not None or self.command_once) and not self.command:
-            given = "--command-once" if self.command_once else "--command-timeout"
-            raise UsageError(f"{given} is for a command: spanreplay suite run DIR -- COMMAND...")
+        _ = self.driver  # refuses what does not go together
 
     @property
     def driver(self) -> Driver:
-        if self.function:
-            return FunctionDriver(self.function)
-        return (
-            CommandDriver(self.command, self.command_timeout, once=self.command_once) if self.command else REBUILT_AGENT
-        )
+        return choose_driver(self.command, self.command_timeout, self.function, once=self.command_once)
 
 
 class CaseRunner:
