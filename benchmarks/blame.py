@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from benchmarks.ingest import Figures
 from spanreplay.checks import Checks
 from spanreplay.experiments import Blame, BlameReport
@@ -18,8 +16,8 @@ from spanreplay.recording import Recording
 from spanreplay.store import Store, open_store
 from tests.support.exports import hex_id
 from tests.support.finding import add_run
-from tests.support.recordings import agent, asks, call, says
-from tests.support.staged import reply, staged
+from tests.support.recordings import asks, call, says
+from tests.support.staged import reply, run_with_tools
 from tests.support.stand_in import Answer, Seen, StandIn
 
 FAULTS = ("unlucky decision", "bad result", "nothing to find")
@@ -69,9 +67,7 @@ class Scenario:
 
     def recording(self) -> Recording:
         looks = (asks(call("look_up", query=_query(n), result=_result(n))) for n in range(self.calls - 1))
-        (root,) = agent(*looks, says(_BAD), name="assessor", input="Assess claim 7.")
-        root.step = replace(root.step, blueprint=replace(root.step.blueprint, system=_PROMPT, tools=_TOOLS))
-        return staged([root]).recording
+        return run_with_tools(_TOOLS, *looks, says(_BAD), prompt=_PROMPT, name="assessor", input="Assess claim 7.")
 
     def answer(self, seen: Seen) -> Answer:
         if not (body := seen.body).get("tools"):  # it is asked as the simulator

@@ -9,6 +9,8 @@ from openapi_spec_validator import validate
 from sqlalchemy import update
 
 from spanreplay.catalog.calls import call_key
+from spanreplay.checks import Checks
+from spanreplay.experiments import Blame
 from spanreplay.otlp.json_decoder import decode_json
 from spanreplay.otlp.json_encoder import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
@@ -70,11 +72,13 @@ def test_the_document_is_valid_openapi_and_names_exactly_the_routes(service, doc
     assert set(operations(document)) == served
 
 
-def test_every_operation_answers_as_the_document_says(service, document):
+def test_every_operation_answers_as_the_document_says(service, document, model):
     service.store.write(span_request(span(71, rerun_of=int(RUN.trace_id, 16))))
     lookup = run(asks(call("lookup", error="Timeout")), says("Sorry."))
     add_run(service.store, 72, lookup, conversation="c-1")
     key = call_key("lookup", lookup.steps[2].arguments)
+    checks = Checks(not_called="refund_order")
+    Blame(RUN.trace_id, name="why", store=service.store, checks=checks, max_calls=1).run()
     queries = {
         ("GET", "/tools/calls"): f"?key={key}&service=shop&near=2026-01-01T00:00:00Z",
         ("DELETE", "/tools/settings"): "?pattern=get_*",
@@ -105,10 +109,11 @@ def test_every_operation_answers_as_the_document_says(service, document):
     assert {call[:2] for call in calls} == set(operations(document))
     for method, path, body in calls:
         trace_id = hex_id(71) if (method, path) == ("DELETE", "/traces/{id}") else RUN.trace_id[:8]
+        name = "why" if path.endswith("/blame") else "old"
         reply = ask(
             service,
             method,
-            path.format(id=trace_id, conversation_id="c-1", name="old") + queries.get((method, path), ""),
+            path.format(id=trace_id, conversation_id="c-1", name=name) + queries.get((method, path), ""),
             body,
         )
         schema = operations(document)[method, path]["responses"]["200"]["content"]["application/json"]["schema"]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from spanreplay.recording.native import with_new_span_ids
 from spanreplay.recording.transitions import extended, with_transitions
 from spanreplay.replay import Replay
-from tests.support.recordings import recording
+from tests.support.recordings import PROMPT, agent, recording
 from tests.support.stand_in import Answer, StandIn
 
 
@@ -29,6 +29,16 @@ def staged(*agents):
             handoff = step if step.handoff else handoff
         steps.append(step)
     return Replay(replace(whole, steps=with_transitions(with_new_span_ids(steps))))
+
+
+def run_with_tools(tools, *parts, prompt=PROMPT, after=None, **fields):
+    """A recording of one agent that is offered `tools`. With `after`, it is the turn that follows that recording."""
+    (root,) = agent(*parts, **fields)
+    last = after.model_steps[-1] if after else None
+    history = (*last.request.messages, last.response.message) if last else ()
+    blueprint = replace(root.step.blueprint, system=prompt, tools=tools)
+    root.step = replace(root.step, blueprint=blueprint, messages=(*history, *root.step.messages))
+    return staged([root]).recording
 
 
 def withholding(fork, *withheld):
