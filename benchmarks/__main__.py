@@ -16,6 +16,7 @@ import psutil
 
 from benchmarks import peers, replays
 from benchmarks.blame import measure_blame
+from benchmarks.experiments import measure_experiment
 from benchmarks.finding import measure_finding
 from benchmarks.growth import measure_growth, measure_sweep
 from benchmarks.ingest import ACKNOWLEDGED, SEARCHABLE, Figures, measure_at_rest, measure_ingest
@@ -124,7 +125,7 @@ def sweep(database: str, options: argparse.Namespace) -> Cases:
 
 
 ON_EACH_DATABASE = {part.__name__: part for part in (ingest, masking, disk, finding, large, growth, sweep)}
-PARTS = (*ON_EACH_DATABASE, "replay", "blame")
+PARTS = (*ON_EACH_DATABASE, "replay", "experiment", "blame")
 
 
 def parse_options() -> argparse.Namespace:
@@ -139,6 +140,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--spans", type=int, default=50_000, help="in a bulk run; a live-sized one has half as many")
     parser.add_argument("--grow-to", type=int, default=1_000_000, help="spans")
     parser.add_argument("--sweep", type=int, default=20_000, help="traces")
+    parser.add_argument("--items", type=int, default=1000, help="of the experiment")
     parser.add_argument("--seeds", type=int, default=100, help="how many runs to blame")
     parser.add_argument("--peers", nargs="*", choices=list(peers.CASES), help="by default both")
     parser.add_argument("--peer-environments", type=Path, default=Path(".venv/peers"))
@@ -162,6 +164,9 @@ def main() -> None:
     if "replay" in options.parts:
         with TemporaryDirectory() as scratch:
             report("replay", replays.measure_replays(Path(scratch)))
+    if "experiment" in options.parts:
+        with TemporaryDirectory() as scratch:
+            report("experiment", measure_experiment(Path(scratch), options.items))
     if "blame" in options.parts:
         with TemporaryDirectory() as scratch:
             for case, figures in measure_blame(Path(scratch), range(options.seeds)):

@@ -16,8 +16,10 @@ RESULT_BYTES = 20_000
 # A child's peak starts at its parent's size, so the command is started from a small process.
 _PEAK_OF_COMMAND = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+status = subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode
+assert status == int(sys.argv[1]), f"the command exited with {status}"
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_maxrss, usage.ru_utime + usage.ru_stime)
 """
 
 
@@ -39,11 +41,11 @@ def measure_large_trace(folder: Path, location: str, turns: int) -> dict[str, Fi
         server.median_get_ms([f"/runs/{trace_id}/steps/{2 * turns - 1}", f"/runs/{trace_id}/spans"])
         figures["console"] = {"peak MB": server.peak_megabytes(), "s": seconds}
     for command in ("show", "replay"):
-        figures[command] = _measure_command(SPANREPLAY, command, trace_id, "--store", location)
+        figures[command] = measure_command(SPANREPLAY, command, trace_id, "--store", location)
     return figures
 
 
-def _measure_command(*command: str) -> Figures:
+def measure_command(*command: str, status: int = 0) -> Figures:
     start = time.perf_counter()
-    kibibytes = subprocess.run([sys.executable, "-c", _PEAK_OF_COMMAND, *command], check=True, stdout=subprocess.PIPE)
-    return {"peak MB": int(kibibytes.stdout) * 1024 / 1e6, "s": time.perf_counter() - start}
+    kibibytes, cpu = subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, str(status), *command]).split()
+    return {"peak MB": int(kibibytes) * 1024 / 1e6, "s": time.perf_counter() - start, "CPU s": float(cpu)}
