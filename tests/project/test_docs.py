@@ -123,6 +123,10 @@ def run_command(call, cli):
 @each_page(can_be_followed)
 def test_the_examples_run(page, desk, cli, request):
     names = {"__name__": "example"}
+    if page.name == "experiments.md":  # one run is too few to show a difference
+        with open_store() as store:
+            for number in range(1, 8):
+                add_run(store, number, corpus_recording("pydantic-ai/refund"))
     with fenced(os.getpid()):
         for block in examples(page):
             if block.file_name:
