@@ -49,6 +49,7 @@ def test_a_run_with_no_answer_is_a_failure_and_one_that_kept_repeating_a_call_is
     rows = cli("list", "--json").json[::-1]
 
     assert [row["outcome"] for row in rows] == ["loop", "unfinished", "ok", "unfinished", "loop"]
+    assert [cli("show", row["trace_id"]).out.split()[2] for row in rows[:2]] == ["loop", "unfinished"]
     assert len(cli("list", "--json", "--status", "error").json) == 4
     assert len(cli("list", "--json", "--status", "loop").json) == 2
     groups = {(each["kind"], each["name"], each["count"]) for each in cli("failures", "--json").json}

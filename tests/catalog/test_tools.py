@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from spanreplay.catalog.calls import offered_tools
+from spanreplay.catalog.digests import offered_tools
 from spanreplay.catalog.tools import same_calls, tools_seen
 from spanreplay.errors import UsageError
 from spanreplay.otlp import Trace

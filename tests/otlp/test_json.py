@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanreplay.otlp.json_decoder import decode_json, from_document
-from spanreplay.otlp.json_encoder import encode_json, to_document
+from spanreplay.otlp.json_codec import decode_json, encode_json, from_document, to_document
 from spanreplay.otlp.signals import LOGS, NOT_UNICODE, STRING_INDEX, TRACES, OtlpError
 from spanreplay.otlp.values import decode_attributes, encode_attributes
 from tests.receiver.samples import (

@@ -14,7 +14,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanreplay.otlp.json_encoder import encode_json, to_document
+from spanreplay.otlp.json_codec import encode_json, to_document
 from spanreplay.otlp.signals import TRACES
 from spanreplay.receiver.files import json_stream
 from spanreplay.receiver.files.binary import length_prefixed

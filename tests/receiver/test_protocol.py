@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from sqlalchemy import select
 
 from spanreplay.exporter import SpanreplaySpanExporter
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import encode_json
 from spanreplay.otlp.protobuf import decode_protobuf
 from spanreplay.otlp.signals import LOGS, TRACES
 from spanreplay.receiver import intake

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.json_format import Parse
 from google.rpc.status_pb2 import Status
 
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"

@@ -8,11 +8,10 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 from sqlalchemy import update
 
-from spanreplay.catalog.calls import call_key
+from spanreplay.catalog.digests import call_key
 from spanreplay.checks import Checks
 from spanreplay.experiments import Blame
-from spanreplay.otlp.json_decoder import decode_json
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import decode_json, encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
 from spanreplay.receiver.routes import OtlpRoutes
 from spanreplay.service import Service

@@ -15,8 +15,7 @@ import psutil
 import pytest
 from grpc import StatusCode
 
-from spanreplay.otlp.json_decoder import decode_json
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import decode_json, encode_json
 from spanreplay.otlp.protobuf import decode_protobuf
 from spanreplay.otlp.signals import TRACES
 from spanreplay.otlp.value_limits import TooManyValuesError

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import encode_json
 from spanreplay.service import Network, Service
 from spanreplay.store import StoreUnavailableError, open_store
 from spanreplay.store.remote import connection

@@ -1,6 +1,6 @@
 import pytest
 
-from spanreplay.store.sql.kinds import kind_of
+from spanreplay.store.sql.batch import kind_of
 from tests.support.corpus import corpus_trace
 from tests.support.exports import span
 

@@ -129,7 +129,7 @@ def test_a_store_in_use_and_a_deletion_in_progress_are_sound(any_store, store_lo
         compact_all(any_store)
         return rows_of(*args)
 
-    monkeypatch.setattr("spanreplay.store.admin.checks.rows_of", after_a_write)
+    monkeypatch.setattr("spanreplay.store.admin.verify.rows_of", after_a_write)
 
     assert found(store_location) == set()
     assert next(numbers) > 103

@@ -114,6 +114,19 @@ def test_a_refusal_stays_in_sight_and_leads_to_the_rerun_in_the_way(slow_site, p
     expect(page.get_by_text("None is under way")).to_be_visible()
 
 
+def test_the_top_bar_fits_any_window_when_it_is_fullest(slow_site, page, refund):
+    slow_site.fork(refund, 3, prompt="Never refund.")
+    secret = new_token(slow_site.store, "read", name="a-token-with-a-name-that-is-rather-long")
+    slow_site.service.access.reload()
+    page.goto(slow_site.url)
+    sign_in(page, secret)
+    expect(page.get_by_title("Reruns under way")).to_be_visible()
+
+    for width in (320, 375, 640, 900):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
 def test_progress_counts_the_time_and_a_stop_ends_in_the_comparison(slow_site, provider, page, refund):
     page.goto(slow_site.url + slow_site.fork(refund, 3, prompt="Never refund.").path)
     wait_until(lambda: provider.seen)

@@ -117,6 +117,10 @@ def test_a_pin_can_be_for_good_and_a_refused_one_keeps_its_reason(site, cli):
     assert site.post(refused.path, **form_of(refused) | {"until": "For good"}).path == f"/runs/{trace_id}/gaps"
     pin = site.store.pin_of(trace_id)
     assert (pin.reason, pin.until) == ("Evidence", None)
+    held = cli("pin", trace_id, "--reason", "Audit", "--until", "90d", "--json").json
+    site.post(refused.path, **form_of(site.get(refused.path)))
+    pin = site.store.pin_of(trace_id)
+    assert (pin.reason, pin.until) == ("Audit", datetime.fromisoformat(held["until"]))
     assert cli("pin", trace_id, "--until", "never", "--json").json["until"] is None
 
 

@@ -22,6 +22,7 @@ def test_progress_shows_the_steps_so_far(slow_site, provider, refund):
     progress = slow_site.get(page.path, part="progress")
     assert progress.texts(".source") == ["recorded", "recorded", "live"]
     assert re.search(r"4 steps in [\d.]+ m?s so far.*has not answered yet", progress.text)
+    assert "support is running" in progress.text
     release.set()
     assert slow_site.outcome(page).path.startswith(f"/compare/{refund}/")
 

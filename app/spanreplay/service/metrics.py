@@ -15,8 +15,7 @@ from prometheus_client.registry import Collector
 
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.otlp.signals import SIGNALS
-from spanreplay.receiver.intake import Intake
-from spanreplay.receiver.tally import COMMIT_BOUNDS
+from spanreplay.receiver.intake import COMMIT_BOUNDS, Intake
 from spanreplay.retention import Retention
 from spanreplay.store import StoreUnavailableError
 from spanreplay.store.sql.store import SqlStore

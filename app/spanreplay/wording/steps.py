@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from spanreplay.catalog.digests import is_loop
 from spanreplay.messages import Media, ToolCall
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
@@ -42,9 +43,11 @@ def outcome(step: AgentStep) -> Said:
 
 
 def run_outcome(recording: Recording) -> Said | None:
-    """The last agent's outcome, unless a span failed whose error no step has."""
+    """Name how a run ended. A stopped rerun and a loop get the words that a list has for them."""
     if recording.lineage and recording.lineage.interrupted:
         return STOPPED
+    if is_loop(recording):
+        return Said("loop", "bad")
     return _OUTCOMES[recording.outcome] if recording.outcome else None
 
 

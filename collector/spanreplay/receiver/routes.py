@@ -20,7 +20,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.otlp.json_decoder import decode_json
+from spanreplay.otlp.json_codec import decode_json
 from spanreplay.otlp.protobuf import decode_protobuf
 from spanreplay.otlp.signals import SIGNALS, Signal
 from spanreplay.receiver.access import Access, bearer

@@ -1,18 +1,20 @@
-"""What the store's index is told about a trace: the digest, the texts to search, and what filters can ask for."""
+"""Reading a trace for the store's index: its digest, its texts to search, and a key for each tool call."""
 
 from __future__ import annotations
 
-from collections import Counter
+import json
+import re
 from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from itertools import takewhile
 
 from msgspec import to_builtins
 
-from spanreplay.catalog.calls import indexed_calls, offered_tools
-from spanreplay.catalog.texts import texts_of
-from spanreplay.messages.jsontext import JsonObject, as_text
+from spanreplay.messages import Message
+from spanreplay.messages.jsontext import Json, JsonObject, as_text, parse_or_text
 from spanreplay.otlp import Trace
 from spanreplay.otlp.lineage import BORROWED_KEY
-from spanreplay.recording import AgentStep, Recording
+from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.read import READER_VERSION, read_trace
 from spanreplay.recording.report import milliseconds, recording_cost
 from spanreplay.store.columns import MAX_LABEL
@@ -28,11 +30,18 @@ LOOP_REPEATS = 3  # of one call, in a run with no answer
 _NO_ANSWER = "the run ended with no answer"
 _LOOPED = "the run repeated the same call and gave no answer"
 
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrtbf"/\\]')
+_MOST_NESTING = 3  # of JSON inside a string of JSON
+
+_HINT_KEYS = ("readOnlyHint", "read_only_hint")
+_MOST_SPANS_WITH_HINTS = 50  # tools are listed as a run begins
+_DEEPEST = 12
+
 
 def index_entry(trace: Trace) -> IndexEntry:
     recording = read_trace(trace)
     calls = indexed_calls(recording)
-    ending: RunEnding = "finished" if _is_lone_call(trace, recording) else _ending(recording, calls)
+    ending: RunEnding = "finished" if _is_lone_call(trace, recording) else _ending(recording)
     failure = _failure(recording, ending, calls) if recording.steps else _failed_span(trace)
     models = list(dict.fromkeys(_models(recording)))
     usage, has_model_calls = recording.usage, bool(recording.model_steps)
@@ -87,12 +96,19 @@ def _is_lone_call(trace: Trace, recording: Recording) -> bool:
     return len(calls) == 1 and calls[0].span_id in roots
 
 
-def _ending(recording: Recording, calls: Sequence[IndexedCall]) -> RunEnding:
+def is_loop(recording: Recording) -> bool:
+    """Whether the run has no answer, and made its last tool call several times."""
+    if recording.outcome not in ("failed", "unfinished") or recording.output is not None:
+        return False
+    keys = [call_key(step.name, step.arguments) for step in recording.steps if isinstance(step, ToolStep)]
+    return bool(keys) and keys.count(keys[-1]) >= LOOP_REPEATS
+
+
+def _ending(recording: Recording) -> RunEnding:
     outcome = recording.outcome
     if outcome == "paused":
         return "paused"
-    unanswered = outcome in ("failed", "unfinished") and recording.output is None
-    if unanswered and calls and Counter(call.key for call in calls)[calls[-1].key] >= LOOP_REPEATS:
+    if is_loop(recording):
         return "loop"
     # An agent's span with no model calls beneath it says only that those are not traced.
     if outcome == "unfinished" and (recording.model_steps or not recording.agent_known):
@@ -166,3 +182,128 @@ def summary_json(summary: TraceSummary) -> JsonObject:
         "live": digest.live,
         "passage": to_builtins(summary.passage),
     }
+
+
+def texts_of(recording: Recording) -> Iterator[Passage]:
+    """Yield the texts to search, each once however many requests repeat it.
+
+    Prompts, tool definitions and earlier turns are left out: every run has them, or another run has.
+    """
+    seen: set[str] = set()
+    for step in recording.steps:
+        for where, text in _texts(step):
+            if text and text not in seen:
+                seen.add(text)
+                yield Passage(_unescaped(text), where, step.index, step.name)
+    for where, text in (("user", recording.user_id), ("conversation", recording.conversation_id)):
+        if text:
+            yield Passage(text, where)
+    if recording.span_error:
+        yield Passage(recording.span_error, "error")
+
+
+def _texts(step: Step) -> Iterator[tuple[str, str | None]]:
+    yield "error", step.error
+    if isinstance(step, AgentStep):
+        yield "input", step.input
+        yield from _given(list(takewhile(lambda message: message.role != "assistant", reversed(step.messages))))
+        yield "reply", step.output
+    elif isinstance(step, ModelStep):
+        for edit in step.transition.edits if step.transition else ():
+            yield from _given(edit.inserted)
+        if step.response:
+            yield "reply", step.response.message.text
+    elif isinstance(step, ToolStep):
+        yield "arguments", step.arguments
+        yield "result", step.result
+        yield "result", step.raw_result
+    else:
+        yield "error", step.reason
+
+
+def _given(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
+    for message in messages:
+        if message.role == "user":
+            yield "input", message.text
+        for result in message.tool_results:
+            yield "result", result.content
+
+
+def _unescaped(text: str) -> str:
+    """JSON may spell 東 as \\u6771, and glues an n to the word after a line break."""
+    if "\\" in text and text.lstrip()[0] in '{["':
+        for _ in range(_MOST_NESTING):
+            nested = '\\"' in text
+            text = _ESCAPES.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+            if not nested:
+                break
+    return text
+
+
+def call_key(name: str, arguments: str) -> int:
+    """Equal for the very same call, however its JSON is spaced or ordered."""
+    try:
+        spelt = json.dumps(_whole_numbers(parse_or_text(arguments.strip() or "{}")), sort_keys=True)
+    except RecursionError:
+        spelt = arguments
+    return _hash(f"{name}\0{spelt}")
+
+
+def indexed_calls(recording: Recording) -> list[IndexedCall]:
+    return [
+        IndexedCall(
+            step=step.index,
+            agent=recording.agent_of(step).name,
+            tool=step.name,
+            key=call_key(step.name, step.arguments),
+            result_key=None if step.result is None else _hash(step.result),
+            failed=step.error is not None,
+        )
+        for step in recording.steps
+        if isinstance(step, ToolStep)
+    ]
+
+
+def offered_tools(recording: Recording, trace: Trace) -> dict[str, bool | None]:
+    """Each with MCP's read-only hint. No convention has a place for that, so any attribute may hold it."""
+    agents = (step for step in recording.steps if isinstance(step, AgentStep))
+    names = [tool.name for agent in agents for tool in agent.blueprint.tools]
+    if not names:
+        return {}
+    texts = {
+        value
+        for span in trace.spans[:_MOST_SPANS_WITH_HINTS]
+        for value in span.attributes.values()
+        if isinstance(value, str) and len(value) > len(_HINT_KEYS[0]) and _mentions_hint(value)
+    }
+    hints = {name: hint for text in texts for name, hint in _hints(parse_or_text(text), None, _DEEPEST) if name}
+    return {name: hints.get(name) for name in names}
+
+
+def _mentions_hint(text: str) -> bool:
+    return _HINT_KEYS[0] in text or _HINT_KEYS[1] in text
+
+
+def _hints(value: Json, name: str | None, depth: int) -> Iterator[tuple[str | None, bool]]:
+    """Each hint, with the name of the nearest object around it that has one."""
+    if depth and isinstance(value, list):
+        for item in value:
+            yield from _hints(item, name, depth - 1)
+    elif depth and isinstance(value, dict):
+        name = own if isinstance(own := value.get("name"), str) else name
+        for key, item in value.items():
+            if key in _HINT_KEYS and isinstance(item, bool):
+                yield name, item
+            yield from _hints(item, name, depth - 1)
+
+
+def _whole_numbers(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)

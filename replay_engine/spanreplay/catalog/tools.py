@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from spanreplay.catalog.calls import call_key
-from spanreplay.catalog.digests import DIGESTER
+from spanreplay.catalog.digests import DIGESTER, call_key
 from spanreplay.store import Store
 from spanreplay.store.tools import CallQuery, SeenTool, StoredCall
 

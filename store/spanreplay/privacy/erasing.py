@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from spanreplay.errors import UsageError
 from spanreplay.otlp.lineage import BORROWED_KEY
 from spanreplay.privacy.values import Erased, EraseRequest, ServiceCount
-from spanreplay.retention import Sweep, history, protection
+from spanreplay.retention import Sweep, history, removal
 from spanreplay.retention.deleting import remove_family
 from spanreplay.retention.facts import TraceFacts
 from spanreplay.retention.removal import Remover
@@ -108,7 +108,7 @@ class Eraser:
             everyone = {member for root in roots for member in reader.family(database, connection, root)}
             services = Counter(service for _, service in database.look_up(connection, traces.c.service, everyone))
             parents = database.look_up(connection, traces.c.parent_trace_id, everyone)
-            pinned = protection.pinned_among(database, connection, everyone)
+            pinned = removal.pinned_among(database, connection, everyone)
         return Erased(
             dry_run=dry_run,
             traces=services.total(),

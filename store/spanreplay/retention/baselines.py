@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from spanreplay.retention.facts import TraceFacts
+from spanreplay.retention.policies import applies, might_apply
 from spanreplay.retention.removal import unchanged
-from spanreplay.retention.rules import applies, might_apply
 from spanreplay.retention.values import Policy
 from spanreplay.store.backends.database import Database, in_slices
 from spanreplay.store.sql.backlog import HAS_ROOT, QUIET

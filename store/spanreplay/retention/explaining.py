@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import chain
 
-from spanreplay.retention import policies, protection
+from spanreplay.retention import policies, removal
 from spanreplay.retention.facts import FactReader, TraceFacts
 from spanreplay.retention.plan import DeletionCandidate, SweepPlan
-from spanreplay.retention.rules import Rules, applies
+from spanreplay.retention.policies import Rules, applies
 from spanreplay.retention.values import Explanation, Progress
 from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import from_microseconds, to_microseconds
@@ -23,7 +23,7 @@ from spanreplay.text.units import format_size
 def explain(database: Database, digester: Digester, trace_id: bytes, report: Callable[[Progress], None]) -> Explanation:
     with database.reading() as connection:
         in_force, family_ids = policies.load_all(connection), reader.family(database, connection, trace_id)
-        pinned = {each: pins.of(connection, each) for each in protection.pinned_among(database, connection, family_ids)}
+        pinned = {each: pins.of(connection, each) for each in removal.pinned_among(database, connection, family_ids)}
     plan = SweepPlan(database, digester, in_force, report)
     rules = plan.rules
     family = {

@@ -78,7 +78,7 @@ _OWN_COLUMNS = len(_OWN.selected_columns)
 
 
 def in_scope(policy: Policy) -> ColumnElement[bool]:
-    """Express `rules.applies` in SQL. It holds only for traces whose digest is current."""
+    """Express `policies.applies` in SQL. It holds only for traces whose digest is current."""
     return and_(
         true() if policy.service is None else traces.c.service == policy.service,
         true() if policy.agent is None else digests.c.agent == policy.agent,

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from spanreplay.errors import UsageError
-from spanreplay.retention import deleting, experiments, explaining, history, policies, sweeping, usage
+from spanreplay.retention import deleting, explaining, history, policies, sweeping, usage
 from spanreplay.retention.values import Deleted, DiskUsage, Explanation, Policy, Progress, Sweep, SweepRunningError
 from spanreplay.store import Pin, Store
 from spanreplay.store.interface import Digester
@@ -97,4 +97,4 @@ class Retention:
 
     def delete_experiment(self, name: str) -> Deleted:
         """Delete an experiment with its reruns, but for those that are pinned or have reruns of their own."""
-        return experiments.delete_experiment(self._store, self._digester, name)
+        return deleting.delete_experiment(self._store, self._digester, name)

@@ -10,10 +10,10 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import ColumnElement, or_
 
-from spanreplay.retention import protection
+from spanreplay.retention import removal
 from spanreplay.retention.baselines import Baselines
 from spanreplay.retention.facts import FactReader, TraceFacts, in_scope
-from spanreplay.retention.rules import Rules, applies, keep_ns, reads_content
+from spanreplay.retention.policies import Rules, applies, keep_ns, reads_content
 from spanreplay.retention.values import Policy, Progress, Protected
 from spanreplay.store.backends.database import Database
 from spanreplay.store.interface import Digester
@@ -142,7 +142,7 @@ class SweepPlan:
         trace_ids = [candidate.facts.trace_id for candidate in candidates]
         database = self._facts.database
         with database.reading() as connection:
-            pinned = protection.pinned_among(database, connection, trace_ids)
+            pinned = removal.pinned_among(database, connection, trace_ids)
             reruns = reader.reruns_of(database, connection, trace_ids)
         for trace_id, candidate in zip(trace_ids, candidates, strict=True):
             if not self._wanted(candidate):

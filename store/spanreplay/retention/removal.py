@@ -12,7 +12,7 @@ from spanreplay.retention.facts import TraceFacts
 from spanreplay.store import tables
 from spanreplay.store.backends.database import PAUSE_SECONDS, Database, StoreBusyError, StoreFullError
 from spanreplay.store.sql import digests, reader, tombstones
-from spanreplay.store.tables import reruns, traces
+from spanreplay.store.tables import pins, reruns, traces
 
 T = TypeVar("T")
 
@@ -36,6 +36,12 @@ def unchanged(database: Database, connection: Connection, batch: Collection[Trac
     expected = {facts.trace_id: facts.arrived_ns for facts in batch}
     rows = database.look_up(connection, traces.c.arrived_ns, expected)
     return {trace_id for trace_id, arrived_ns in rows if expected[trace_id] == arrived_ns}
+
+
+def pinned_among(database: Database, connection: Connection, trace_ids: Collection[bytes]) -> set[bytes]:
+    now_us = time.time_ns() // 1000
+    ends = database.look_up(connection, pins.c.until_us, trace_ids)
+    return {trace_id for trace_id, until_us in ends if until_us is None or until_us > now_us}
 
 
 def without_ancestors_of_others(database: Database, connection: Connection, going: set[bytes]) -> set[bytes]:

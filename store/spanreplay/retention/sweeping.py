@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from spanreplay.errors import SpanreplayError
-from spanreplay.retention import history, policies, protection, removal
+from spanreplay.retention import history, policies, removal
 from spanreplay.retention.lease import Lease
 from spanreplay.retention.plan import DeletionCandidate, SweepPlan
 from spanreplay.retention.policies import POLICIES_LOCK
@@ -149,7 +149,7 @@ class Sweeper:
         if policies.load_all(connection) != plan.rules.policies:
             raise _PoliciesChangedError
         going = removal.unchanged(self._database, connection, [candidate.facts for candidate in batch])
-        going -= protection.pinned_among(self._database, connection, going)
+        going -= removal.pinned_among(self._database, connection, going)
         going -= plan.baselines.promoted(connection, going)
         going = removal.without_ancestors_of_others(self._database, connection, going)
         gone = [candidate for candidate in batch if candidate.facts.trace_id in going]

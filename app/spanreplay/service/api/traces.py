@@ -6,12 +6,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import encode_json
 from spanreplay.otlp.signals import LOGS, TRACES
 from spanreplay.receiver.routes import JSON, PROTOBUF
 from spanreplay.service.api.operation import Operation, PiecesResponse, Upload
 from spanreplay.store import Pin, Store, TraceSummary
-from spanreplay.store.remote import contract, framing
+from spanreplay.store.remote import contract
 from spanreplay.store.remote.contract import Links, PinRequest, PinState, SpansQuery
 
 
@@ -26,7 +26,7 @@ def get_spans(store: Store, id: str, query: SpansQuery) -> Response:
     headers = {contract.TRACE_ID_HEADER: trace.trace_id}
     if query.format == "json":
         return Response(encode_json(trace.span_data, trace.log_data), 200, headers, JSON)
-    return PiecesResponse(framing.framed(trace), headers, PROTOBUF)
+    return PiecesResponse(contract.encode_trace(trace), headers, PROTOBUF)
 
 
 def get_run(store: Store, id: str) -> dict[str, Any]:

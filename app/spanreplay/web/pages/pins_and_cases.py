@@ -35,7 +35,11 @@ def pin_and_case_of(request: PageRequest, run: Run) -> PinAndCase:
 
 def pin_page(request: PageRequest, problem: str | None = None) -> Response:
     trace_id = request.store.resolve(request.path["trace"])
-    return request.render("run/pin.html", status=400 if problem else 200, trace_id=trace_id, problem=problem)
+    typed = dict(request.form)
+    if not problem and (pin := request.store.pin_of(trace_id)):  # a new pin replaces it
+        typed = {"reason": pin.reason, "until": pin.until.isoformat() if pin.until else ""}
+    status = 400 if problem else 200
+    return request.render("run/pin.html", status=status, trace_id=trace_id, typed=typed, problem=problem)
 
 
 def declared_in(request: PageRequest) -> ToolDeclarations:

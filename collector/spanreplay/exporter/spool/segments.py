@@ -10,8 +10,8 @@ from io import FileIO
 from pathlib import Path
 
 from spanreplay.exporter.spool import files
+from spanreplay.exporter.spool.files import WriterLocks
 from spanreplay.exporter.spool.frames import frame
-from spanreplay.exporter.spool.locks import WriterLocks
 
 SEGMENT_BYTES = 1_000_000  # before compression. A segment is one request, and proxies commonly take 1 MiB
 MEMORY_BYTES = 32 * 2**20

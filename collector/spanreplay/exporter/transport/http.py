@@ -26,7 +26,7 @@ from spanreplay.exporter.transport.answers import (
     quoted,
 )
 from spanreplay.exporter.transport.connection import compressed, proxy_for, tls_context
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import encode_json
 from spanreplay.text.http import parse_retry_after
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"

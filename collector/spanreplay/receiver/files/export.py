@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from spanreplay.otlp import Trace
-from spanreplay.otlp.json_encoder import encode_json
+from spanreplay.otlp.json_codec import encode_json
 from spanreplay.receiver.files.binary import length_prefixed
 from spanreplay.store import Store
 

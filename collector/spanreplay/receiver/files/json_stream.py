@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanreplay.otlp.json_decoder import PARSER
+from spanreplay.otlp.json_codec import PARSER
 from spanreplay.receiver.files.findings import Flaw
 
 # Keys under which exports keep their lists of resources or traces.

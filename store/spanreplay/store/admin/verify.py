@@ -1,21 +1,36 @@
-"""Checking a whole store, while it is in use. Nothing is changed."""
+"""Checking a store while it is in use: every chunk is readable, and every other row agrees with the chunks."""
 
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, Literal
 
+from google.protobuf.message import DecodeError
 from msgspec import Struct
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from sqlalchemy import Connection, Table, func, literal, or_, select
 from sqlalchemy.exc import DBAPIError
 
+from spanreplay.otlp.lineage import rerun_parent
+from spanreplay.store import tables
 from spanreplay.store.admin.backup import at_current_schema
-from spanreplay.store.admin.checks import StoreProblem, check, lost_content
-from spanreplay.store.admin.ranges import ProgressCallback, Range, count_traces, ignore_progress, next_range
-from spanreplay.store.backends.database import Database
+from spanreplay.store.admin.ranges import ProgressCallback, Range, count_traces, ignore_progress, next_range, rows_of
+from spanreplay.store.backends import citus
+from spanreplay.store.backends.database import Database, in_slices
+from spanreplay.store.columns import as_bigint, as_label
+from spanreplay.store.interface import DamagedTraceError
 from spanreplay.store.location import database_at
-from spanreplay.store.tables import PER_TRACE_TABLES
+from spanreplay.store.sql import digests, tombstones
+from spanreplay.store.sql.chunks import Chunk, ChunkSignal
+from spanreplay.store.sql.writer import TraceRow
+from spanreplay.store.tables import PER_TRACE_TABLES, reruns, traces
+from spanreplay.text.counting import counted
 
 _CORRUPT_IN_POSTGRES = ("XX001", "XX002")
 _SQLITE_TYPES = {bytes: "blob", str: "text", int: "integer", bool: "integer", float: "real"}
@@ -25,6 +40,21 @@ _RESTORE = (
     "Check the disk. Restore a backup into a new store with `spanreplay db restore`, and bring the traces that are "
     "newer than it across with `spanreplay export` and `spanreplay import`."
 )
+
+_SpanFacts = tuple[bytes, str, int, int]  # id, name, start and end
+
+
+class StoreProblem(Struct, frozen=True):
+    """One piece of damage, and what to do about it.
+
+    `content` has lost spans or log records, `rows` disagree with content that is whole, `stray` rows are of no trace,
+    and `database` is damage to the file itself.
+    """
+
+    kind: Literal["content", "rows", "stray", "database"]
+    trace_id: str | None
+    message: str
+    fix: str
 
 
 class Verified(Struct, kw_only=True):
@@ -76,12 +106,12 @@ def _problems(database: Database, ids: Range) -> list[StoreProblem]:
     try:
         with _snapshot(database) as connection:
             _require_declared_types(connection, ids)
-            return list(check(connection, ids))
+            return list(_check_range(connection, ids))
     except CorruptError as error:
         if not ids.trace_ids:
             return [StoreProblem("database", None, f"rows of no trace cannot be read: {error}", _RESTORE)]
         if len(ids.trace_ids) == 1:
-            return [lost_content(ids.trace_ids[0], f"its rows cannot be read: {error}")]
+            return [_lost_content(ids.trace_ids[0], f"its rows cannot be read: {error}")]
     middle = len(ids.trace_ids) // 2
     lower, upper = ids.trace_ids[:middle], ids.trace_ids[middle:]
     return _problems(database, Range(ids.after, lower[-1], lower)) + _problems(
@@ -140,3 +170,153 @@ def _has_mistyped_value(connection: Connection, table: Table, ids: Range) -> boo
         for column in table.columns
     )
     return connection.scalar(select(literal(1)).where(ids.of(table), or_(*mistyped)).limit(1)) is not None
+
+
+def _lost_content(trace_id: bytes, message: str) -> StoreProblem:
+    name = trace_id.hex()
+    fix = (
+        f"Take it from a backup with `spanreplay export {name} --store BACKUP -o trace.pb`, then run "
+        f"`spanreplay delete {name} --force` and `spanreplay import trace.pb`. With no backup, delete it."
+    )
+    return StoreProblem("content", name, message, fix)
+
+
+def _wrong_rows(trace_id: bytes, message: str) -> StoreProblem:
+    name = trace_id.hex()
+    fix = (
+        f"Its content is whole. Store it afresh with `spanreplay export {name} -o trace.pb`, "
+        f"`spanreplay delete {name} --force` and `spanreplay import trace.pb`."
+    )
+    return StoreProblem("rows", name, message, fix)
+
+
+class _Content(Struct):
+    """What one trace's chunks hold."""
+
+    faults: list[str] = []
+    spans: list[_SpanFacts] = []
+    parents: set[bytes] = set()
+    logs: int = 0
+    stored_bytes: int = 0
+
+    def add(self, chunk: Chunk) -> None:
+        try:
+            raw = chunk.unpack()
+            found = self._add_spans(raw) if chunk.signal == ChunkSignal.SPANS else self._add_logs(raw)
+        except DamagedTraceError as error:
+            self.faults.append(error.problem)
+        except DecodeError:
+            self.faults.append(chunk.damaged("is not OTLP").problem)
+        else:
+            self.stored_bytes += len(chunk.data)
+            if found != chunk.item_count:
+                self.faults.append(chunk.damaged(f"holds {found}").problem)
+
+    def _add_spans(self, raw: bytes) -> int:
+        groups = ExportTraceServiceRequest.FromString(raw).resource_spans
+        spans = [span for group in groups for scoped in group.scope_spans for span in scoped.spans]
+        for span in spans:
+            times = as_bigint(span.start_time_unix_nano), as_bigint(span.end_time_unix_nano)
+            self.spans.append((span.span_id, as_label(span.name), *times))
+            if parent := rerun_parent(span):
+                self.parents.add(parent)
+        return len(spans)
+
+    def _add_logs(self, raw: bytes) -> int:
+        groups = ExportLogsServiceRequest.FromString(raw).resource_logs
+        found = sum(len(scoped.log_records) for group in groups for scoped in group.scope_logs)
+        self.logs += found
+        return found
+
+
+def _check_range(connection: Connection, ids: Range) -> Iterator[StoreProblem]:
+    """Yield the problems of these traces. `connection` must be a snapshot."""
+    stored = {row.trace_id: TraceRow(*row) for row in rows_of(connection, traces, ids.of(traces))}
+    contents: dict[bytes, _Content] = defaultdict(_Content)
+    for row in rows_of(connection, tables.chunks, ids.of(tables.chunks)):
+        if row.trace_id in stored:
+            contents[row.trace_id].add(Chunk(*row))
+    span_rows = {
+        trace_id: {(row.span_id, row.name, row.start_ns, row.end_ns) for row in rows}
+        for trace_id, rows in groupby(rows_of(connection, tables.spans, ids.of(tables.spans)), attrgetter("trace_id"))
+    }
+    counts = {table: _counts(connection, table, ids) for table in citus.per_trace_tables() if table is not reruns}
+    edges = _edges_to(connection, stored.values())
+    for trace_id, trace in stored.items():
+        content = contents[trace_id]
+        if faults := content.faults or list(_missing(trace, content)):
+            yield from (_lost_content(trace_id, fault) for fault in faults)
+            continue
+        disagreements = _disagreements(
+            trace, content, span_rows.get(trace_id, set()), counts[tables.log_keys].get(trace_id, 0), edges
+        )
+        yield from (_wrong_rows(trace_id, message) for message in disagreements)
+    for row in rows_of(connection, tables.digests, ids.of(tables.digests)):
+        if row.trace_id in stored and digests.from_row(row._mapping) is None:
+            yield _wrong_rows(row.trace_id, "its digest cannot be read, so no filter finds it")
+    yield from _strays(connection, counts, {*stored, *tombstones.pending(connection)})
+    yield from _stray_edges(connection, ids)
+
+
+def _missing(trace: TraceRow, content: _Content) -> Iterator[str]:
+    for found, expected, items in (
+        (len(content.spans), trace.span_count, "spans"),
+        (content.logs, trace.log_count, "log records"),
+    ):
+        if found != expected:
+            yield f"its chunks hold {found} of its {expected} {items}"
+
+
+def _disagreements(
+    trace: TraceRow, content: _Content, span_rows: set[_SpanFacts], log_keys: int, edges: set[tuple[bytes, bytes]]
+) -> Iterator[str]:
+    if differing := sorted({facts[0] for facts in span_rows.symmetric_difference(content.spans)}):
+        more = f" and {len(differing) - 1:,} more" if len(differing) > 1 else ""
+        yield f"{tables.spans.name} disagrees with its content about span {differing[0].hex()}{more}"
+    if log_keys != content.logs:
+        yield f"{tables.log_keys.name} has {counted(log_keys, 'row')} for its {counted(content.logs, 'log record')}"
+    if trace.stored_bytes != content.stored_bytes:
+        yield f"it is counted as {trace.stored_bytes} bytes, and its chunks take {content.stored_bytes}"
+    if (trace.parent_trace_id or content.parents) and trace.parent_trace_id not in content.parents:
+        yield "its parent is not the one that its spans link to"
+    elif trace.parent_trace_id and (trace.parent_trace_id, trace.trace_id) not in edges:
+        yield f"it is a rerun of {trace.parent_trace_id.hex()}, which does not list it, so a sweep could take that one"
+
+
+def _counts(connection: Connection, table: Table, ids: Range) -> dict[bytes, int]:
+    query = select(table.c.trace_id, func.count()).where(ids.of(table)).group_by(table.c.trace_id)
+    return {trace_id: count for trace_id, count in connection.execute(query)}  # noqa: C416 - a result has keys()
+
+
+def _edges_to(connection: Connection, children: Iterable[TraceRow]) -> set[tuple[bytes, bytes]]:
+    parents = {row.trace_id: row.parent_trace_id for row in children if row.parent_trace_id}
+    query = select(reruns.c.trace_id, reruns.c.child_trace_id).where(
+        reruns.c.trace_id.in_(set(parents.values())), reruns.c.child_trace_id.in_(parents)
+    )
+    return {(parent, child) for parent, child in connection.execute(query)} if parents else set()
+
+
+def _strays(
+    connection: Connection, counts: Mapping[Table, Mapping[bytes, int]], known: set[bytes]
+) -> Iterator[StoreProblem]:
+    for table, by_trace in counts.items():
+        for trace_id in sorted(by_trace.keys() - known):
+            message = f"it is not stored, yet has {counted(by_trace[trace_id], 'row')} in {table.name}"
+            yield StoreProblem("stray", trace_id.hex(), message, _removal(connection, table, trace_id=trace_id))
+
+
+def _stray_edges(connection: Connection, ids: Range) -> Iterator[StoreProblem]:
+    """An edge may lack its parent, which can arrive later, but not its child."""
+    edges = [(row.trace_id, row.child_trace_id) for row in rows_of(connection, reruns, ids.of(reruns))]
+    for some in in_slices(edges):
+        children = traces.c.trace_id.in_([child for _, child in some])
+        found: set[Any] = set(connection.execute(select(traces.c.parent_trace_id, traces.c.trace_id).where(children)))
+        for parent, child in (edge for edge in some if edge not in found):
+            fix = _removal(connection, reruns, trace_id=parent, child_trace_id=child)
+            yield StoreProblem("stray", parent.hex(), f"it lists {child.hex()}, which is not a stored rerun of it", fix)
+
+
+def _removal(connection: Connection, table: Table, **ids: bytes) -> str:
+    literal = "x'{}'" if connection.dialect.name == "sqlite" else "'\\x{}'"
+    where = " AND ".join(f"{column} = {literal.format(value.hex())}" for column, value in ids.items())
+    return f"Run in the database: `DELETE FROM {table.name} WHERE {where}`"

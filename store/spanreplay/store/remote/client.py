@@ -16,7 +16,6 @@ from spanreplay.otlp.signals import TOO_DEEP, TRACES, OtlpError, OtlpRequest
 from spanreplay.otlp.trace import Trace, trace_from_parts
 from spanreplay.otlp.values import encodable
 from spanreplay.store.interface import Digester, KnownNames, Pin, Store, TraceFilter, TraceSummary, Written
-from spanreplay.store.remote import framing
 from spanreplay.store.remote.connection import Connection
 from spanreplay.store.remote.contract import (
     MAX_PAGE,
@@ -25,6 +24,7 @@ from spanreplay.store.remote.contract import (
     Page,
     PinRequest,
     PinState,
+    decode_trace,
     trace_path,
     write_cursor,
 )
@@ -67,7 +67,7 @@ class RemoteStore(Store):
         def read(response: httpx2.Response) -> Trace:
             if trace_id := response.headers.get(TRACE_ID_HEADER):
                 with suppress(DecodeError, OtlpError):
-                    return trace_from_parts(trace_id, framing.parts(response.iter_bytes()))
+                    return trace_from_parts(trace_id, decode_trace(response.iter_bytes()))
             raise self.connection.not_a_service(response)
 
         return self.connection.stream("GET", f"{trace_path(reference)}/spans", read, {"format": "proto"})

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanreplay.errors import UsageError
+from spanreplay.otlp import wire
+from spanreplay.otlp.signals import OtlpError
+from spanreplay.otlp.trace import RequestType, Trace, TracePart
 from spanreplay.store.columns import from_microseconds, to_microseconds
-from spanreplay.store.interface import Pin, TraceStatus, TraceSummary
-from spanreplay.store.references import id_prefix
+from spanreplay.store.interface import Pin, TraceStatus, TraceSummary, id_prefix
 
 API = "/api/v1"
 MAX_PAGE = 1000
 TRACE_ID_HEADER = "Spanreplay-Trace-Id"
+
+_ORDER: tuple[RequestType, ...] = (ExportTraceServiceRequest, ExportLogsServiceRequest)
+_LONGEST_HEAD = 11  # a field's tag and length
 
 
 class Problem(Struct, frozen=True):
@@ -100,3 +108,39 @@ def read_cursor(cursor: str) -> tuple[datetime, str]:
     if not (found := re.fullmatch(r"([0-9]{1,17})_(.*)", cursor)):
         raise UsageError(f"{cursor[:80]!r} is not a cursor. Give the `next` of the previous page.")
     return from_microseconds(int(found[1])), found[2]
+
+
+def encode_trace(trace: Trace) -> list[bytes]:
+    """Return a reply's body in pieces: a request of spans and one of log records, each after a four-byte length."""
+    body: list[bytes] = []
+    for kind in _ORDER:
+        pieces = trace.serialized(kind)
+        body += (sum(map(len, pieces)).to_bytes(4), *pieces)
+    return body
+
+
+def decode_trace(body: Iterable[bytes]) -> Iterator[TracePart]:
+    """Read a reply one resource's records at a time, since a request is nothing but a run of those."""
+    arriving, held = iter(body), bytearray()
+
+    def hold(size: int) -> None:
+        while len(held) < size:
+            if (more := next(arriving, None)) is None:
+                raise OtlpError("it is cut short")
+            held.extend(more)
+
+    def take(size: int) -> bytes:
+        hold(size)
+        taken = bytes(memoryview(held)[:size])
+        del held[:size]
+        return taken
+
+    for kind in _ORDER:
+        left = int.from_bytes(take(4))
+        while left:
+            hold(min(left, _LONGEST_HEAD))
+            length, length_bytes = wire.read_varint(held[1:_LONGEST_HEAD])
+            if (size := 1 + length_bytes + length) > left:
+                raise OtlpError("it is damaged")
+            yield kind, take(size)
+            left -= size

@@ -13,8 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, selec
 
 from spanreplay.otlp.trace import RequestType, Trace, TracePart, trace_from_parts
 from spanreplay.store.backends.database import Database
-from spanreplay.store.interface import UnknownTraceError
-from spanreplay.store.references import id_prefix
+from spanreplay.store.interface import UnknownTraceError, id_prefix
 from spanreplay.store.sql.chunks import Chunk, ChunkSignal, damaged
 from spanreplay.store.tables import chunks, reruns, traces
 

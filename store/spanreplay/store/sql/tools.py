@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, delete, func, insert, select
 from spanreplay.errors import UsageError
 from spanreplay.store.backends.database import Database
 from spanreplay.store.columns import MAX_LABEL, as_label, from_microseconds, to_microseconds
-from spanreplay.store.references import id_prefix
+from spanreplay.store.interface import id_prefix
 from spanreplay.store.tables import calls, digests, tool_settings
 from spanreplay.store.tools import CallQuery, IndexedCall, StoredCall, ToolSetting
 from spanreplay.text.suggestions import did_you_mean

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct, convert
 
-from spanreplay.otlp.json_decoder import from_document
+from spanreplay.otlp.json_codec import from_document
 from spanreplay.otlp.signals import LOGS, TRACES, Batch
 from spanreplay.receiver.files.formats.plain import any_value, key_values, nanoseconds
 

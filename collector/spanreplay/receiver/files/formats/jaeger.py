@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert, field
 
-from spanreplay.otlp.json_decoder import from_document
+from spanreplay.otlp.json_codec import from_document
 from spanreplay.otlp.signals import TRACES, Batch
 from spanreplay.receiver.files.formats.plain import any_value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from spanreplay.otlp.json_decoder import from_document
+from spanreplay.otlp.json_codec import from_document
 from spanreplay.otlp.signals import LOGS, TRACES, Batch
 from spanreplay.receiver.files.formats.plain import RawObject, batch_of
 

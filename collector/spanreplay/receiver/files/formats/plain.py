@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from spanreplay.otlp.json_decoder import from_document
+from spanreplay.otlp.json_codec import from_document
 from spanreplay.otlp.signals import Batch, OtlpError, Signal
 
 RawObject: TypeAlias = dict[str, Any]

@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from spanreplay.catalog.calls import call_key
+from spanreplay.catalog.digests import call_key
 from spanreplay.catalog.tools import same_calls
 from spanreplay.messages import ToolCall
 from spanreplay.recording import ToolStep

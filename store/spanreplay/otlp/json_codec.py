@@ -1,4 +1,4 @@
-"""Decoding OTLP/JSON, and the near misses that real senders write.
+"""Encoding OTLP/JSON as the specification has it, and decoding that and the near misses that real senders write.
 
 `google.protobuf.json_format` will not do: it reads hex ids as base64, and fails a whole request for one bad value.
 """
@@ -6,14 +6,16 @@
 from __future__ import annotations
 
 import json
+import math
 import re
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
+from google.protobuf.message import Message
 
 from spanreplay.otlp.signals import MAX_DEPTH, NOT_UNICODE, STRING_INDEX, TOO_DEEP, Batch, OtlpError, Signal
 from spanreplay.otlp.value_limits import check_json
@@ -28,6 +30,31 @@ _FORMER_NAMES = {
     "scope_spans": "instrumentationLibrarySpans",
     "scope_logs": "instrumentationLibraryLogs",
 }
+
+
+def encode_json(*messages: Message) -> bytes:
+    """One line of JSON. Several messages, such as a trace's spans and its logs, share one object."""
+    document = {key: value for message in messages for key, value in to_document(message).items()}
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def to_document(message: Message) -> dict[str, Any]:
+    return {field.json_name: _value(field, value) for field, value in message.ListFields()}
+
+
+def _value(field: FieldDescriptor, value: Any) -> object:
+    match value:
+        case str():
+            return value
+        case Message():
+            return to_document(value)
+        case int():
+            return str(value) if field.cpp_type in (field.CPPTYPE_INT64, field.CPPTYPE_UINT64) else value
+        case bytes():
+            return value.hex() if field.name in ID_FIELDS else b64encode(value).decode()
+        case float():
+            return value if math.isfinite(value) else json.dumps(value)
+    return [_value(field, item) for item in value]
 
 
 def decode_json(signal: Signal, data: bytes, most_values: int | None = None) -> Batch:
