@@ -69,6 +69,15 @@ SAME = {
     "dropped tool that is allowed": Row(
         "diverged: recorded recorded live miss", at(3, "without_tools", "refund_order"), MAY_REFUND, REFUNDS_ANYWAY
     ),
+    "dropped tool that an edited reply calls": Row(
+        "diverged: recorded recorded override miss",
+        lambda replay: (
+            replay.fork_at(3)
+            .without_tools("refund_order")
+            .modify_state(3, tool_calls=[{"name": "refund_order", "arguments": REFUND}])
+        ),
+        MAY_REFUND,
+    ),
     "dropped tool, and the model is told": Row(
         "diverged: recorded recorded live miss live",
         at(3, "without_tools", "refund_order"),

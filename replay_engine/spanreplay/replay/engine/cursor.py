@@ -151,7 +151,8 @@ class Cursor:
     def decide_call(self, call: ToolCall) -> ToolDecision:
         """Decide what answers a tool call of the current reply."""
         source = self.reply.source if self.reply else None
-        dropped = self._plan.changes.dropped_tools if self.changed and source == "live" else frozenset()
+        is_new = source in ("live", "override")  # a recorded reply was made while the tool was still on offer
+        dropped = self._plan.changes.dropped_tools if self.changed and is_new else frozenset()
         position = CallPosition(
             held_before=self._held_before, may_end=self.at_the_end, stale=source == "stale", dropped_tools=dropped
         )
