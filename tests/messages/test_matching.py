@@ -25,6 +25,10 @@ def asking(*, ids="ab", first='{"n": 1, "on": true}', results=("one", '{"x": [2]
 RECORDED = asking()
 
 
+def with_schema(schema):
+    return replace(RECORDED, tools=(ToolDefinition("f", parameters=schema), RECORDED.tools[1]))
+
+
 @pytest.mark.parametrize(
     "request_",
     [
@@ -33,6 +37,7 @@ RECORDED = asking()
         asking(first='{"on":true,"n":1.0}', results=("one", '{"x":[2]}')),
         asking(thought=(Reasoning("Hm."),)),
         replace(RECORDED, tools=RECORDED.tools[::-1]),
+        with_schema({"type": "object", "properties": {}}),
     ],
 )
 def test_what_does_not_count(request_):
@@ -54,6 +59,7 @@ def test_what_does_not_count(request_):
         ),
         (replace(RECORDED, tools=RECORDED.tools[:1]), "tools", "tools"),
         (replace(RECORDED, tools=(ToolDefinition("f", "New."), RECORDED.tools[1])), "description of f", "tools"),
+        (with_schema({"type": "object", "properties": {"n": {}}}), "parameters of f", "tools"),
         (replace(RECORDED, output_format=OutputFormat()), "output schema", "output_format"),
         (replace(RECORDED, parameters=Parameters(seed=0)), "seed", "parameters"),
     ],

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby, zip_longest
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from spanreplay.messages.exchange import Request
+from spanreplay.messages.exchange import Request, ToolDefinition
 from spanreplay.messages.jsontext import as_text, same_text, same_value
 from spanreplay.messages.parts import Frozen, Media, Message
 
 _EXCERPT = 60
+_NO_ARGUMENTS = (("type", "object"), ("type", "OBJECT"), ("properties", {}), ("required", []))
 
 
 class RequestDifference(Frozen, frozen=True):
@@ -34,6 +35,12 @@ def _excerpt(text: str, start: int) -> str:
 
 def same_arguments(left: str, right: str) -> bool:
     return same_text(left.strip() or "{}", right.strip() or "{}")
+
+
+def argument_schema(tool: ToolDefinition) -> dict[str, Any] | None:
+    """Return the tool's schema, or None if it is empty: a framework may trace an empty one and send none."""
+    schema = tool.parameters or {}
+    return None if all(item in _NO_ARGUMENTS for item in schema.items()) else schema
 
 
 def same_message(left: Message, right: Message) -> bool:
@@ -113,7 +120,7 @@ def _tools(recorded: Request, actual: Request) -> Iterator[RequestDifference]:
     for was in recorded.tools:
         now = offered.get(was.name, was)
         yield from _unequal(f"description of {was.name}", was.description or "", now.description or "")
-        if not same_value(was.parameters, now.parameters):
+        if not same_value(argument_schema(was), argument_schema(now)):
             yield RequestDifference(f"parameters of {was.name}", as_text(was.parameters), as_text(now.parameters))
 
 

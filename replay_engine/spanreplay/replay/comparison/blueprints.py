@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from spanreplay.messages import ToolDefinition
 from spanreplay.messages.jsontext import Json, same_value
+from spanreplay.messages.matching import argument_schema
 from spanreplay.recording import AgentStep, ModelStep
 from spanreplay.recording.report import plain
 from spanreplay.replay.comparison.pairs import Pair
@@ -55,9 +56,10 @@ def _by_name(prefix: str, left: Mapping[str, object], right: Mapping[str, object
 
 def _tools_of(step: ModelStep) -> dict[str, ToolDefinition]:
     """Frameworks trace `strict: false` and leave it out of the request. Only on Responses is that a difference."""
+    tools = [replace(tool, parameters=argument_schema(tool)) for tool in step.request.tools]
     if step.route.api == "openai_responses":
-        return {tool.name: tool for tool in step.request.tools}
-    return {tool.name: replace(tool, strict=tool.strict or None) for tool in step.request.tools}
+        return {tool.name: tool for tool in tools}
+    return {tool.name: replace(tool, strict=tool.strict or None) for tool in tools}
 
 
 def _of_agents(left: AgentStep, right: AgentStep) -> Iterator[_Setting]:
