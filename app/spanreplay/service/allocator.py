@@ -10,7 +10,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def give_back_freed_memory() -> None:
-    """glibc keeps a heap for each thread and never shrinks it much, so each worker would stay at its own peak.
+    """Make glibc share one heap and trim it. By default each thread's heap stays near its own peak.
 
     This holds for the whole process. An operator's own settings are left alone.
     """

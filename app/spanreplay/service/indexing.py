@@ -84,7 +84,10 @@ class IndexWorker:
                 self._process.kill()  # its work is in transactions, so nothing is left half done
 
     def _is_needed(self) -> bool:
-        """The first starts before a trace is due, so that it has loaded the readers by then."""
+        """Whether to start.
+
+        The first worker starts before a trace is due, so that it has loaded the readers by then.
+        """
         if self._number == 1:
             return self._store.backlog(digester()).traces > 0
         return self._store.has_work_for(self._number, digester())

@@ -17,7 +17,7 @@ _NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_me
 
 @contextmanager
 def logging_to_stderr(form: Literal["text", "json"], level: str, inert: Callable[[str], str]) -> Iterator[None]:
-    """`inert` makes text safe for a terminal."""
+    """Send the log to standard error within the block. `inert` makes text safe for a terminal."""
     handler = logging.StreamHandler()
     handler.setLevel(level.upper())
     handler.setFormatter(_Formatter(form, inert, error_text=level == "debug"))
@@ -49,7 +49,7 @@ class _Formatter(logging.Formatter):
         return SECRET.sub(r"srt_\g<id>_***", line)
 
     def _error_fields(self, record: logging.LogRecord) -> dict[str, object]:
-        """An unforeseen error's text may quote a trace or a password, so by default it is left out."""
+        """Describe an unexpected error. Its text may quote a trace or a password, so by default that is left out."""
         if not record.exc_info or (error := record.exc_info[1]) is None:
             return {}
         stack = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]

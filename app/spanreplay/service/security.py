@@ -78,7 +78,7 @@ class OriginCheck:
             await self._app(scope, receive, send)
 
     def _check_site(self, request: Request) -> None:
-        """This holds with tokens too, since the browser would add the cookie."""
+        """Refuse a request from another origin, also with a token, since the browser would add the cookie."""
         headers = request.headers
         origin, site = headers.get("origin"), headers.get("sec-fetch-site")
         if site:
@@ -93,7 +93,7 @@ class OriginCheck:
             raise ForbiddenError("a page from another origin cannot use this service")
 
     async def _check_host(self, request: Request) -> None:
-        """A page can point its own name at this machine, and then passes for the same origin. It has no token."""
+        """Refuse an unknown host name, by which a page with no token could pass for the same origin (DNS rebinding)."""
         host = _host_of(request.headers.get("host", "localhost"))
         if host in self._own_names or host.endswith(".localhost") or _is_address(host):
             return

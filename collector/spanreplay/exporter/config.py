@@ -65,7 +65,7 @@ class OtlpEndpoint:
 
     @property
     def identity(self) -> str:
-        """The spool's name, which makes this a part of that format.
+        """The spool's name. It is part of the spool's format, so it must not change.
 
         Headers can choose a tenant, so they count; our token can be replaced, so it does not. Other credentials add a
         suffix, by which their spools can be found once they turn out to have been a mistake.
@@ -232,5 +232,5 @@ class Variables:
 
 
 def absolute(path: str) -> str | None:
-    """The agent may change its folder before the file is read."""
+    """Make a path absolute now, since the agent may change its folder before the file is read."""
     return os.path.abspath(os.path.expanduser(path)) if path else None  # noqa: PTH100, PTH111 (these never raise)

@@ -28,7 +28,7 @@ class ExportDestination(Protocol):
     def close(self, seconds: float) -> None: ...
 
     def after_fork(self) -> None:
-        """Called in the child."""
+        """Reset the state that a forked child has inherited."""
 
 
 def destination_at(
@@ -54,7 +54,7 @@ _destinations: WeakSet[ExportDestination] = WeakSet()
 
 
 def _close_when_worker_ends(destination: ExportDestination) -> None:
-    """A worker of `multiprocessing` leaves by `os._exit`, which skips the SDK's own shutdown."""
+    """Close at the end of a `multiprocessing` worker, which leaves by `os._exit` and skips the SDK's shutdown."""
     Finalize(None, destination.close, args=(SHUTDOWN_SECONDS,), exitpriority=0)
 
 

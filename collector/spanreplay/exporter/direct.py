@@ -56,7 +56,7 @@ class StoreTransport:
         return self.commit(Batch(self._signal, self._signal.request.FromString(request)))
 
     def keep_alive(self) -> None:
-        """A store asks nothing between requests."""
+        """Do nothing, since a store needs no pings."""
 
     def close(self) -> None:
         if self._store:
@@ -93,7 +93,7 @@ class StoreDestination:
         self._paused_until = 0.0
 
     def after_fork(self) -> None:
-        """What waits stays the parent's, and a lock may be held by a thread that the child does not have."""
+        """Leave the waiting records to the parent, and replace locks that one of its threads may hold."""
         self._spool.after_fork()
         self._start_afresh()
 
@@ -119,7 +119,7 @@ class StoreDestination:
             return kept and not batch.rejected
 
     def flush(self, seconds: float) -> bool:
-        """Makes one attempt, which the store's own time-out bounds."""
+        """Try once to store what waits. The store's own time-out bounds the attempt."""
         reported = self.losses.reported
         with self._lock:
             return self._deliver_spool(wait=True) and self.losses.none_since(reported)

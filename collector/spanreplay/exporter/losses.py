@@ -34,12 +34,12 @@ class Losses:
             log.warning("%s", batch.rejection)
 
     def none_since(self, reported: int) -> bool:
-        """A flush reads `reported` as it starts, so that flushes that overlap all learn of a loss."""
+        """Whether nothing was lost since a flush read `reported`. So flushes that overlap all learn of a loss."""
         self.reported = events = self.events
         return events == reported
 
     def is_news(self, topic: str) -> bool:
-        """True once a minute for each topic, so that a lasting fault does not flood the agent's log."""
+        """Return True once a minute for each topic, so that a lasting fault does not flood the agent's log."""
         if (now := time.monotonic()) < self._said_at.get(topic, -REPEAT_SECONDS) + REPEAT_SECONDS:
             return False
         self._said_at[topic] = now

@@ -30,7 +30,7 @@ _chance = random.SystemRandom()  # leaves the agent's seeded sequence alone
 
 
 def pause_after(failures: int) -> float:
-    """With jitter, so that agents do not all return to a restarted receiver together."""
+    """Return the backoff, with jitter so that agents do not all return to a restarted receiver together."""
     longest: float = min(POLL_SECONDS * 2 ** min(failures - 1, 16), LONGEST_PAUSE_SECONDS)
     return longest * _chance.uniform(0.5, 1)
 
@@ -56,7 +56,7 @@ class RemoteDestination:
         self._start_afresh()
 
     def send(self, batch: Batch) -> bool:
-        """Works after a shutdown too: what a late thread or exit handler ends is left for the next process."""
+        """Spool a batch, also after a shutdown: what a late thread or exit handler ends waits for the next process."""
         self.losses.note_unencodable(batch)
         kept = self._started_sender().spool(batch)
         if kept and self._spool.bytes_in_memory:
@@ -93,7 +93,7 @@ class RemoteDestination:
         sender.report_what_is_left(self._retry)
 
     def _send_now(self) -> None:
-        """Wait for the receiver, unless it is down. A pool's worker is ended without notice, and its memory with it."""
+        """Send before returning, unless the receiver is down. A pool's worker can be ended without notice."""
         if self._retry or self._closing or self._thread in (None, threading.current_thread()):
             return
         with self._changed:
@@ -150,7 +150,7 @@ class RemoteDestination:
         return retry
 
     def _rest(self, asked: int, pause: float, retry_after: float) -> bool:
-        """A flush or a shutdown cuts our own pause short, but not the receiver's. Returns whether to send again."""
+        """Pause, and return whether to send again. A flush or shutdown cuts short our backoff but not a Retry-After."""
         retry_after = min(retry_after, LONGEST_RETRY_AFTER_SECONDS)
         with self._changed:
             if retry_after and self._changed.wait_for(lambda: self._closing, retry_after):

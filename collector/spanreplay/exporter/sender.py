@@ -33,7 +33,7 @@ class _Refusals:
 
 
 class Sender:
-    """`name` is what the log calls the receiver or the store."""
+    """Sends a spool's records to a destination. `name` is what the log calls the receiver or the store."""
 
     def __init__(self, signal: Signal, name: str, transport: OtlpTransport, spool: Spool, losses: Losses) -> None:
         self._signal, self._name, self._transport = signal, name, transport
@@ -150,5 +150,5 @@ class Sender:
 
 
 def _halves(part: list[SpooledRecord]) -> list[list[SpooledRecord]]:
-    """The first half comes last, to be sent first."""
+    """Split records in two. The first half comes last, since parts are sent from the end."""
     return [half for half in (part[len(part) // 2 :], part[: len(part) // 2]) if half]

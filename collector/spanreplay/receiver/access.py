@@ -25,7 +25,7 @@ def bearer(authorization: str | None) -> str | None:
 
 
 class Access:
-    """Tokens are asked for once the store has one, even a revoked one. `required` settles that, either way."""
+    """The token check. It applies once the store has any token, even a revoked one, unless `required` is given."""
 
     def __init__(self, store: SqlStore, *, required: bool | None = None) -> None:
         self._store = store
@@ -61,7 +61,7 @@ class Access:
         return self.is_open
 
     def reload(self, asked_at: float | None = None) -> None:
-        """Callers that wait together share one query. If it fails, nobody is let in on old tokens."""
+        """Read the tokens again, in one query for all waiting callers. If it fails, the old ones admit nobody."""
         asked_at = asked_at or time.monotonic()
         if not self._loading.acquire(timeout=self._store.lock_timeout):
             raise StoreUnavailableError("the store is too slow to check a token; try again")

@@ -18,7 +18,7 @@ _GZIP = b"\x1f\x8b"
 
 
 def decompress(body: bytes, encoding: str, hold: Callable[[int], None]) -> bytes:
-    """`hold` is told the size so far, and raises to stop."""
+    """Decompress a body. `hold` is called with the size so far, and raises to stop."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity", "none"):
         if (found := encoding_of(body)) in ("gzip", "zstd"):
@@ -67,7 +67,7 @@ def _inflate(body: bytes) -> Iterator[bytes]:
 
 
 def _unzstd(body: bytes) -> Iterator[bytes]:
-    """Feeds in small steps, since the library either bounds its output or notices a cut, but not both."""
+    """Decompress in small steps, since the library cannot both bound its output and detect truncation."""
     decompressor = zstandard.ZstdDecompressor()
     position = 0
     while position < len(body):

@@ -43,7 +43,7 @@ def _require_whole(_: Store, batch: Batch) -> None:
 
 
 def mask(store: Store, batch: Batch) -> None:
-    """It comes first, so that no later step can quote a raw value. A remote store's service masks for itself."""
+    """Apply the masking rules first, so that no later step quotes a raw value. A remote store masks for itself."""
     if isinstance(store, SqlStore) and (masker := store.masker()):
         masker.mask_batch(batch)
 

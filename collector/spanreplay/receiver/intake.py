@@ -80,7 +80,7 @@ class IngestTally:
 
 
 def require_in_time(arrived_at: float) -> None:
-    """A request that has queued this long is turned away unread, so that a queue empties as fast as it grew."""
+    """Refuse a request that has queued too long without reading it, so that a queue empties quickly."""
     if time.monotonic() - arrived_at > TURN_SECONDS:
         raise OverloadedError
 
@@ -108,7 +108,7 @@ class Intake:
 
     @contextmanager
     def room(self) -> Iterator[Callable[[int], None]]:
-        """Room in memory for one request. Call the function with its size whenever that grows.
+        """Reserve memory for one request. Call the yielded function with its size whenever that grows.
 
         All requests share the room, so a slow store turns senders away instead of piling their batches up.
         """
@@ -179,7 +179,7 @@ class Intake:
 
     @contextmanager
     def _turn(self, size: int) -> Iterator[None]:
-        """A request takes several times its size while it is worked on, so only a few large ones are at a time."""
+        """Limit the bytes being decoded at once, since a request takes several times its size meanwhile."""
         with self._lock:
             if not self._lock.wait_for(lambda: self._working < WORKING_BYTES, TURN_SECONDS):
                 raise OverloadedError

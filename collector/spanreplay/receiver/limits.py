@@ -32,7 +32,7 @@ class Limits:
 
 
 def reject_overflow(store: SqlStore, batch: Batch, limits: Limits) -> None:
-    """Leave out what a trace has no room for: a trace is read whole, so one without end could never be read."""
+    """Reject the records that would take a trace over its limits, beyond which it could not be read."""
     room = _room_in_full_traces(store, batch, limits)
     if not room:
         return

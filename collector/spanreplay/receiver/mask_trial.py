@@ -46,7 +46,7 @@ def batches_of(source: str, store: Store) -> Iterator[Batch]:
 
 
 def _batches_in(path: Path) -> Iterator[Batch]:
-    """A file that can only partly be read is refused, since a trial of that part would pass for one of the whole."""
+    """Read a whole file. One that can only partly be read is refused, since a partial trial would mislead."""
     try:
         with path.open("rb") as stream:
             for finding in read_stream(stream):

@@ -85,7 +85,7 @@ class OtlpRoutes:
             return _closing_if_slow(refused(request, self.intake.refuse(signal, error, as_otlp=True)), error)
 
     async def _discard_metrics(self, request: Request) -> Response:
-        """Many SDKs send metrics unasked, and log an error for each export that is refused."""
+        """Acknowledge and drop metrics. Many SDKs send them by default, and log an error for each refusal."""
         try:
             await self._access.admit_async(bearer(request.headers.get("authorization")), "ingest")
             with self.intake.room() as hold:
@@ -116,7 +116,7 @@ async def misdirected(request: Request, error: Exception) -> Response:
 
 
 async def read_body(request: Request, hold: Callable[[int], None], seconds: float) -> bytes:
-    """`hold` is told the size so far, and raises to stop."""
+    """Read a request's body. `hold` is called with the size so far, and raises to stop."""
     body = io.BytesIO()
     try:
         async with asyncio.timeout(seconds):

@@ -1,4 +1,4 @@
-"""What a sender is told when its request fails.
+"""The statuses and messages of requests that fail.
 
 A sender throws a batch away after any status that it does not retry, and 500 and UNKNOWN are among those. So an error
 is retryable unless it is marked here as the request's own fault.
@@ -93,7 +93,7 @@ def refusal_for(error: Exception) -> Refusal:
 
 
 def otlp_refusal_for(error: Exception) -> Refusal:
-    """OTLP forbids retrying a 408, so on its routes a slow sender gets 503, and keeps its batch."""
+    """Like `refusal_for`, but a slow sender gets 503, since OTLP forbids retrying a 408."""
     if isinstance(error, TooSlowError):
         return Refusal(503, code_pb2.UNAVAILABLE, str(error))
     return refusal_for(error)

@@ -90,7 +90,7 @@ def _models(recording: Recording) -> Iterator[str]:
 
 
 def _is_lone_call(trace: Trace, recording: Recording) -> bool:
-    """Where only the model's client is traced, each call is a whole trace, and asking for a tool is no failure."""
+    """Whether the trace is one model call, as when only the client is traced. Asking for a tool is then no failure."""
     roots = {span.span_id for span in trace.spans if span.parent_id is None}
     calls = recording.model_steps
     return len(calls) == 1 and calls[0].span_id in roots
@@ -117,7 +117,7 @@ def _ending(recording: Recording) -> RunEnding:
 
 
 def _failure(recording: Recording, ending: RunEnding, calls: Sequence[IndexedCall]) -> Failure | None:
-    """A loop explains most, then what the run ended in, and then the first step that failed on the way."""
+    """Choose the main cause: a loop, else the error that ended the run, else the first failed step."""
     if ending == "loop":
         return Failure(kind="loop", name=calls[-1].tool, error=_LOOPED, step=calls[-1].step)
     failed = [step for step in recording.steps if step.error is not None]
@@ -139,7 +139,7 @@ def _failure(recording: Recording, ending: RunEnding, calls: Sequence[IndexedCal
 
 
 def _failed_span(trace: Trace) -> Failure | None:
-    """With no steps to go by, the spans say whether something failed. The one that ended first is the cause."""
+    """Find the cause in a trace with no steps: the failed span that ended first."""
     span = min((span for span in trace.spans if span.failed), key=lambda span: span.end_ns, default=None)
     if span is None:
         return None
@@ -147,7 +147,7 @@ def _failed_span(trace: Trace) -> Failure | None:
 
 
 def stored_json(summary: TraceSummary) -> JsonObject:
-    """What the store knows of a trace without reading it."""
+    """Describe a trace by what the store knows without reading it."""
     return {
         "trace_id": summary.trace_id,
         "parent_trace_id": summary.parent_trace_id,
@@ -230,7 +230,7 @@ def _given(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
 
 
 def _unescaped(text: str) -> str:
-    """JSON may spell 東 as \\u6771, and glues an n to the word after a line break."""
+    """Undo JSON's escapes, which hide a character such as 東 and glue an n to the word after a line break."""
     if "\\" in text and text.lstrip()[0] in '{["':
         for _ in range(_MOST_NESTING):
             nested = '\\"' in text
@@ -241,7 +241,7 @@ def _unescaped(text: str) -> str:
 
 
 def call_key(name: str, arguments: str) -> int:
-    """Equal for the very same call, however its JSON is spaced or ordered."""
+    """Hash a call's name and arguments, however their JSON is spaced or ordered."""
     try:
         spelt = json.dumps(_whole_numbers(parse_or_text(arguments.strip() or "{}")), sort_keys=True)
     except RecursionError:
@@ -265,7 +265,7 @@ def indexed_calls(recording: Recording) -> list[IndexedCall]:
 
 
 def offered_tools(recording: Recording, trace: Trace) -> dict[str, bool | None]:
-    """Each with MCP's read-only hint. No convention has a place for that, so any attribute may hold it."""
+    """Map each offered tool to MCP's read-only hint. No convention has a place for it, so any attribute may."""
     agents = (step for step in recording.steps if isinstance(step, AgentStep))
     names = [tool.name for agent in agents for tool in agent.blueprint.tools]
     if not names:

@@ -39,12 +39,12 @@ def find_failures(*, store: Store | str | Path | None = None, **filters: Unpack[
 
 
 def failed_runs(store: Store, wanted: TraceFilter) -> Iterator[FailedRun]:
-    """Newest first."""
+    """Yield the failed original runs that match, newest first."""
     return failed_among(every_match(store, failures_filter(wanted)))
 
 
 def failures_filter(wanted: TraceFilter) -> TraceFilter:
-    """Reruns are left out, since a replay's own misses are no fault of the agent."""
+    """Narrow a filter to failed originals. A rerun's misses are no fault of the agent."""
     if wanted.status in ("ok", "paused"):
         raise UsageError(f"A run that is {wanted.status} has not failed. Give the status error, unfinished or loop.")
     return replace(wanted, status=wanted.status or "error", reruns=False)
@@ -57,7 +57,7 @@ def failed_among(traces: Iterable[TraceSummary]) -> Iterator[FailedRun]:
 
 
 def grouped(runs: Iterable[FailedRun]) -> list[FailureGroup]:
-    """Largest first. `runs` come newest first."""
+    """Group failed runs, largest group first. `runs` come newest first."""
     groups: dict[tuple[str, ...], list[FailedRun]] = defaultdict(list)
     for run in runs:
         groups[run.failure.kind, run.failure.name, *_split(run.failure.error)[0]].append(run)
@@ -88,7 +88,7 @@ def _group(members: Sequence[FailedRun]) -> FailureGroup:
 
 
 def _split(error: str) -> tuple[list[str], list[str]]:
-    """The wording around an error's numbers and ids, and those."""
+    """Split an error into its wording, and the numbers and ids in it."""
     wording, values, position = [], [], 0
     for token in _TOKEN.finditer(error):
         if _VARIES.search(token[0]):
@@ -99,7 +99,7 @@ def _split(error: str) -> tuple[list[str], list[str]]:
 
 
 def _shared_wording(errors: Iterable[str]) -> str:
-    """A number that all of them have stays, since 403 says more than a placeholder does."""
+    """Word a group's error with placeholders. A number that all share stays, since 403 says more than <n>."""
     wordings, values = zip(*map(_split, errors), strict=True)
     fillers = [_filler(set(column)) for column in zip(*values, strict=True)]
     return "".join(words + filler for words, filler in zip(wordings[0], [*fillers, ""], strict=True))

@@ -1,4 +1,4 @@
-"""Filters as a person writes them, for the command line, the API and the console, and what to say of a near miss."""
+"""Parsing filters for the command line, the API and the console, and suggesting names for near misses."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _A_DAY = re.compile(r"today|yesterday|\d{4}-\d\d-\d\d", re.IGNORECASE)
 def parse_filter(
     *, since: str | None = None, until: str | None = None, attribute: Iterable[str] = (), **plain: Any
 ) -> TraceFilter:
-    """`plain` holds the fields of a `TraceFilter` that need no parsing."""
+    """Make a filter from what a person typed. `plain` holds the fields of a `TraceFilter` that need no parsing."""
     wanted = TraceFilter(
         since=None if since is None else parse_since(since),
         until=None if until is None else _end_of(until),
@@ -60,7 +60,7 @@ def near_misses(known: KnownNames, wanted: TraceFilter) -> Iterator[tuple[str, s
 
 
 def _end_of(text: str) -> datetime:
-    """A day lasts to its end."""
+    """Parse an end time. A date means the end of that day."""
     moment = parse_since(text)
     if _A_DAY.fullmatch(text.strip()) and moment.year < datetime.max.year:
         return (moment.astimezone().replace(tzinfo=None) + timedelta(days=1)).astimezone()

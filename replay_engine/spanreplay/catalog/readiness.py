@@ -27,7 +27,7 @@ class Readiness(Struct, frozen=True, kw_only=True):
 
 
 class ConversationReadiness(Struct, frozen=True, kw_only=True):
-    """`gaps` are those between the turns, and each turn has its own."""
+    """The modes that a conversation supports. `gaps` are those between the turns, and each turn has its own."""
 
     conversation_id: str
     recorded: bool
@@ -41,7 +41,7 @@ class GapBetweenTurns(Gap, frozen=True, kw_only=True):
 
 
 class RecurringGap(Gap, frozen=True, kw_only=True):
-    """A gap as the newest trace with it has it."""
+    """A gap that several traces share, worded as in the newest of them."""
 
     trace_id: str
     traces: int
@@ -57,7 +57,10 @@ class AgentReadiness(Struct, frozen=True, kw_only=True):
 
 
 class Survey(Struct, frozen=True, kw_only=True):
-    """`recorded` and `live` say whether there are runs, and all of them support that mode."""
+    """The readiness of an agent's traces.
+
+    `recorded` and `live` are true if there are runs and all support that mode.
+    """
 
     recorded: bool
     live: bool
@@ -138,7 +141,7 @@ def _read(store: Store, wanted: TraceFilter) -> _Readings:
 
 
 def _recurring(runs: Iterable[Readiness]) -> tuple[RecurringGap, ...]:
-    """Gaps that one setting closes count as one."""
+    """Count the gaps of these traces. Gaps that one setting closes count as one."""
     groups: dict[tuple[str, str, str], dict[str, Gap]] = {}
     for run in runs:
         for gap in run.gaps:

@@ -1,4 +1,4 @@
-"""What the catalog answers with. The API describes these without loading any reader."""
+"""The catalog's result types. The API describes these without loading any reader."""
 
 from __future__ import annotations
 

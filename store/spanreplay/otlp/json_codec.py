@@ -33,7 +33,7 @@ _FORMER_NAMES = {
 
 
 def encode_json(*messages: Message) -> bytes:
-    """One line of JSON. Several messages, such as a trace's spans and its logs, share one object."""
+    """Encode messages as one line, with hex ids, enums as numbers and 64-bit integers as strings."""
     document = {key: value for message in messages for key, value in to_document(message).items()}
     return json.dumps(document, separators=(",", ":")).encode()
 
@@ -91,7 +91,7 @@ class _Slot(NamedTuple):
 
 
 class _FieldError(OtlpError):
-    """Its text starts with the name of the field."""
+    """A bad value. The message starts with the name of its field."""
 
 
 def _fill(batch: Batch, message: Any, document: object, depth: int) -> None:
@@ -207,7 +207,7 @@ def _integer(value: object) -> int:
 
 
 def _enum(schema: EnumDescriptor, value: object) -> int:
-    """A number, or a name with or without its prefix. An unknown name is ignored, like an unknown field."""
+    """Parse a number, or a name with or without its prefix. An unknown name is ignored, like an unknown field."""
     if not isinstance(value, str) or value.isdigit():
         return _integer(value)
     return next((known.number for known in schema.values if f"_{known.name}".endswith(f"_{value.upper()}")), 0)
@@ -231,7 +231,7 @@ def _id(value: object) -> bytes:
 
 
 def _optional_id(value: object) -> bytes:
-    """A log record or a link is still worth keeping when its id cannot be read."""
+    """Parse an id, or drop a bad one, since its log record or link is still worth keeping."""
     try:
         return _id(value)
     except OtlpError:

@@ -1,4 +1,4 @@
-"""Decoding OTLP protobuf so that one bad span does not cost its neighbours."""
+"""Decoding OTLP protobuf, rejecting a bad span without losing the rest of its request."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def decode_protobuf(signal: Signal, data: bytes, most_values: int | None = None)
 
 
 def raw_records(data: bytes) -> Iterator[memoryview]:
-    """The spans, log records or metrics of a request: their envelopes are alike on the wire."""
+    """Yield the undecoded spans, log records or metrics of a request. All three nest in the same way."""
     for group in wire.children(data, 1):
         for scope in wire.children(group, 2):
             yield from wire.children(scope, 2)
@@ -65,7 +65,7 @@ def signal_of(data: bytes) -> Signal | None:
 
 
 def _salvage(batch: Batch, data: bytes, most_values: int | None) -> bytes:
-    """The parser refuses a whole request for one bad string or deep value, so rewrite it without those."""
+    """Rewrite a message without its bad strings and over-deep values, which make the parser refuse all of it."""
     try:
         if most_values:  # mending takes time for every field, also those that take no memory
             value_limits.count_protobuf(batch.request.DESCRIPTOR, data, most_values)

@@ -1,4 +1,4 @@
-"""Spans and log records travel in envelopes of one shape under different names. A `Signal` holds the names."""
+"""`Signal`, which holds the names that differ between the requests for spans and for log records."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ class Link(Struct, frozen=True):
 
 
 class Span(Struct, frozen=True, kw_only=True):
-    """Ids are lower-case hex. A root has no `parent_id`; any other parent may never have arrived."""
+    """A span, with ids in lower-case hex. A root has no `parent_id`; any other parent may never have arrived."""
 
     span_id: str
     parent_id: str | None = None

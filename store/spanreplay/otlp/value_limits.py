@@ -23,7 +23,7 @@ _UP_TO_A_MEMBER = re.compile(r'(?:[^",\[{]++|"(?:[^"\\]++|\\.?)*+"?)*+.?', re.DO
 
 
 class TooManyValuesError(Exception):
-    """Not an `OtlpError`, which a decoder may get over by leaving out one span."""
+    """The request has too many values. It is no `OtlpError`, since leaving out one span would not help."""
 
     def __init__(self, most: int) -> None:
         super().__init__(f"the request holds more than {most:,} values (spans, attributes, events and list items)")
@@ -36,7 +36,7 @@ def check_json(text: str, most: int) -> None:
 
 
 def check_protobuf(schema: Descriptor, data: bytes, most: int) -> None:
-    """Walking the request is slow, so it is left for one in which enough bytes could begin a value."""
+    """Raise if a request has too many values. A quick scan of the bytes spares most requests the slow count."""
     tags = scanned = 0
     while tags + (len(data) - scanned + 1) // 2 > most:  # a value takes two bytes or more
         if tags > most:
@@ -73,5 +73,5 @@ class _ValueCounter:
 
 @cache
 def _nested(schema: Descriptor) -> dict[int, tuple[bool, Descriptor | None]]:
-    """By number: whether the field is a list, and its type if that is a message."""
+    """Map each field's number to whether it is a list, and to its type if that is a message."""
     return {field.number: (field.default_value == [], field.message_type) for field in schema.fields}

@@ -38,7 +38,7 @@ def delete_trace(database: Database, trace_id: bytes, *, force: bool, cascade: b
 def remove_family(
     database: Database, remover: removal.Remover, trace_id: bytes, *, force: bool, cascade: bool
 ) -> Sequence[TraceFacts]:
-    """Take out a trace. With `cascade`, it and all its reruns disappear in one transaction."""
+    """Delete a trace. With `cascade`, it and all its reruns disappear in one transaction."""
 
     def under_lock(family: Sequence[TraceFacts], connection: Connection) -> bool:
         trace_ids = {facts.trace_id for facts in family}
@@ -81,7 +81,7 @@ def _refuse_if_pinned(database: Database, connection: Connection, trace_id: byte
 
 
 def delete_experiment(store: SqlStore, digester: Digester, name: str) -> Deleted:
-    """A rerun that is pinned, or has reruns of its own, stays. The experiment goes last, so a kill loses nothing."""
+    """Delete its reruns, but for those with a pin or reruns, and then the experiment, so that a kill can be resumed."""
     database = store.database
     experiments.stop(database, name)
     found = store.find(TraceFilter(experiment=name, reruns=True, limit=_ALL), digester)

@@ -62,7 +62,7 @@ class TraceFacts(Struct, order=True, gc=False):
         agent_guessed: bool | None,
         experiment: str | None,
     ) -> None:
-        """Take in a digest's fields, which are all None for a trace that has none."""
+        """Copy in a digest's fields, which are all None for a trace that has none."""
         self.failed = failed
         self.experiment = experiment
         self.finished = ending not in (None, "unfinished", "paused")

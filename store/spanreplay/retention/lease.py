@@ -33,7 +33,7 @@ def _host() -> str:
 
 
 def _has_ended(process_id: int) -> bool:
-    """A wrong yes, as for another container of the same name, is safe: the old holder's next renewal fails."""
+    """Whether the holder's process is gone. A false yes is safe, since the old holder's next renewal fails."""
     if os.name != "posix":
         return False
     try:
@@ -67,7 +67,7 @@ class Lease:
         self._renewed = time.monotonic()
 
     def renew(self, connection: Connection) -> None:
-        """Every transaction that deletes calls this, so a sweeper that was frozen and replaced deletes nothing more."""
+        """Extend the lease, or raise. Each deleting transaction calls this, so a replaced sweeper deletes nothing."""
         if not connection.execute(update(leases).where(self._mine).values(expires_us=self._end(connection))).rowcount:
             raise SweepRunningError("This sweep stood still for so long that another has taken over.")
         self._renewed = time.monotonic()

@@ -117,7 +117,7 @@ class SweepPlan:
             )
 
     def _reruns_of_experiments(self, policy: Policy) -> Iterator[list[DeletionCandidate]]:
-        """These go before any other trace: they can be made again, and their experiment keeps its figures."""
+        """Yield experiments' reruns, which go first: they can be made again, and the experiment keeps its figures."""
         reader = self._facts_with_digests
         only_reruns = traces.c.parent_trace_id.is_not(None)
         pages = reader.pages(self._last_ns, in_scope(policy) & digests.c.experiment.is_not(None), only=only_reruns)

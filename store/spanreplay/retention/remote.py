@@ -31,7 +31,7 @@ class HistoryQuery(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SweepRequest(Struct, frozen=True):
-    """With `wait` it follows a sweep that is running, instead of being refused."""
+    """A request to sweep. With `wait` it follows a sweep that is running, instead of being refused."""
 
     dry_run: bool
     wait: bool = False

@@ -144,7 +144,7 @@ class Sweeper:
                 self._remover.shrink()
 
     def _under_lock(self, plan: SweepPlan, batch: Sequence[DeletionCandidate], connection: Connection) -> Sweep:
-        """The plan was made without locks, so whatever could have saved a trace since is looked for again."""
+        """Check a batch again and delete it. The plan was made without locks, so a trace may be protected by now."""
         self._lease.renew(connection)
         if policies.load_all(connection) != plan.rules.policies:
             raise _PoliciesChangedError

@@ -18,7 +18,7 @@ _OLDEST = "over 90 days"
 
 
 def measure(connection: Connection) -> DiskUsage:
-    """Agents are those of the stored digests, so the newest traces may count under none."""
+    """Measure disk use. Agents come from the digests, so traces that await indexing count under none."""
     now_ns = time.time_ns()
     younger = ((traces.c.arrived_ns > now_ns - days * _DAY_NS, label) for label, days in _AGES.items())
     labels = digests.c.agent, traces.c.service

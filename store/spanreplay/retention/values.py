@@ -39,7 +39,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     @property
     def scope(self) -> str:
-        """Which traces it is about, in words."""
+        """The traces that the policy covers, in words."""
         if not self.narrowed:
             return "all traces"
         words = (
@@ -59,7 +59,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     @property
     def terms(self) -> str:
-        """What it does to them, in words."""
+        """How long and how much the policy keeps, in words."""
         words = (
             self.period and f"keep {self.period}",
             f"protect the newest {counted(self.keep_latest, 'healthy run')} of each agent" if self.keep_latest else "",

@@ -58,7 +58,10 @@ class ExperimentEntry(Struct, frozen=True, kw_only=True):
 
 
 class ExperimentStart(Struct, frozen=True, kw_only=True):
-    """`holder` is a random word. From now on only who has it can save, so two processes never spend one budget."""
+    """A request to begin or resume.
+
+    Only its `holder`, a random word, can then save, so one process spends the budget.
+    """
 
     kind: Annotated[str, Meta(pattern=r"^[a-z]+\Z", max_length=32)]
     definition: dict[str, Any]
@@ -67,7 +70,7 @@ class ExperimentStart(Struct, frozen=True, kw_only=True):
 
 
 class ExperimentUpdate(Struct, frozen=True, kw_only=True):
-    """What is null stays as it is. An entry replaces any with its trace and key."""
+    """Progress to save. Null fields are left unchanged, and an entry replaces any with its trace and key."""
 
     holder: str
     entries: Annotated[tuple[ExperimentEntry, ...], Meta(max_length=200)] = ()
@@ -100,7 +103,7 @@ class ExperimentStore(ABC):
 
     @abstractmethod
     def get(self, name: str) -> StoredExperiment:
-        """Raises `UnknownExperimentError`."""
+        """Return the experiment, or raise `UnknownExperimentError`."""
 
     @abstractmethod
     def begin(self, name: str, start: ExperimentStart) -> StoredExperiment:

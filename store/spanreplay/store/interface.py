@@ -93,7 +93,7 @@ class Passage(Struct, frozen=True):
 
 
 class IndexEntry(Struct, frozen=True):
-    """All that the index is told about one trace."""
+    """Everything that is indexed about one trace."""
 
     digest: Digest
     texts: Sequence[Passage] = ()  # what a search looks in
@@ -240,7 +240,7 @@ class Store(ABC):
 
     @abstractmethod
     def remove_tool_setting(self, pattern: str, agent: str | None = None) -> ToolSetting:
-        """Remove a setting and return it. That there is none is a `UsageError`."""
+        """Remove a setting and return it, or raise `UsageError` if there is none."""
 
     @abstractmethod
     def pin(self, reference: str, reason: str = "", until: datetime | None = None) -> Pin:
@@ -265,7 +265,7 @@ class Store(ABC):
 
 
 def id_prefix(reference: str) -> str:
-    """The hex digits that the trace's id begins with."""
+    """Return the hex digits that a reference gives: an id, a prefix of one, or a traceparent."""
     text = reference.strip().lower()
     match = _TRACEPARENT.fullmatch(text) or _PREFIX.fullmatch(text)
     if text.startswith("conversation:"):

@@ -87,7 +87,7 @@ def _pieces(text: str) -> set[str]:
 
 
 def ngrams(texts: Iterable[str]) -> set[str]:
-    """One for each position in each word, so those at a word's end are shorter."""
+    """Return an n-gram for each position in each word. Those at a word's end are shorter."""
     found: set[str] = set()
     for word in set(_literal_words(" ".join(texts))):
         found.update(_remembered_ngrams(word) if len(word) <= _LONGEST_REMEMBERED else _word_ngrams(word))

@@ -38,12 +38,12 @@ class Token(Struct, frozen=True, kw_only=True):
 
 
 def hash_of(secret: str) -> bytes:
-    """A quick hash is enough for 192 random bits, and lets every request be checked."""
+    """Hash a secret. A fast hash is enough for 192 random bits, and lets every request be checked."""
     return hashlib.sha256(secret.encode()).digest()
 
 
 def parse_scopes(texts: Iterable[str]) -> tuple[Scope, ...]:
-    """Each text names a scope, or several with commas between them."""
+    """Parse scope names. Each text may hold several, with commas between them."""
     named = {name for text in texts for name in re.findall(r"[^,\s]+", text.lower())}
     if not named or not named.issubset(SCOPES):
         fault = f"{min(named.difference(SCOPES))!r} is not a scope" if named else "A token needs a scope"

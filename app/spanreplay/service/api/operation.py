@@ -17,7 +17,7 @@ MAX_BODY_BYTES = 2**16  # of anything but OTLP
 
 @dataclass(frozen=True)
 class Operation:
-    """`handler` runs in a thread. Its docstring describes the operation, and its annotations give the schemas.
+    """One operation of the API. `handler` runs in a thread; its docstring and annotations describe it.
 
     It takes the store, the path's parameters by name, and `query`, `body` and `caller` (who asks, in words) if it has
     arguments of those names.

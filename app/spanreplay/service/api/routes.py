@@ -1,4 +1,4 @@
-"""Serving the operations: the token, the arguments, the reply."""
+"""Serving the API's operations: checking the token, decoding the arguments and encoding the reply."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def remove(path: Path) -> int:
-    """Returns the bytes freed."""
+    """Remove a file if it exists, and return the bytes freed."""
     with suppress(OSError):
         size = path.stat().st_size
         path.unlink()

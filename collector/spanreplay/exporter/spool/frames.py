@@ -1,4 +1,4 @@
-"""What a spool file holds: zstd frames with checksums, each an OTLP export request.
+"""The format of a spool file: zstd frames with checksums, each an OTLP export request.
 
 `zstd -d` and `spanreplay import` read such a file as it is.
 """

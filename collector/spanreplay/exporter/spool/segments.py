@@ -29,7 +29,7 @@ class Segment:
 
 
 class Spool:
-    """Any thread may append. One thread takes what waits, and settles it."""
+    """One destination's queue on disk. Any thread may append, and one thread sends and removes segments."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder, self.refused, self.limit = folder, folder / "refused", limit
@@ -45,7 +45,7 @@ class Spool:
         self._usage, self._refused_usage = files.FolderSize(self.folder), files.FolderSize(self.refused)
 
     def after_fork(self) -> None:
-        """What waits stays the parent's."""
+        """Start empty in a forked child, leaving the waiting records to the parent."""
         self._seal()
         self._start_afresh()
 

@@ -13,7 +13,7 @@ class OtlpTransport(Protocol):
     def send(self, request: bytes) -> Answer: ...
 
     def keep_alive(self) -> None:
-        """Called often between requests. A receiver that stops waits for clients that do not answer it."""
+        """Answer the receiver's pings between requests. A receiver that stops waits for clients that do not."""
 
     def close(self) -> None: ...
 

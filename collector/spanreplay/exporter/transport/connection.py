@@ -29,7 +29,7 @@ def tls_context(endpoint: OtlpEndpoint) -> ssl.SSLContext:
 
 
 def proxy_for(endpoint: OtlpEndpoint) -> str | None:
-    """Read only the variables: on macOS `getproxies()` asks the system, which crashes a forked process."""
+    """Find the proxy in the environment alone. On macOS `getproxies()` asks the system, which crashes a fork."""
     proxies = getproxies_environment()
     if is_loopback(endpoint.host) or proxy_bypass_environment(endpoint.address.netloc, proxies):
         return None

@@ -61,7 +61,7 @@ class HttpTransport:
         return self._meaning(response, body)
 
     def keep_alive(self) -> None:
-        """HTTP/1 asks nothing of a client between requests."""
+        """Do nothing, since HTTP/1 has no pings."""
 
     def close(self) -> None:
         if self._pool:

@@ -45,7 +45,10 @@ class Http2Connection:
         self._last_stream: int | None = None  # that the receiver will finish, once it has said that it is leaving
 
     def exchange(self, headers: dict[str, str], body: bytes, timeout: float) -> Http2Reply:
-        """The time-out starts again whenever the receiver takes more, so a slow link is no fault. Raises `OSError`."""
+        """Send a request and read its reply, or raise `OSError`.
+
+        Progress restarts the time-out, to allow slow links.
+        """
         try:
             stream = self._state.get_next_available_stream_id()
             self._state.send_headers(stream, list(headers.items()))

@@ -111,7 +111,7 @@ def restore(backup: str, location: str | None, *, progress: ProgressCallback = i
 
 @contextmanager
 def at_current_schema(database: Database, progress: ProgressCallback) -> Iterator[Database]:
-    """The database itself, or an upgraded copy if it is an older file: a backup must stay as it was made."""
+    """Yield the database, or an upgraded copy if it is an older file, since a backup must stay as it was made."""
     revision = existing_revision(database)
     if revision == REVISIONS[-1]:
         yield database
@@ -151,7 +151,7 @@ def _write_file(source: Database, revision: str, path: Path, name: str, progress
 
 
 def _mark_as_not_searchable(connection: Connection) -> None:
-    """The search index is not copied, since it differs between databases. The copy's traces are indexed again."""
+    """Mark the copy's traces for indexing. The search index differs between databases, so it is not copied."""
     indexed = tables.traces.c.digest_version > tables.NOT_SEARCHABLE
     connection.execute(update(tables.traces).where(indexed).values(digest_version=tables.NOT_SEARCHABLE))
 
@@ -212,7 +212,7 @@ def _exists(path: Path) -> UsageError:
 
 @contextmanager
 def _published(destination: Path, overwrite: bool) -> Iterator[Path]:
-    """A private file beside the destination, which gets that name only once it is whole and on the disk."""
+    """Yield a private temporary file, and rename it to the destination once it is complete and synced."""
     try:
         handle, partial = tempfile.mkstemp(prefix=f"{destination.name}.", suffix=".partial", dir=destination.parent)
     except OSError as error:

@@ -24,7 +24,7 @@ def ignore_progress(done: int, total: int) -> None:
 
 
 class Range(NamedTuple):
-    """The ids above `after`, up to `last`. A store's ranges hold every id between them, also those of no trace."""
+    """The trace ids above `after`, up to `last`. A store's ranges cover every possible id, stored or not."""
 
     after: bytes | None
     last: bytes | None

@@ -86,7 +86,7 @@ def verify(location: str | None, *, progress: ProgressCallback = ignore_progress
 
 
 def _check_traces(database: Database, result: Verified, progress: ProgressCallback) -> None:
-    """Each range has a snapshot of its own, since a long one would keep the database from freeing space."""
+    """Check each range in its own snapshot, since a long one would keep the database from freeing space."""
     with _snapshot(database) as connection:
         total = count_traces(connection)
     after = None
@@ -102,7 +102,7 @@ def _check_traces(database: Database, result: Verified, progress: ProgressCallba
 
 
 def _problems(database: Database, ids: Range) -> list[StoreProblem]:
-    """A range that cannot be read is halved until the traces to blame are found."""
+    """Check a range. One that cannot be read is halved until the damaged traces are found."""
     try:
         with _snapshot(database) as connection:
             _require_declared_types(connection, ids)
@@ -145,7 +145,7 @@ def _corruption_raised() -> Iterator[None]:
 
 
 def _file_problems(database: Database) -> list[str]:
-    """What SQLite's own check of pages and indexes finds."""
+    """Run SQLite's own check of pages and indexes."""
     try:
         with database.reading() as connection, _corruption_raised():
             if connection.dialect.name != "sqlite":
@@ -157,7 +157,7 @@ def _file_problems(database: Database) -> list[str]:
 
 
 def _require_declared_types(connection: Connection, ids: Range) -> None:
-    """SQLite keeps a type with each value, so one altered bit can turn an id into a number."""
+    """Raise if a value has the wrong type. In SQLite, one altered bit can turn an id into a number."""
     if connection.dialect.name == "sqlite":
         for table in PER_TRACE_TABLES:
             if _has_mistyped_value(connection, table, ids):
@@ -306,7 +306,7 @@ def _strays(
 
 
 def _stray_edges(connection: Connection, ids: Range) -> Iterator[StoreProblem]:
-    """An edge may lack its parent, which can arrive later, but not its child."""
+    """Report rerun links whose child is not stored. A parent may be missing, since it can arrive later."""
     edges = [(row.trace_id, row.child_trace_id) for row in rows_of(connection, reruns, ids.of(reruns))]
     for some in in_slices(edges):
         children = traces.c.trace_id.in_([child for _, child in some])

@@ -46,7 +46,7 @@ def shard_count(connection: Connection) -> int:
 
 
 def use_one_connection_per_worker(connection: Connection) -> None:
-    """Do so for this transaction. Citus needs it to mix kinds of schema change, and for a single snapshot."""
+    """Limit this transaction to one connection a worker, which mixed schema changes and snapshots need."""
     connection.exec_driver_sql(
         "SET LOCAL citus.multi_shard_modify_mode = 'sequential'; SET LOCAL citus.max_adaptive_executor_pool_size = 1"
     ).close()

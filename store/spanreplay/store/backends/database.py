@@ -1,4 +1,4 @@
-"""What the store needs of a database: transactions, locks on traces, quick inserts, and one kind of error."""
+"""The interface of a database backend: transactions, locks on traces, bulk inserts and errors."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Database(ABC):
         """
 
     def write_even_if_full(self, work: Callable[[Connection], T], trace_ids: Collection[bytes] = ()) -> T:
-        """`writing`, for what frees a full disk. It may use space kept back for that, and run `work` twice."""
+        """Run `work` as `writing` would, using the disk reserve if need be. `work` may run twice."""
         with self.writing(trace_ids) as connection:
             return work(connection)
 
@@ -132,7 +132,7 @@ class Database(ABC):
     def look_up(
         self, connection: Connection, column: Column[Any], trace_ids: Collection[bytes]
     ) -> list[tuple[Any, ...]]:
-        """The trace id and this column of each of these traces' rows, as the driver gives them."""
+        """Return the trace id and this column of each of these traces' rows, as the driver gives them."""
         return self._for_traces(connection, f"SELECT trace_id, {column.name} FROM {column.table.name}", trace_ids)
 
     def delete(self, connection: Connection, table: Table, trace_ids: Collection[bytes]) -> None:

@@ -64,7 +64,7 @@ _ADVICE: dict[type[BaseException], str] = {
 
 
 class PostgresDatabase(Database):
-    """Traces are locked by advisory locks, which need no row and which Citus takes in one place, its coordinator."""
+    """A PostgreSQL database. Traces have advisory locks, which need no row and which Citus keeps on its coordinator."""
 
     _driver_error = psycopg.Error
 
@@ -200,7 +200,7 @@ def _parse(address: str) -> URL:
 
 
 def _lock_statement(trace_ids: Collection[bytes]) -> str:
-    """Everyone takes the store's lock first and then the traces' in one order, so nobody waits in a circle."""
+    """Build the statement that locks the store and then the traces, in a fixed order to avoid deadlocks."""
     if len(trace_ids) > MAX_TRACE_LOCKS:
         return _LOCK_THE_STORE
     keys = sorted({int.from_bytes(raw[:8], signed=True) ^ int.from_bytes(raw[8:], signed=True) for raw in trace_ids})

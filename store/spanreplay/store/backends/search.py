@@ -1,4 +1,4 @@
-"""What the store needs of a database's full-text index."""
+"""The interface of a database's full-text index."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ class SearchIndex(ABC):
 
     @abstractmethod
     def remove(self, connection: Connection, trace_ids: Collection[bytes]) -> None:
-        """No query finds these traces after this, and their terms go as the database gives back its space."""
+        """Remove these traces from all results. Their terms leave the disk when the database reclaims space."""
 
     @abstractmethod
     def newest(self, terms: Sequence[str], window: Window, limit: int) -> list[Position]:
-        """The last positions in the window whose documents have all of the terms, last first."""
+        """Return the newest positions in the window whose documents have all of the terms."""
 
 
 def is_search_table(name: str) -> bool:
-    """These tables differ between databases, so they are not in `tables.metadata`, and no copy takes them along."""
+    """Whether a table is of the search index, which is not in `tables.metadata` and is never copied."""
     return name.startswith(TABLE)

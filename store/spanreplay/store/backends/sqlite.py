@@ -52,7 +52,7 @@ _creating = threading.Lock()
 
 
 class SqliteDatabase(Database):
-    """Any number of readers, and one writer, whose lock on the file is the lock of every trace."""
+    """A SQLite database, with any number of readers and one writer. The file's lock stands for every trace's."""
 
     search: SqliteSearchIndex
     has_one_writer = True
@@ -192,7 +192,7 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def _without_zeroing(self, connection: Connection) -> Iterator[None]:
-        """Zeroing a freed page takes as much log as the page. Shrinking overwrites or cuts off those pages anyway."""
+        """Skip zeroing freed pages, which fills the log. Shrinking overwrites or cuts off those pages anyway."""
         self._execute(connection, "PRAGMA secure_delete = FAST", [])
         try:
             yield
@@ -212,7 +212,7 @@ class SqliteDatabase(Database):
                 self._turn.release()
 
     def _once_free(self, statement: str, deadline: float) -> Connection:
-        """SQLite's own waiting backs off so far that a busy service would starve a command, so poll instead."""
+        """Poll for the lock. SQLite's own waiting backs off so far that a busy service would starve a command."""
         while True:
             try:
                 connection = self._writer.connect()

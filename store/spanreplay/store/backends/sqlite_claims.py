@@ -1,4 +1,4 @@
-"""How the index workers of a SQLite store keep out of each other's traces.
+"""Claims on traces, so that two index workers of a SQLite store do not read the same one.
 
 A claim is a lock on one byte of an empty side file, so it ends with its process. Such locks belong to a process, and
 do not keep its threads apart.
@@ -20,7 +20,7 @@ HAS_CLAIMS = sys.platform != "win32"
 
 @contextmanager
 def claiming(path: Path, trace_ids: Sequence[bytes], most: int) -> Iterator[list[bytes]]:
-    """Where no lock can be had, as on a full disk, work goes on unclaimed, and some of it may be done twice."""
+    """Claim traces for the block. If no lock can be had, as on a full disk, work goes on and may be done twice."""
     with ExitStack() as stack:
         claimed = list(trace_ids[:most])
         if HAS_CLAIMS:

@@ -164,7 +164,7 @@ def _widen(connection: Connection, part: int, times_us: Sequence[int]) -> None:
 
 
 def _last_number(connection: Connection) -> int:
-    """The highest that a document ever had. None is used twice, since a purge reads before it takes the lock."""
+    """Return the highest document number ever used. None is reused, since a purge reads before it locks."""
     [(number,)] = _run(connection, "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", TABLE)
     return int(number)
 

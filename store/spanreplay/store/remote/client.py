@@ -79,7 +79,7 @@ class RemoteStore(Store):
         return self.connection.call("GET", f"{trace_path(reference)}/links", Links).children
 
     def find(self, wanted: TraceFilter, digester: Digester) -> list[TraceSummary]:
-        """The service makes the digests, with its own digester."""
+        """List traces. `digester` is ignored, since the service uses its own."""
         query = _list_query(wanted)
         found: list[TraceSummary] = []
         cursor = write_cursor(*wanted.before) if wanted.before else None
@@ -126,7 +126,7 @@ class RemoteStore(Store):
 
 
 def _list_query(wanted: TraceFilter) -> dict[str, object]:
-    """Only what differs from the default is sent, so that an older service answers what it can."""
+    """Build a query of only the non-default fields, so that an older service can still answer it."""
     plain = TraceFilter(passages=bool(wanted.search))
     query = {name: value for name, value in asdict(wanted).items() if value != getattr(plain, name)}
     query.pop("before", None)

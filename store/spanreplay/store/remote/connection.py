@@ -1,4 +1,4 @@
-"""Requests to a service's API: the token, TLS, retries, and each refusal as the error that it stands for."""
+"""Requests to a service's API: the token, TLS, retries, and turning error responses into exceptions."""
 
 from __future__ import annotations
 

@@ -86,7 +86,7 @@ class Links(Struct, frozen=True):
 
 
 class PinRequest(Struct, frozen=True):
-    """Without `until` the pin lasts until it is removed."""
+    """A request to pin a trace. Without `until` the pin lasts until it is removed."""
 
     reason: str = ""
     until: Annotated[datetime, Meta(tz=True)] | None = None
@@ -120,7 +120,7 @@ def encode_trace(trace: Trace) -> list[bytes]:
 
 
 def decode_trace(body: Iterable[bytes]) -> Iterator[TracePart]:
-    """Read a reply one resource's records at a time, since a request is nothing but a run of those."""
+    """Read a reply one resource's records at a time. A request is only a sequence of those."""
     arriving, held = iter(body), bytearray()
 
     def hold(size: int) -> None:

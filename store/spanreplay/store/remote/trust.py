@@ -13,7 +13,7 @@ _DER = (b"\x30\x81", b"\x30\x82")  # a sequence, and how its length is written
 
 
 def trusting(ca_file: str | None) -> ssl.SSLContext:
-    """The file's certificates, as PEM or DER, or else the system's. An `OSError` names the file and its fault."""
+    """Make a TLS context that trusts a PEM or DER file, or else the system's certificates. Raises `OSError`."""
     if not ca_file:
         return httpx2.create_ssl_context()
     try:
@@ -29,5 +29,5 @@ def trusting(ca_file: str | None) -> ssl.SSLContext:
 
 
 def _pem(data: bytes) -> str:
-    """`ssl` takes PEM only as ASCII text, and what else the file holds is comment."""
+    """Decode PEM as the ASCII text that `ssl` needs. Any other bytes can only be in comments."""
     return data.decode(detect_encoding(data)).encode("ascii", "ignore").decode()

@@ -70,7 +70,7 @@ def measure_backlog(database: Database, version: int) -> Backlog:
 
 
 def has_work_for(database: Database, version: int, workers: int) -> bool:
-    """Whether more traces are due than one worker fewer would take in a batch each."""
+    """Whether the traces that are due would give each of this many workers something to do."""
     taken = (workers - 1) * digests.MAX_BATCH
     with database.reading() as connection:
         return len(_due(connection, version, QUIET, taken + 1)) > taken
@@ -97,7 +97,7 @@ def index_batch(database: Database, digester: Digester, quiet: timedelta, limit:
 
 
 def _stale(version: int) -> tuple[ColumnElement[bool], ...]:
-    """Two ranges rather than `!=`, which no index serves."""
+    """Select traces of any other version, as two ranges, since no index serves `!=`."""
     return traces.c.digest_version < version, traces.c.digest_version > version
 
 
@@ -126,7 +126,7 @@ def _begin_attempt(database: Database, claimed: list[bytes], version: int) -> li
 
 
 def _first_batch(due: Sequence[_DueTrace]) -> list[_DueTrace]:
-    """A trace whose last attempt never ended is read alone, so that only the one to blame is given up on."""
+    """Choose a batch. A trace whose last attempt never ended goes alone, so that it cannot fail its neighbours."""
     if retried := next((trace for trace in due if trace.attempts), None):
         return [retried]
     batch: list[_DueTrace] = []
@@ -151,7 +151,7 @@ def _index(database: Database, trace: _DueTrace, digester: Digester, rows: Seque
 
 
 def _withdraw_attempt(database: Database, batch: Sequence[_DueTrace]) -> None:
-    """A busy or full store is no fault of the traces."""
+    """Uncount an attempt that failed because the store was busy or full."""
     trace_ids = [trace.trace_id for trace in batch]
     counted = traces.c.trace_id.in_(trace_ids) & (traces.c.digest_version < NO_DIGEST)
     withdrawal = update(traces).where(counted).values(digest_version=traces.c.digest_version + 1)

@@ -67,7 +67,7 @@ class Chunk(NamedTuple):
         return cls(trace_id, int(signal), first_item, item_count, ZSTD_PROTOBUF, len(raw), _crc(trace_id, data), data)
 
     def unpack(self) -> bytes:
-        """The serialized request. Joining several gives one request that holds them all."""
+        """Return the serialized request. Concatenating several gives one request that holds them all."""
         if not isinstance(self.data, bytes) or _crc(self.trace_id, self.data) != self.checksum:
             raise self.damaged("fails its checksum")
         if self.codec != ZSTD_PROTOBUF:

@@ -32,7 +32,7 @@ class _ChunkHeader(NamedTuple):
 
 
 class _CompactionPlan(NamedTuple):
-    """What to do to one trace, if its chunks are still those that were `seen`."""
+    """The changes to one trace's chunks. They apply only if its chunks are still those that were `seen`."""
 
     seen: list[_ChunkHeader]
     merged: list[Chunk]

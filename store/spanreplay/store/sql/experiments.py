@@ -108,7 +108,7 @@ def names_among(database: Database, connection: Connection, trace_ids: Collectio
 
 
 def stop(database: Database, name: str) -> None:
-    """Refuse whatever a process that is running the experiment saves from now on."""
+    """Make a process that is running the experiment fail at its next save."""
 
     def take(connection: Connection) -> None:
         _required_row(connection, name)

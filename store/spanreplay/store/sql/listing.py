@@ -111,14 +111,14 @@ def catch_up(database: Database, digester: Digester, service: str | None = None)
 
 
 def _is_passed_over(trace_id: bytes, digest_version: int) -> bool:
-    """A trace that a worker died on could kill this process too, so it is left to the workers, with a warning."""
+    """Whether to skip a trace, with a warning, because a worker died reading it and this process could too."""
     if is_suspect(digest_version):
         log.warning("Trace %s is not indexed yet, since reading it has failed. Filters pass over it.", trace_id.hex())
     return is_suspect(digest_version)
 
 
 def _pending(database: Database, wanted: TraceFilter, version: int, window: Window, size: int) -> list[Position]:
-    """The newest traces that await indexing, less those that the filter rules out even so."""
+    """Return the newest traces that await indexing, and that the filter's service and kind allow."""
     query = _newest(window, size)
     if wanted.service is not None:
         query = query.where(traces.c.service == as_label(wanted.service))
@@ -152,7 +152,7 @@ class _Segment(NamedTuple):
 
 
 class _ListWalk:
-    """Goes down the list for one filter. No connection is held between its steps."""
+    """A walk down the list of traces for one filter. No connection is held between its steps."""
 
     def __init__(self, database: Database, wanted: TraceFilter, digester: Digester) -> None:
         self._database, self._wanted, self._digester = database, wanted, digester
@@ -177,7 +177,7 @@ class _ListWalk:
             window, size = Window(window.since_us, end), min(2 * size, largest)
 
     def rows(self, trace_ids: set[bytes], window: Window) -> list[RowMapping]:
-        """Newest first. A span that has arrived since may have moved a trace to a later segment."""
+        """Fetch the rows that are still in the window, newest first. A late span may have moved a trace out of it."""
         rows: list[RowMapping] = []
         with self._database.reading() as connection:
             for some in in_slices(list(trace_ids)):
@@ -186,7 +186,7 @@ class _ListWalk:
         return sorted(listed, key=_position, reverse=True)
 
     def must_read(self, row: RowMapping, segment: _Segment) -> bool:
-        """A trace that was indexed while the segment was being found may be in none of the index's answers."""
+        """Whether the index cannot answer for a trace: it is not indexed, or was indexed during this query."""
         return row["digest_version"] != self._digester.version or row["trace_id"] in segment.pending
 
     def check(self, row: RowMapping, segment: _Segment) -> TraceSummary | None:
@@ -205,7 +205,7 @@ class _ListWalk:
         self._save()
 
     def _candidates(self, window: Window, size: int) -> tuple[list[Position], list[Position], list[Position]]:
-        """Pending traces are asked for first, so one that is indexed meanwhile is in one answer or the other."""
+        """Find the pending traces and then the matches, so that a trace indexed in between is in one of them."""
         query = self._query
         if query.picks_by_time_alone:
             return [], self._all(window, size), []

@@ -35,7 +35,7 @@ def rules(connection: Connection) -> list[MaskRule]:
 
 
 def put_rule(database: Database, rule: MaskRule) -> None:
-    """The first rule makes the key. It is never replaced, or a value would get a second stand-in."""
+    """Store a rule, and with the first make the key. The key never changes, so a value keeps its stand-in."""
     require_valid(rule)
     outside = _key_from_environment()
     with database.writing() as connection:
@@ -107,7 +107,7 @@ def spellings(database: Database, wanted: TraceFilter) -> list[TraceFilter]:
 
 
 def _with_a_word_masked(masker: Masker, search: str) -> Iterator[str]:
-    """A rule may have known a value by its key or its surroundings, which a search does not have."""
+    """Mask one word of a search at a time. A rule may have matched a value by context that a search lacks."""
     words = search.split()
     if len(words) <= _MOST_WORDS:
         for position, word in enumerate(words):

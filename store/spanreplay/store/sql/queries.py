@@ -49,7 +49,7 @@ def literal_texts(digest: Digest) -> tuple[str, ...]:
 
 
 class IndexQuery(Struct, frozen=True, kw_only=True):
-    """A trace matches if it has all the labels and, for a search, all the words or the literal text."""
+    """A filter as index terms. A trace matches with all the labels, and either all the words or the literal text."""
 
     window: Window
     labels: tuple[str, ...]
@@ -66,19 +66,19 @@ class IndexQuery(Struct, frozen=True, kw_only=True):
 
     @property
     def sufficient_terms(self) -> list[str]:
-        """Every trace with all of these matches. There are none if the search has no words."""
+        """The terms that together prove a match. There are none if the search has no words."""
         return [*self.labels, *self.words] if self.words or not self.literal else []
 
     @property
     def literal_terms(self) -> list[str]:
-        """A trace with all of these matches if `has_literal` says so."""
+        """The terms that make a trace a candidate, for `has_literal` to confirm."""
         return [*self.labels, *terms.ngrams_within(self.literal)] if self.literal else []
 
     def has_literal(self, digest: Digest | None) -> bool:
         return digest is not None and any(self.literal in text.casefold() for text in literal_texts(digest))
 
     def matches(self, trace_terms: Collection[str], digest: Digest | None) -> bool:
-        """What the index would answer, for a trace that is not in it yet."""
+        """Decide as the index would, for a trace that is not in it yet."""
         if not all(each in trace_terms for each in self.labels):
             return False
         has_words = bool(self.words) and all(word in trace_terms for word in self.words)

@@ -27,7 +27,7 @@ _REQUESTS: dict[int, RequestType] = {
 
 
 def _content(data: ColumnElement[Any], wanted: ColumnElement[bool]) -> Select[Any]:
-    """One statement, so that the counts and the chunks are of one moment whatever is being written or compacted."""
+    """Select counts and chunks in one statement, so that they agree during a write or a compaction."""
     return (
         select(traces.c.span_count, traces.c.log_count, *(column for column in chunks.c if column.name != "data"), data)
         .outerjoin_from(traces, chunks, chunks.c.trace_id == traces.c.trace_id)

@@ -114,7 +114,7 @@ class SqlStore(Store):
         return self.find_within(math.inf, wanted, digester).page
 
     def find_within(self, seconds: float, wanted: TraceFilter, digester: Digester) -> Found:
-        """`find`, but it stops indexing after about this long, and says how far down the list it got."""
+        """Like `find`, but stop indexing after about this long, and report how far down the list it got."""
         spellings = masks.spellings(self.database, wanted)
         return listing.merged([self._find_spelling(seconds, each, digester) for each in spellings], wanted.limit)
 
@@ -210,7 +210,7 @@ class SqlStore(Store):
         return tokens.tokens_by_hash(self.database)
 
     def revoke_token(self, reference: str) -> Token:
-        """`reference` is the token's id, its name, or its secret. Revoking it again changes nothing."""
+        """Revoke a token by its id, name or secret. Revoking it again changes nothing."""
         return tokens.revoke_token(self.database, reference)
 
     def close(self) -> None:

@@ -43,7 +43,7 @@ def sizes(connection: Connection) -> dict[bytes, int]:
 
 
 def make_way(connection: Connection, arriving: Container[bytes]) -> None:
-    """Delete what is left of traces that arrive again, or their old and new spans would be mixed."""
+    """Finish deleting traces that arrive again, so that their old and new spans are not mixed."""
     if returning := [trace_id for trace_id in pending(connection) if trace_id in arriving]:
         for table in CONTENT_TABLES:
             connection.execute(delete(table).where(table.c.trace_id.in_(returning)))

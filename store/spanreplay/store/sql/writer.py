@@ -86,7 +86,7 @@ class Writer:
         return Written(trace_ids, stored, batch.sent - stored)
 
     def _write_together(self, batch: WriteBatch) -> int:
-        """Whichever thread gets the lock stores every waiting batch, so that they share one wait for the disk."""
+        """Group commit: the thread that gets the lock stores every waiting batch, with one wait for the disk."""
         mine: Future[int] = Future()
         self._waiting[mine] = batch
         taken: dict[Future[int], WriteBatch] = {}
