@@ -65,15 +65,16 @@ def fresh_store(database: str) -> Iterator[tuple[Path, str]]:
 
 
 @contextmanager
-def fresh_service(database: str) -> Iterator[MeasuredServer]:
-    with fresh_store(database) as (folder, location), running(spanreplay(location), folder) as server:
+def fresh_service(database: str, *flags: str) -> Iterator[MeasuredServer]:
+    with fresh_store(database) as (folder, location), running(spanreplay(location, *flags), folder) as server:
         yield server
 
 
 def ingest(database: str, options: argparse.Namespace) -> Cases:
+    flags = ("--index-workers", str(options.index_workers)) if options.index_workers else ()
     for shape, batch_size, protocol in product(options.shapes, options.batches, options.protocols):
         batches = Load(shape, batch_size).spans(options.spans // (1 if batch_size == BULK else 2))
-        with fresh_service(database) as server:
+        with fresh_service(database, *flags) as server:
             figures = measure_ingest(server, protocol, batches)
         del figures["bytes/span"]  # which means little before compaction
         if theirs := options.mlflow.get(f"{shape} {batch_size}"):
@@ -135,6 +136,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--batches", nargs="+", type=int, choices=(BULK, LIVE), default=(BULK, LIVE), help="spans")
     parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=PROTOCOLS)
+    parser.add_argument("--index-workers", type=int, help="for ingest; by default as many as serve chooses")
     parser.add_argument("--traces", nargs="+", type=int, default=(10_000, 100_000), help="the sizes to search at")
     parser.add_argument("--turns", type=int, default=300, help="of the large trace")
     parser.add_argument("--spans", type=int, default=50_000, help="in a bulk run; a live-sized one has half as many")

@@ -70,9 +70,9 @@ def _give_way_to_the_service() -> None:
 
 
 def _index_while_needed(store: SqlStore, number: int) -> None:
-    # Reading makes many small objects, and few of them are in cycles.
+    # Reading makes many small objects. Collecting less often than this saves no time, and holds on to dead traces.
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(5_000)
     needed_at = time.monotonic()
     while time.monotonic() - needed_at < _UNNEEDED_SECONDS or number == 1:
         faulthandler.dump_traceback_later(_LONGEST_BATCH_SECONDS, exit=True)
