@@ -78,6 +78,42 @@ def test_a_run_reads_as_it_did_before_the_vendor_had_it(imported, export, run):
     assert theirs.conversation_id == ours.conversation_id
 
 
+def phoenix_span(**fields):
+    times = {"start_time": "2026-01-01T00:00:00Z", "end_time": "2026-01-01T00:00:01Z"}
+    return {"name": "find", "attributes": {"tool.name": "find"}, "events": []} | times | fields
+
+
+IDS = {"trace_id": TRACE, "span_id": "01" * 8}
+FAILED_TOOL = phoenix_span(context=IDS, span_kind="TOOL", status_code="ERROR", status_message="closed")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        phoenix_span(**IDS, span_kind="SpanKind.TOOL", status={"status_code": "ERROR", "description": "closed"}),
+        phoenix_span(context=IDS, kind="TOOL", status_code="ERROR", status_message="closed"),
+        {"data": {"project": {"spans": {"edges": [{"node": FAILED_TOOL}]}}}},
+        {"rows": [json.dumps(FAILED_TOOL)]},
+        phoenix_span(context=IDS | {"span_id": "02" * 8}, span_kind="CHAIN", children=[FAILED_TOOL]),
+    ],
+    ids=range(5),
+)
+def test_kind_and_status_survive_other_spellings_and_envelopes(imported, content):
+    tool = imported(content)[0][TRACE].steps[-1]
+    assert (tool.kind, tool.error) == ("tool", "closed")
+
+
+def test_a_span_in_no_known_format_is_not_taken_for_an_empty_list_of_events(cli, tmp_path):
+    (path := tmp_path / "export").write_text(json.dumps([FAILED_TOOL, phoenix_span(id=7)]))
+    assert len(cli("import", path, "--json").json["problems"]) == 1
+
+
+def test_cloudwatch_s_table_of_search_results_with_nested_attributes(imported):
+    attributes = {"gen_ai": {"operation": {"name": "execute_tool"}, "tool": {"name": "find"}}}
+    span = IDS | {"name": "run", "start_time_unix_nano": 1, "end_time_unix_nano": 2, "attributes": attributes}
+    assert imported(as_csv([{"timestamp": 1, "message": span}]))[0][TRACE].steps[-1].name == "find"
+
+
 @pytest.mark.parametrize("form", ["spans.json", "otlpv1.json"])
 def test_phoenix_s_downloads_keep_their_annotations(imported, form):
     spans = json.loads(text_of(f"phoenix-{form}"))["data"]

@@ -14,7 +14,7 @@ import msgspec
 from spanreplay.otlp.signals import OtlpError
 from spanreplay.receiver.files.findings import METRICS, Finding, Flaw, Piece
 from spanreplay.receiver.files.formats import FORMATS
-from spanreplay.receiver.files.formats.plain import RawObject, decoded
+from spanreplay.receiver.files.formats.plain import RawObject, decoded, objects_in
 from spanreplay.receiver.files.json_stream import ScannedValue, scan
 from spanreplay.text.files import detect_encoding
 
@@ -22,11 +22,12 @@ _FOREIGN_HELD = 1000
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 # Keys under which an API's reply or a table's row holds records, as they are or as JSON text.
 _ENVELOPES = (
-    *("trace", "data", "result", "items", "spans", "sessionSpans"),
+    *("trace", "data", "result", "items", "spans", "sessionSpans", "records", "rows", "observations"),
+    *("json", "body", "project", "edges", "node"),  # tRPC, command lines and GraphQL
     *("events", "logEvents", "results", "message", "@message"),
 )
 _CSV_HEADER = re.compile(r'(?:sep=.\s+)?(?P<names>(?:[\w.@" -]*+(?P<comma>[,;\t]))++[\w.@" -]*+)[\r\n]')
-_CSV_COLUMNS = {"span_kind", "traceId", "trace_id", "@message"}  # every format's table has one of these
+_CSV_COLUMNS = {"span_kind", "traceId", "trace_id", "@message", "message"}  # every format's table has one of these
 _LARGEST_CELL = 2**31 - 1
 
 
@@ -89,10 +90,13 @@ def _is_foreign(finding: Finding) -> bool:
 
 
 def _recognise(place: str, value: Any) -> Iterator[Finding]:
+    value = decoded(value)
     if not isinstance(value, dict):
         yield Flaw(place, "expected an object, not a bare value", "foreign")
     elif form := next((form for form in FORMATS if form.matches(value)), None):
         yield from (Piece(place, batch, form.is_a_log) for batch in form.decode(value))
+        for child in objects_in(value.get("children")):  # a viewer's download may be a tree
+            yield from _recognise(place, child)
     elif cause := _likely_cause(value):
         yield Flaw(place, cause, "foreign")
     elif (inner := _unwrapped(value)) is not None:
@@ -104,6 +108,8 @@ def _recognise(place: str, value: Any) -> Iterator[Finding]:
 
 
 def _unwrapped(value: RawObject) -> list[object] | None:
+    if value.keys() & {"start_time", "startTime", "startTimeUnixNano"} and not value.keys() & {"spans", "observations"}:
+        return None  # a span in no known format, whose `events` are its own
     for key in _ENVELOPES:
         inner = decoded(value.get(key))
         if isinstance(inner, dict):
@@ -126,7 +132,8 @@ def _likely_cause(value: RawObject) -> str | None:
         return "it is a Tempo search result; fetch the trace itself from /api/traces/ID"
     if {"id", "timestamp"} <= keys and keys & {"htmlPath", "sessionId", "session_id", "bookmarked"}:
         return "it is a Langfuse trace without its observations; download the trace itself, or export observations"
-    if keys & {"info", "trace_info"} or {"project_id", "trace_id", "spans"} <= keys:
+    has_attributes = any("attributes" in span for span in objects_in(value.get("spans")))
+    if keys & {"info", "trace_info"} or ({"project_id", "trace_id", "spans"} <= keys and not has_attributes):
         return "it only lists the trace; fetch it with `mlflow traces get`, or from Phoenix's /spans"
     if keys & {"Traces", "TraceSummaries", "Segments"}:
         return "it holds X-Ray segments; fetch the spans from the log group aws/spans"

@@ -71,7 +71,9 @@ def _observations(value: RawObject) -> list[RawObject]:
     """A download may list them twice, and the outer list is then the one that has their content."""
     inner = plain.objects_in(plain.object_in(value.get("trace")).get("observations"))
     merged: dict[str, RawObject] = {}
-    for each in (*inner, *plain.objects_in(value.get("observations"))):
+    listed = [*inner, *plain.objects_in(value.get("observations"))]
+    for each in listed:  # grows on the way
+        listed += plain.objects_in(each.get("children"))
         known = merged.setdefault(str(each.get("id")), {})
         known |= {key: field for key, field in each.items() if field is not None or key not in known}
     return list(merged.values())
@@ -158,8 +160,14 @@ def _usage(observation: RawObject) -> RawObject:
     if (usage.get("unit") or "TOKENS") != "TOKENS":
         return {}
     counts = {
-        "input": usage.get("input") or observation.get("inputusage") or observation.get("prompttokens"),
-        "output": usage.get("output") or observation.get("outputusage") or observation.get("completiontokens"),
+        "input": usage.get("input")
+        or usage.get("promptTokens")
+        or observation.get("inputusage")
+        or observation.get("prompttokens"),
+        "output": usage.get("output")
+        or usage.get("completionTokens")
+        or observation.get("outputusage")
+        or observation.get("completiontokens"),
     }
     return {name: count for name, count in counts.items() if count}
 

@@ -32,15 +32,18 @@ _TEXT_COLUMNS = (".value", ".content", ".id", ".name")
 def matches(value: RawObject) -> bool:
     if spans := _otlp_spans(value):
         return any(pair.get("key") == _KIND for pair in plain.objects_in(spans[0].get("attributes")))
-    return "span_kind" in value and bool(value.keys() & {"context", "context.trace_id"})
+    has_ids = value.keys() & {"context", "context.trace_id"} or value.keys() >= {"trace_id", "span_id", "start_time"}
+    is_mlflows = "mlflow.traceRequestId" in plain.object_in(value.get("attributes")) and "span_kind" not in value
+    # The console exporter's spans look alike, but have a `kind` of OpenTelemetry's and a `status` object.
+    return bool(has_ids and value.keys() & {"span_kind", "spanKind", "status_code"}) and not is_mlflows
 
 
 def decode(value: RawObject) -> Iterator[Batch]:
     if spans := _otlp_spans(value):
         yield _from_otlp(spans)
         return
-    rows = [value]
-    if isinstance(kinds := value["span_kind"], dict):  # a data frame written by column
+    rows = [plain.snake_keys(value)]
+    if isinstance(kinds := value.get("span_kind"), dict):  # a data frame written by column
         rows = [{name: plain.object_in(column).get(row) for name, column in value.items()} for row in kinds]
     yield plain.batch_of(TRACES, map(_span, rows))
 
@@ -75,11 +78,14 @@ def _as_sent(attributes: RawObject) -> RawObject:
 
 
 def _span(row: RawObject) -> RawObject:
-    context = plain.object_in(row.get("context")) | plain.under("context.", row)
+    context = row | plain.snake_keys(plain.object_in(row.get("context"))) | plain.under("context.", row)
     columns = {key: _from_cell(key, cell) for key, cell in plain.under("attributes.", row).items()}
     attributes = plain.object_in(row.get("attributes")) | columns
-    if row["span_kind"] not in (None, "UNKNOWN"):
-        attributes.setdefault(_KIND, row["span_kind"])
+    if (kind := _enum_name(row.get("span_kind") or row.get("kind"))) not in (None, "UNKNOWN", "INTERNAL"):
+        attributes.setdefault(_KIND, kind)
+    status = plain.object_in(row.get("status"))
+    code = row.get("status_code") or status.get("status_code") or status.get("code")
+    message = row.get("status_message") or status.get("description") or status.get("message")
     events = [
         {
             "name": event.get("name"),
@@ -91,14 +97,19 @@ def _span(row: RawObject) -> RawObject:
     return {
         "traceId": plain.hex_id(context.get("trace_id"), 16),
         "spanId": plain.hex_id(context.get("span_id"), 8),
-        "parentSpanId": plain.hex_id(row.get("parent_id"), 8),
+        "parentSpanId": plain.hex_id(row.get("parent_id") or row.get("parent_span_id"), 8),
         "name": row.get("name"),
         "startTimeUnixNano": plain.nanoseconds(row.get("start_time")),
         "endTimeUnixNano": plain.nanoseconds(row.get("end_time")),
-        "status": {"code": row.get("status_code"), "message": row.get("status_message")},
+        "status": {"code": _enum_name(code), "message": message},
         "attributes": plain.span_attributes(_as_sent(attributes)),
         "events": events,
     }
+
+
+def _enum_name(value: object) -> object:
+    """Python prints an enum behind its class, as in `SpanKind.LLM`."""
+    return value.rpartition(".")[2].upper() if isinstance(value, str) else value
 
 
 def _from_cell(column: str, cell: object) -> object:

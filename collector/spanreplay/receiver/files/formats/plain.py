@@ -18,6 +18,7 @@ RawObject: TypeAlias = dict[str, Any]
 
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _RANDOM_UUID = re.compile(r"[0-9a-f]{12}[47][0-9a-f]{19}|0{16}[0-9a-f]{16}")  # or a span id padded to a UUID
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _LATEST_SECOND = 10**10  # the year 2286
 
 
@@ -131,6 +132,11 @@ def json_text(value: object) -> str | None:
     return json.dumps(
         value, ensure_ascii=False, default=lambda odd: float(odd) if isinstance(odd, Decimal) else repr(odd)
     )
+
+
+def snake_keys(fields: Mapping[str, object]) -> RawObject:
+    """Respell keys such as `spanId` as `span_id`. A dotted key is an attribute's, and stays as it is."""
+    return {key if "." in key else _HUMP.sub("_", key).lower(): value for key, value in fields.items()}
 
 
 def prefixed(prefix: str, fields: Mapping[str, object]) -> RawObject:
