@@ -119,8 +119,13 @@ def test_of_two_nested_spans_the_fuller_is_believed():
         "[ToolUseBlock(id='call_1', input={'title': 'atlas'}, name='find', type='tool_use')]",
         f"ChatCompletionMessage(content=None, role='assistant', tool_calls=[{OPENAI_CALL}])",
         "content='' additional_kwargs={} tool_calls=[{'name': 'find', 'args': {'title': 'atlas'}, 'id': 'call_1'}]",
+        "FunctionCall(\n  args={'title': 'atlas'},\n  name='find'\n)",
+        """arguments='{"title":"atlas"}' call_id='call_1' name='find' type='function_call'""",
+        json.dumps({"tool_calls": [OPENAI_CALL]}),
+        json.dumps(json.dumps([OPENAI_CALL])),
+        json.dumps({"choices": [{"message": {"role": "assistant", "tool_calls": [OPENAI_CALL]}}]}),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_a_reply_that_was_recorded_as_text_is_parsed(written):
     recording = run({"reply": says(written)})
@@ -128,7 +133,14 @@ def test_a_reply_that_was_recorded_as_text_is_parsed(written):
     assert gaps(recording) == {"parsed_from_text": "nothing"}
 
 
-@pytest.mark.parametrize("written", ["LlmResponse(blob=Raw(1))", "<sdk.Stream object at 0x7f00>", "[object Object]"])
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("LlmResponse(blob=Raw(1))", "<sdk.Stream object at 0x7f00>", "[object Object]", "TextBlock(text='On sh"),
+        *("<generator object run at 0x7f00>", 'AiMessage { text = "Yes." }', "com.acme.Reply@1b2c3d"),
+        *("{ role: 'assistant', content: 'Yes.' }", 'data: {"choices": []}\n\ndata: [DONE]'),
+    ],
+)
 def test_a_printed_object_that_cannot_be_parsed_is_refused(written):
     recording = run(second={"reply": says(written)})
     assert (recording.output, gaps(recording)["response"]) == (None, "all")
@@ -136,7 +148,11 @@ def test_a_printed_object_that_cannot_be_parsed_is_refused(written):
 
 
 @pytest.mark.parametrize(
-    "answer", ["Point(x=1, y=2)", '{"name": "find", "arguments": {}}', '{"type": "text", "text": "Hi"}', "user: root"]
+    "answer",
+    [
+        *("Point(x=1, y=2)", '{"name": "find", "arguments": {}}', '{"type": "text", "text": "Hi"}', "user: root"),
+        *('{"choices": ["a", "b"]}', "x=1 y=2", "<b>Yes</b>", "Message(text=1) is how you would write it.", '"Yes"'),
+    ],
 )
 def test_an_answer_that_only_looks_like_a_structure_stays_text(answer):
     spans = Spans()
@@ -150,6 +166,11 @@ def test_an_answer_that_only_looks_like_a_structure_stays_text(answer):
     [
         "system: Be brief.\nuser: Is the atlas in?",
         "System: Be brief.\nHuman: Is the atlas in?",
+        "system: Be brief. user: Is the atlas in?",
+        "[system] Be brief.\r\n[user] Is the atlas in?",
+        "### System:\nBe brief.\n\n### User:\nIs the atlas in?\n\n### Assistant:\n",
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nIs the atlas in?<|im_end|>\n<|im_start|>assistant",
+        str([("system", "Be brief."), ("human", "Is the atlas in?")]),
         str([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Is the atlas in?"}]),
     ],
 )

@@ -70,6 +70,7 @@ class Observation(Struct, eq=False, kw_only=True):
     finish_reason: str | None = None
     usage: Usage | None = None
     total_usage: Usage | None = None  # what an enclosing span says that the calls in it used
+    may_be_summary: bool | None = None  # it is described like a call, but named like a span around calls
     unpacked: bool | None = None  # messages were parsed out of text
     disputed: str | None = None  # a fact of which two accounts differed; the fuller was taken
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from spanreplay.messages import Parameters
 from spanreplay.otlp.lineage import MASKED_KEY
 from spanreplay.otlp.trace import LogRecord, Span, Trace
 from spanreplay.recording.assembly import assemble
@@ -20,7 +19,7 @@ from spanreplay.recording.observation import Observation
 from spanreplay.recording.parsing import structures
 from spanreplay.recording.parsing.attributes import SpanSource, text
 from spanreplay.recording.parsing.cache import ParseCache
-from spanreplay.recording.parsing.damage import length_limit, note_damage, note_silence
+from spanreplay.recording.parsing.damage import drop_placeholders, length_limit, note_damage, note_silence
 from spanreplay.recording.parsing.errors import note_error
 from spanreplay.recording.parsing.moved_content import with_moved_content
 from spanreplay.recording.recording import Recording
@@ -85,7 +84,11 @@ def _observe_spans(trace: Trace) -> list[tuple[Span, Observation]]:
     if unsent := list(_spans_from_logs(spans, logs)):
         spans = tuple(sorted((*spans, *unsent), key=lambda span: span.start_ns))
     limit, cache = length_limit(spans), ParseCache()
-    return [(span, _observe(SpanSource(span, logs.get(span.span_id, ()), cache), limit)) for span in spans]
+    parents = {span.parent_id for span in spans}
+    sources = (
+        SpanSource(span, logs.get(span.span_id, ()), cache, is_leaf=span.span_id not in parents) for span in spans
+    )
+    return [(source.span, _observe(source, limit)) for source in sources]
 
 
 def _logs_by_span(trace: Trace) -> dict[str | None, list[LogRecord]]:
@@ -130,7 +133,7 @@ def _observe(source: SpanSource, limit: int | None) -> Observation:
         unknown.find_content(source, seen)
         _check_content(seen, source.cache)
         note_silence(seen, source.span)
-        seen.parameters = seen.parameters and _without_placeholders(seen.parameters)
+        drop_placeholders(seen)
     return seen
 
 
@@ -144,12 +147,3 @@ def _check_content(seen: Observation, cache: ParseCache) -> None:
         seen.messages = cache.shared(seen.messages, known)
         if "messages" not in seen.losses:
             cache.checked = seen.messages
-
-
-def _without_placeholders(parameters: Parameters) -> Parameters:
-    """Some instrumentations write -1 or 0 for a setting that was not sent."""
-    unsent = [
-        name for name in ("max_tokens", "top_k") if (value := getattr(parameters, name)) is not None and value < 1
-    ]
-    unsent += (name for name in ("temperature", "top_p", "seed") if (getattr(parameters, name) or 0) == -1)
-    return replace(parameters, **dict.fromkeys(unsent)) if unsent else parameters

@@ -48,10 +48,13 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
 
     calls = sorted((call for run in runs for call in run.calls), key=lambda call: call.order)
     unasked = tool_spans.pair(calls, tools)
+    evidence.check_arguments(calls)
     histories.settle(calls)
     for run in runs:
         evidence.check_results(run)
         messages.check_history(run)
+    messages.check_lost_calls(runs, unasked)
+    evidence.check_other_spans(runs, nodes)
 
     runs = placement.place(runs, unasked, nodes)
     outermost = nesting.nest(runs, nodes)

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from functools import partial
 
+from spanreplay.messages import Usage
 from spanreplay.recording.assembly.drafts import ModelDraft
 from spanreplay.recording.assembly.fingerprints import canonical, outline
 from spanreplay.recording.assembly.span_tree import SpanNode
@@ -81,7 +82,7 @@ def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
             inside[node.wrapper].append(call)
         inside[None] += inner
 
-    calls = _without_echoes(_fold_streams(_fold_twins(inside[None])))
+    calls = _without_summaries(_without_echoes(_fold_streams(_fold_twins(inside[None]))))
     for call in calls:
         if call.failed:
             call.seen.reply = None
@@ -106,7 +107,8 @@ def _handlers(nodes: Sequence[SpanNode]) -> set[SpanNode | None]:
     for node in reversed(nodes):
         seen, inner = node.seen, last_beneath.get(node)
         if seen.kind == "model" and inner and inner.agent is not node.agent:
-            bare = not (seen.model or seen.served_model or seen.usage)
+            has_chat = seen.holds("messages") and not seen.bare_prompt
+            bare = not (seen.usage or ((seen.model or seen.served_model) and has_chat))
             if bare or (seen.holds("reply") and inner.seen.holds("reply") and not _differ(seen, inner.seen, "reply")):
                 handlers.add(node)
                 seen.payload = partial(Payload, seen.messages or (), (), seen.reply.text if seen.reply else None)
@@ -132,6 +134,19 @@ def _without_echoes(calls: list[ModelDraft]) -> list[ModelDraft]:
             real.seen.served_model = real.seen.served_model or echo.seen.served_model
             kept[-1] = real
     return kept
+
+
+def _without_summaries(calls: list[ModelDraft]) -> list[ModelDraft]:
+    """A span that is hardly marked as a call is none if it repeats a real call's reply, or the sum of their tokens."""
+    doubtful = {call for call in calls if call.seen.may_be_summary or _bareness(call) == 2}
+    if not doubtful:
+        return calls
+    real = [call for call in calls if call not in doubtful]
+    replies = {outline(call.seen.reply) for call in real if call.seen.reply}
+    total = sum((call.seen.usage or Usage() for call in real), Usage())
+    summaries = {call for call in doubtful if call.seen.reply and outline(call.seen.reply) in replies}
+    summaries |= {call for call in doubtful if _counts(call) == (total.input_tokens, total.output_tokens)}
+    return [call for call in calls if call not in summaries]
 
 
 def _counts(call: ModelDraft) -> tuple[int, int] | None:

@@ -204,6 +204,39 @@ KINDS = {
     "empty_turn": _GapKind(
         "input_messages", "live", "A turn of the request has a role and no content.", _WHOLE_REQUEST
     ),
+    "out_of_order": _GapKind(
+        "input_messages", "live", "The request was recorded with a tool's result before its call.", _WHOLE_REQUEST
+    ),
+    "grew_unseen": _GapKind(
+        "input_messages",
+        "live",
+        "The request has more input tokens than the one before it, but no more content, so some of it is missing.",
+        _WHOLE_REQUEST,
+    ),
+    "calls_left_out": _GapKind(
+        "response",
+        "all",
+        "The response was recorded as text, but its finish reason or the spans after it show that it called tools.",
+        _WHOLE_REQUEST,
+    ),
+    "output_goes_on": _GapKind(
+        "sources_differ",
+        "nothing",
+        "The agent's output goes on after the last response, which is used: the program added to it, or it is cut.",
+        "If it is cut, add an instrumentation of the model client that records every chunk of a streamed response.",
+    ),
+    "empty_result": _GapKind(
+        "tool_result_as_seen",
+        "nothing",
+        "The result of {subject} is empty, and no tool span confirms that it was; it may have been left out.",
+        "Trace the tools, with `gen_ai.tool.call.result`.",
+    ),
+    "unread_span": _GapKind(
+        "token_totals",
+        "nothing",
+        "The span {subject} counts tokens that no step accounts for, so it may be a model call that was not read.",
+        "If it is one, record `gen_ai.request.model`, `gen_ai.input.messages` and `gen_ai.output.messages` on it.",
+    ),
     "history_left_out": _GapKind(
         "input_messages",
         "live",

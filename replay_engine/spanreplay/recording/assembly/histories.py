@@ -96,7 +96,7 @@ def _take_results(
         call.gaps.append(PendingGap("inconsistent_calls"))
 
     named = pairing.with_ids(repeated, f"call_turn{len(call.messages)}")
-    named = [replace(tool, id=use.call.id) if use else tool for tool, use in zip(named, uses, strict=True)]
+    named = [_as_asked(tool, use.call, later) if use else tool for tool, use in zip(named, uses, strict=True)]
     for place, result in enumerate(results):
         if (owner := paired.places.get(place)) is None:
             results[place] = replace(result, call_id=result.call_id or f"call_turn{len(call.messages)}_result{place}")
@@ -105,6 +105,12 @@ def _take_results(
         if use := uses[owner]:
             results[place] = _accept(use, result, later)
     return _rewritten(since, named, results)
+
+
+def _as_asked(repeated: ToolCall, asked: ToolCall, later: ModelDraft) -> ToolCall:
+    """Give a call that a request repeats the id that it was asked with, and its arguments if it has lost them."""
+    is_lost = repeated.arguments in ("", "{}") and asked.arguments not in ("", "{}") and not later.seen.verbatim
+    return replace(repeated, id=asked.id, arguments=asked.arguments if is_lost else repeated.arguments)
 
 
 def _restored(reply: Message, since: Sequence[Message], later: ModelDraft) -> Sequence[Message]:

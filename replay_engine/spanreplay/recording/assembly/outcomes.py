@@ -13,6 +13,7 @@ from spanreplay.recording.steps import AgentStep, Step
 _OUTPUT_NAME = re.compile(
     r"final_?(result|answer|output|response)|set_model_response|structured_?output", re.IGNORECASE
 )
+_ANSWER_IN_CODE = re.compile(r"^[ \t]*(final_answer|SUBMIT)\(", re.MULTILINE)
 _OUTPUT_DESCRIPTION = re.compile(r"\bfinal (response|answer|result|output|tool)s?\b", re.IGNORECASE)
 
 
@@ -37,7 +38,7 @@ def conclude(run: RunDraft) -> None:
         run.outcome, run.error = "failed", last.seen.error
     elif not asked:
         run.output = last.seen.reply.text if last.seen.reply and last.seen.holds("reply") else None
-        run.output = _answer_given_in_code(last) or run.output
+        run.output = _answer_given_in_code(run, last) or run.output
         # Only the agent's own span speaks against an answer: any other may have failed for reasons of its own.
         if failure is not None and run.agent and _ends_agent_span(run):
             run.outcome, run.error, run.output = "failed", failure, None
@@ -47,10 +48,13 @@ def conclude(run: RunDraft) -> None:
         _conclude_on_calls(run, last, asked)
 
 
-def _answer_given_in_code(last: ModelDraft) -> str | None:
-    """A code agent's last reply is a program, which hands the answer to a tool."""
+def _answer_given_in_code(run: RunDraft, last: ModelDraft) -> str | None:
+    """A code agent's last reply is a program, which hands the answer to a tool. The agent's span returns it too."""
     answers = (use for use in reversed(last.uses) if _OUTPUT_NAME.search(use.call.name) and use.error is None)
-    return next((use.result.content for use in answers if use.result), None)
+    given = next((use.result.content for use in answers if use.result), None)
+    if given is None and run.agent and not run.shares_agent and _ANSWER_IN_CODE.search(run.output or ""):
+        return run.agent.payload.output
+    return given
 
 
 def _ends_agent_span(run: RunDraft) -> bool:

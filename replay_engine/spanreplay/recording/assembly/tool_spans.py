@@ -21,6 +21,8 @@ _ENVELOPES = (
     *("kwargs", "arguments", "args", "input", "inputs", "parameters", "params", "tool_input", "tool_args"),
     *("tool_arguments", "tool_call", "toolCall", "toolUse", "function"),
 )
+# What frameworks pass to a tool beside the model's arguments.
+_INJECTED = ("self", "ctx", "context", "tool_context", "run_context", "config", "runtime", "state", "tool_call_id")
 _DEEPEST_ENVELOPE = 4
 _DECORATION = re.compile(r"tools?|function|call|execute(_tool)?|a?run|invoke|__call__")
 
@@ -43,6 +45,8 @@ def _by_contents(call: ToolCall) -> Hashable:
         if not isinstance(inner, dict | list) or not inner:
             break
         value = inner
+    if isinstance(value, dict):
+        value = {name: item for name, item in value.items() if name not in _INJECTED}
     return _by_word(call), canonical(as_text(value))
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from spanreplay.messages import Api, Message, OutputFormat, Parameters, ToolDefinition, Usage
 from spanreplay.messages.shapes import detect, genai, split_system, wire
 from spanreplay.recording.observation import Observation, Payload, SpanKind
-from spanreplay.recording.parsing import bodies, fragments, standard_messages
+from spanreplay.recording.parsing import bodies, fragments, standard_messages, structures
 from spanreplay.recording.parsing.attributes import (
     Fields,
     SpanSource,
@@ -43,15 +43,14 @@ _CONTENT = {
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions",
 }
-_NO_MODEL_CALL = re.compile(
-    r"agent|workflow|task|chain|step|cycle|loop|turn|session|plan|memory|embed|retriev|rerank|guardrail|image|speech|"
-    r"audio|transcri|moderat|eval",
-    re.IGNORECASE,
-)
+_NO_CHAT = re.compile(r"memory|embed|retriev|rerank|guardrail|image|speech|audio|transcri|moderat|eval", re.IGNORECASE)
+_NAMES_A_MODEL = re.compile(r"llm|model|completion|inference", re.IGNORECASE)
+_MAY_ENCLOSE_CALLS = re.compile(r"agent|workflow|task|chain|step|cycle|loop|turn|session|plan", re.IGNORECASE)
 _SIGNS_OF_A_CALL = (
     *("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.usage.output_tokens", "gen_ai.prompt"),
     *("gen_ai.usage.completion_tokens", "gen_ai.response.finish_reasons", "gen_ai.response.id"),
 )
+_RESULT_TYPES = ("tool_call_response", "tool_call_result", "tool_result", "tool-result", "function_call_output")
 _REQUEST = "gen_ai.request."
 _NO_PARAMETERS = Parameters()
 
@@ -61,7 +60,7 @@ def read(source: SpanSource) -> Observation | None:
     if fields is source.attributes and "gen_ai" not in source.namespaces:
         return None
     operation = text(fields, "gen_ai.operation.name")
-    kind = _KINDS.get(operation) or _kind_by_keys(operation, fields) if operation else _kind_without_operation(fields)
+    kind = _KINDS.get(operation or "") or _kind_by_keys(operation, fields, source.is_leaf)
     seen = Observation(kind=kind, agent_name=text(fields, "gen_ai.agent.name"))
     if kind == "tool":
         _read_tool(seen, fields, source.span.name)
@@ -75,25 +74,37 @@ def read(source: SpanSource) -> Observation | None:
         seen.total_usage = _read_usage(fields, "gen_ai.aggregated_usage.") or _read_usage(fields)
     else:
         _read_exchange(seen, fields, source.cache)
+        seen.may_be_summary = _may_enclose_calls(operation or "") or None
         if seen.usage and source.span.scope == OPENLLMETRY_BEDROCK:  # its count of input never has the cached tokens
             fresh = wire.count(fields, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
             seen.usage = with_cached_input(replace(seen.usage, input_tokens=fresh))
     return seen
 
 
-def _kind_by_keys(operation: str, fields: Fields) -> SpanKind:
+def _kind_by_keys(operation: str | None, fields: Fields, is_leaf: bool) -> SpanKind | None:
     """Operation names are an open set, so an unfamiliar one is a model call if its span is described like one."""
-    if _NO_MODEL_CALL.search(operation):
-        return "other"
-    if "gen_ai.tool.name" in fields and "gen_ai.request.model" not in fields:
+    names_a_tool = "gen_ai.tool.name" in fields and "gen_ai.request.model" not in fields
+    if names_a_tool and any(key in fields for key in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")):
         return "tool"
+    if operation is None:
+        return None
+    if _NO_CHAT.search(operation):
+        return "other"
     has_model = "gen_ai.request.model" in fields or "gen_ai.response.model" in fields
-    return "model" if has_model and any(key in fields for key in _SIGNS_OF_A_CALL) else "other"
+    has_exchange = _CONTENT["messages"] in fields and _CONTENT["reply"] in fields
+    if _may_enclose_calls(operation):
+        is_call = is_leaf and has_model and has_exchange and "gen_ai.usage.output_tokens" in fields
+    elif names_a_tool:
+        return "tool"
+    elif has_model:
+        is_call = any(key in fields for key in _SIGNS_OF_A_CALL)
+    else:
+        is_call = has_exchange and _NAMES_A_MODEL.search(operation) is not None
+    return "model" if is_call else "other"
 
 
-def _kind_without_operation(fields: Fields) -> SpanKind | None:
-    ran = any(key in fields for key in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"))
-    return "tool" if ran and "gen_ai.tool.name" in fields and "gen_ai.request.model" not in fields else None
+def _may_enclose_calls(operation: str) -> bool:
+    return bool(_MAY_ENCLOSE_CALLS.search(operation)) and not _NAMES_A_MODEL.search(operation)
 
 
 def _with_details(source: SpanSource) -> Fields:
@@ -213,9 +224,26 @@ def _in_standard_form(message: object) -> object:
         if all(block.get("type") == "text" for block in blocks):
             words = "".join(wire.json_text(block.get("content")) for block in blocks)
             return {key: value for key, value in message.items() if key != "parts"} | {"content": words}
-    if not any(map(_is_wrapped_result, parts)):
-        return message
-    return message | {"parts": [_unwrapped(part) if _is_wrapped_result(part) else part for part in parts]}
+    respelled = map(_in_standard_spelling, parts)
+    return message | {"parts": [_unwrapped(part) if _is_wrapped_result(part) else part for part in respelled]}
+
+
+def _in_standard_spelling(part: Any) -> Any:
+    """Instrumentations often pass a provider's or a framework's own block through as a part."""
+    if not isinstance(part, dict) or part.get("builtin"):
+        return part
+    kind = part.get("type")
+    if kind in ("input_text", "output_text") or (part.keys() == {"content"} and isinstance(part["content"], str)):
+        return part | {"type": "text"}
+    if kind in _RESULT_TYPES and not (kind == "tool_call_response" and part.keys() & {"response", "result"}):
+        call_id = wire.first(part, "call_id", "tool_use_id", "tool_call_id", "toolCallId", "id")
+        returned = wire.first(part, "response", "result", "output", "content")
+        return part | {"type": "tool_call_response", "id": call_id, "response": returned}
+    if kind in structures.CALL_TYPES and not (kind == "tool_call" and part.keys() >= {"name", "arguments"}):
+        fields = part if "name" in part else json_object(part.get("content")) or part
+        if call := structures.call_in(fields, expected=True):
+            return part | {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+    return part
 
 
 def _is_wrapped_result(part: Any) -> bool:
@@ -252,6 +280,7 @@ def _read_output_format(seen: Observation, fields: Fields) -> None:
 def _read_usage(fields: Fields, prefix: str = "gen_ai.usage.") -> Usage | None:
     return usage(
         under(fields, prefix),
+        total="total_tokens",
         input_tokens=("input_tokens", "prompt_tokens"),
         output_tokens=("output_tokens", "completion_tokens"),
         cache_read_tokens=("cache_read.input_tokens", "cache_read_input_tokens", "details.cache_read_tokens"),

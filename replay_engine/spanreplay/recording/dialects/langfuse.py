@@ -8,7 +8,7 @@ from spanreplay.messages import Usage
 from spanreplay.messages.shapes import detect, wire
 from spanreplay.recording.observation import Observation, SpanKind
 from spanreplay.recording.parsing import bodies, fragments
-from spanreplay.recording.parsing.attributes import SpanSource, json_object, quietly, text
+from spanreplay.recording.parsing.attributes import SpanSource, json_object, quietly, reconciled, text
 
 _PREFIX = "langfuse.observation."
 _KINDS: dict[str | None, SpanKind] = {"generation": "model", "agent": "agent", "tool": "tool", "guardrail": "guardrail"}
@@ -49,13 +49,16 @@ def _response_format(fields: dict[str, Any], settings: dict[str, Any]) -> object
 
 
 def _read_usage(details: dict[str, Any]) -> Usage | None:
-    """Langfuse's own counts do not overlap: `input` leaves out the cached tokens, and `output` the reasoning."""
-    if "input" not in details and "output" not in details:
+    """Langfuse's own counts do not overlap, but some integrations give the provider's. The total tells which."""
+    if not details.keys() & {"input", "output", "promptTokens"}:
         return quietly(detect.read_usage, details)
-    read = wire.count(details, "input_cached_tokens", "input_cache_read", "cache_read_input_tokens")
+    read = wire.count(details, *(key for key in details if "cached" in key or "cache_read" in key))
     written = wire.count(details, "input_cache_creation", "cache_creation_input_tokens")
     reasoning = wire.count(details, "output_reasoning_tokens", "output_reasoning")
-    given, produced = wire.count(details, "input"), wire.count(details, "output")
-    if given + produced == wire.count(details, "total"):  # an integration that gave the provider's counts as they were
-        return Usage(given if given >= read + written else given + read + written, produced, read, written, reasoning)
-    return Usage(given + read + written, produced + reasoning, read, written, reasoning)
+    given, produced = wire.count(details, "input", "promptTokens"), wire.count(details, "output", "completionTokens")
+    total = wire.count(details, "total", "total_tokens", "totalTokens")
+    counted = reconciled(Usage(given, produced, read, written, reasoning), total)
+    if counted.input_tokens + counted.output_tokens == total:
+        return counted
+    heard, spoken = (wire.count(details, f"{side}_audio_tokens", f"{side}_audio") for side in ("input", "output"))
+    return Usage(given + read + written + heard, produced + reasoning + spoken, read, written, reasoning)

@@ -21,18 +21,32 @@ def read(source: SpanSource) -> Observation | None:
     given, returned = (_unless_hidden(fields.get(key)) for key in ("gen_ai.prompt", "gen_ai.completion"))
     if seen.kind == "model":
         bodies.take_request(seen, given, source.cache)
-        bodies.take_response(seen, returned)
+        bodies.take_response(seen, _reply_in(returned))
         seen.usage = seen.usage or langchain.read_usage(json_object(metadata.get("usage_metadata")))
         named = {"temperature": metadata.get("ls_temperature"), "max_tokens": metadata.get("ls_max_tokens")}
         # The metadata is anybody's to fill, so it never stands for the whole request.
         bodies.take_settings(seen, named | metadata | {"model": None})
     elif seen.kind == "tool":
         seen.name = text(fields, "gen_ai.tool.name") or source.span.name
-        output = wire.section(wire.decoded(returned))
-        bodies.take_tool_run(seen, given, output["output"] if output.keys() == {"output"} else returned)
+        bodies.take_tool_run(seen, given, _unwrapped(returned))
     else:
         seen.payload = bodies.payload(fields, "gen_ai.prompt", "gen_ai.completion", _unless_hidden)
     return seen
+
+
+def _reply_in(returned: object) -> object:
+    """LangSmith also takes a model's output as a list of `messages`, or as a pair of role and text."""
+    output = wire.section(wire.decoded(returned))
+    reply = next(iter(output.values())) if output.keys() in ({"messages"}, {"outputs"}) else _unwrapped(returned)
+    pair = wire.decoded(reply)
+    is_pair = isinstance(pair, list) and len(pair) == 2 and pair[0] in ("assistant", "ai")
+    return {"role": "assistant", "content": wire.one_or_many(pair)[1]} if is_pair else reply
+
+
+def _unwrapped(returned: object) -> object:
+    """LangSmith files whatever is not a mapping under `output`."""
+    output = wire.section(wire.decoded(returned))
+    return output["output"] if output.keys() == {"output"} else returned
 
 
 def _unless_hidden(value: object) -> object:

@@ -24,13 +24,17 @@ _ROLES = ("system", "developer", "user", "human", "assistant", "ai", "model", "t
 
 
 def read(source: SpanSource) -> Observation | None:
-    if "monocle_apptrace" not in source.namespaces or (kind := text(source.attributes, "span.type")) is None:
+    is_monocles = "monocle_apptrace" in source.namespaces or source.span.scope.startswith("monocle")
+    if not is_monocles or (kind := text(source.attributes, "span.type")) is None:
         return None
     events = {event.name: event.attributes for event in source.span.events}
     given, returned = events.get("data.input", {}).get("input"), events.get("data.output", {}).get("response")
+    if isinstance(returned, list | tuple) and len(returned) == 1:
+        returned = returned[0]
     entities = indexed(source.attributes, "entity")
     seen = Observation(kind="other", convention="monocle")
-    if kind in ("inference", "inference.framework"):
+    # A framework's span holds the content of the client's span beneath it.
+    if kind in ("inference", "inference.framework") or (kind == "inference.modelapi" and given):
         seen.kind, seen.model = "model", _name_of(entities, "model.")
         served_by = (text(entity, "type") or "" for entity in entities)
         seen.provider = next((name.removeprefix("inference.") for name in served_by if "inference." in name), None)
@@ -63,6 +67,8 @@ def _read_turns(value: object) -> list[Message]:
 
 
 def _read_turn(turn: Fields) -> list[Message]:
+    if "role" in turn:
+        return list(detect.read_messages(dict(turn)))
     role = next((role for role in _ROLES if role in turn), "assistant" if "tools" in turn else None)
     if role is None:
         raise ShapeError("a turn names no role")

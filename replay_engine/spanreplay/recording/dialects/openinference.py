@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -87,6 +88,7 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
     seen.finish_reason = detect.finish_reason(fields.get("llm.finish_reason"))
     seen.usage = usage(
         fields,
+        total="llm.token_count.total",
         input_tokens=["llm.token_count.prompt"],
         output_tokens=["llm.token_count.completion"],
         cache_read_tokens=["llm.token_count.prompt_details.cache_read"],
@@ -95,7 +97,7 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
     )
     definitions = [tool.get("tool.json_schema") for tool in indexed(fields, "llm.tools")]
     seen.tools = parsed_once(seen, "tools", detect.read_tools, definitions or None, source.cache)
-    inputs, outputs = indexed(fields, "llm.input_messages"), indexed(fields, "llm.output_messages")
+    inputs, outputs = _listed(fields, "llm.input_messages"), _listed(fields, "llm.output_messages")
     take_history(seen, _read_messages, inputs or None, source.cache)
     pieces = take_output(seen, parsed(seen, "reply", _read_output, outputs or None))
     seen.reply = None if pieces is None else fragments.reply_of(pieces)
@@ -123,11 +125,18 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
         seen.losses.pop("reply", None)
 
 
+def _listed(fields: Fields, key: str) -> list[dict[str, Any]]:
+    """Return the flattened messages. Code that writes them by hand may give the list whole, or leave `message.` out."""
+    whole = [*map(wire.section, wire.one_or_many(wire.decoded(fields.get(key))))]
+    items = indexed(fields, key) or [item for item in whole if "message.role" in item]
+    return [{f"message.{name}": value for name, value in item.items()} if "role" in item else item for item in items]
+
+
 def _prompts(fields: Fields) -> list[str]:
     """Those of a text completion: a list, or numbered attributes."""
-    listed = wire.one_or_many(fields.get("llm.prompts")) or [
-        p.get("prompt.text") for p in indexed(fields, "llm.prompts")
-    ]
+    given = fields.get("llm.prompts")
+    listed = wire.one_or_many(wire.decoded(given) if isinstance(given, str) and given.startswith('["') else given)
+    listed = listed or [item.get("prompt.text") for item in indexed(fields, "llm.prompts")]
     return [prompt for prompt in listed if isinstance(prompt, str)]
 
 

@@ -19,10 +19,11 @@ Fields: TypeAlias = Mapping[str, Any]
 class SpanSource:
     """One span with its log records, as the dialects get it."""
 
-    __slots__ = ("attributes", "cache", "logs", "namespaces", "span")
+    __slots__ = ("attributes", "cache", "is_leaf", "logs", "namespaces", "span")
 
-    def __init__(self, span: Span, logs: Sequence[LogRecord], cache: ParseCache) -> None:
+    def __init__(self, span: Span, logs: Sequence[LogRecord], cache: ParseCache, *, is_leaf: bool) -> None:
         self.span, self.logs, self.cache = span, logs, cache
+        self.is_leaf = is_leaf  # no span of the trace has it for a parent
         self.attributes: Fields = span.attributes
         self.namespaces = cache.namespaces(tuple(span.attributes))
 
@@ -153,8 +154,8 @@ def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> No
         seen.losses["reply"] = "dropped"
 
 
-def usage(fields: Fields, **keys: Sequence[str]) -> Usage | None:
-    """Takes, for each field of `Usage`, the keys that may hold it."""
+def usage(fields: Fields, total: str = "", **keys: Sequence[str]) -> Usage | None:
+    """Read token counts, given the key of their total and, for each field of `Usage`, the keys that may hold it."""
     counts: dict[str, int] = {}
     for name, spellings in keys.items():
         for key in spellings:
@@ -163,8 +164,17 @@ def usage(fields: Fields, **keys: Sequence[str]) -> Usage | None:
                 break
     if "input_tokens" not in counts and "output_tokens" not in counts:
         return None
-    counted = Usage(**counts)
-    leaves_out_cached = counted.input_tokens < counted.cache_read_tokens + counted.cache_write_tokens
+    return reconciled(Usage(**counts), wire.count(fields, total))
+
+
+def reconciled(counted: Usage, total: int) -> Usage:
+    """Add the cached tokens to the input, and the reasoning to the output, where the counts show them left out."""
+    cached, reasoning = counted.cache_read_tokens + counted.cache_write_tokens, counted.reasoning_tokens
+    beyond = total - counted.input_tokens - counted.output_tokens
+    if reasoning and beyond in (reasoning, reasoning + cached):
+        counted += Usage(output_tokens=reasoning)
+        beyond -= reasoning
+    leaves_out_cached = counted.input_tokens < cached or 0 < beyond == cached
     return with_cached_input(counted) if leaves_out_cached else counted
 
 

@@ -64,11 +64,15 @@ def _read_request(value: object, cache: ParseCache) -> Observation:
         seen.model, seen.parameters, seen.output_format = request.model, request.parameters, request.output_format
         seen.extras, seen.verbatim = request.extras, bool(request.model) or None
         return seen
+    if isinstance(value, list) and len(value) > 1 and all(isinstance(item, str) for item in value):
+        value = [*map(wire.decoded, value)]
+        if any(isinstance(item, str) for item in value):
+            raise ShapeError("an input holds its turns without their roles")
     if not body or "role" in body:
         listed = [wire.section(item)["content"] for item in wire.one_or_many(value) if _is_definition(item)]
         seen.tools = quietly(detect.read_tools, listed or None)
         take_conversation(seen, cache.conversation(read_conversation, value))
-        seen.bare_prompt = isinstance(value, str) or None
+        seen.bare_prompt = _is_one_text(value) or None
         return seen
     if (
         turns := wire.first(body, "messages", "input", "prompt", "prompts") or _positional(wire.section(value))
@@ -80,6 +84,7 @@ def _read_request(value: object, cache: ParseCache) -> Observation:
         prompt = wire.first(body, "system", "instructions")
         messages = cache.conversation(read_conversation, turns)
         take_conversation(seen, [*(fragments.message("system", prompt) if prompt else ()), *messages])
+        seen.bare_prompt = (_is_one_text(turns) and not prompt and "input" not in body) or None
     settings = cache.unless_same(_read_settings, {key: item for key, item in body.items() if item is not turns})
     seen.model, seen.whole_request, seen.tools = settings.model, settings.whole_request, settings.tools
     seen.parameters, seen.output_format = settings.parameters, settings.output_format
@@ -88,6 +93,11 @@ def _read_request(value: object, cache: ParseCache) -> Observation:
     seen.api = detect.api_of(body) if seen.model else None
     seen.verbatim = (seen.whole_request and isinstance(turns, list) and "messages" not in seen.losses) or None
     return seen
+
+
+def _is_one_text(value: object) -> bool:
+    items = wire.one_or_many(value)
+    return len(items) == 1 and isinstance(items[0], str)
 
 
 def _read_settings(body: dict[str, Any]) -> Observation:
@@ -126,6 +136,8 @@ def take_response(seen: Observation, value: object) -> None:
 
 
 def _read_response(value: object, written: object) -> Observation:
+    if isinstance(completed := _completion_text(value), str):
+        return Observation(reply=Message.assistant(completed), served_model=text(wire.section(value), "model"))
     response = quietly(langchain.read_response, value)
     api = None
     if response is None and (response := quietly(detect.read_response, value)):
@@ -144,13 +156,27 @@ def _read_response(value: object, written: object) -> Observation:
     )
 
 
+def _completion_text(value: object) -> object:
+    """Return the text of OpenAI's, Ollama's or LlamaIndex's response to a text completion."""
+    body = wire.section(value)
+    if body.get("object") == "text_completion":
+        return wire.section(next(iter(wire.one_or_many(body.get("choices"))), None)).get("text")
+    if body.keys() >= {"response", "done"}:
+        return body["response"]
+    return body.get("text") if body.keys() >= {"text", "additional_kwargs"} else None
+
+
 def _read_reply(value: object, written: object) -> Message:
+    if isinstance(written, list | tuple) and len(written) == 1 and isinstance(written[0], str):
+        return Message.assistant(written[0])  # an attribute that lists the text of each choice
     items = [wire.section(item) for item in wire.one_or_many(value)]
     if len(items) > 1 and all("role" in item and "type" not in item for item in items):
         value = items[0]  # several choices
     if items and all(item.keys() & {"role", "type", "content", "tool_calls", "message", "choices"} for item in items):
         return detect.read_reply(value)
-    return Message.assistant(value if isinstance(value, str) else wire.json_text(written))  # an answer, maybe in JSON
+    if isinstance(value, str):
+        return Message.assistant(value.removeprefix("assistant: "))  # as LlamaIndex prints a reply
+    return Message.assistant(wire.json_text(written))  # an answer in JSON
 
 
 def take_tool_run(seen: Observation, given: object, returned: object) -> None:

@@ -1,8 +1,11 @@
-"""Signs that a recorded value is not the whole of what was said."""
+"""Signs that a recorded value is not what was sent: it was cut, redacted or left out, or is a placeholder."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from spanreplay.messages import Media, Message, Part, Text, ToolCall, ToolResult
 from spanreplay.messages.jsontext import parse_or_text
@@ -24,6 +27,13 @@ _BEGINNINGS: dict[str, LossCause] = {
     "mlflow-attachment://": "elsewhere",
 }
 _ANY_BEGINNING = tuple(_BEGINNINGS)
+_NOTHING = re.compile(r"None|null|nil|undefined|NOT_GIVEN|\[\]|<[\w.]+ object at 0x\w+>")
+# The range that any API takes. A number outside it stands for a setting that was not sent.
+_RANGES = {
+    **dict.fromkeys(("max_tokens", "top_k"), (1, 10**8)),
+    **dict.fromkeys(("temperature", "top_p"), (0, 100)),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty"), (-2, 2)),
+}
 _SHORTEST_LIMIT = 32
 _SILENT_TOKENS = 8  # what a provider may count for a reply with nothing in it
 
@@ -86,6 +96,31 @@ def note_silence(seen: Observation, span: Span) -> None:
     for fact in ("messages", "reply"):
         if getattr(seen, fact) is None:
             seen.losses.setdefault(fact, cause)
+
+
+def drop_placeholders(seen: Observation) -> None:
+    """Unset what an instrumentation wrote in place of a value that was not sent, such as -1 or `None`."""
+    if _is_nothing(seen.system):
+        seen.system = None
+    for fact in ("model", "served_model"):
+        if _is_nothing(name := getattr(seen, fact)) or name == "unknown":
+            setattr(seen, fact, None)
+    if (given := seen.parameters) is None:
+        return
+    unsent = [name for name in ("reasoning_effort", "tool_choice", "verbosity") if _is_nothing(getattr(given, name))]
+    for name, (lowest, highest) in _RANGES.items():
+        if (number := getattr(given, name)) is not None and not lowest <= number <= highest:
+            unsent.append(name)
+    if given.seed == -1:
+        unsent.append("seed")
+    if given.stop and all(map(_is_nothing, given.stop)):
+        unsent.append("stop")
+    if unsent:
+        seen.parameters = replace(given, **dict.fromkeys(unsent))
+
+
+def _is_nothing(value: object) -> bool:
+    return isinstance(value, str) and _NOTHING.fullmatch(value) is not None
 
 
 def damage_in_messages(messages: Sequence[Message], limit: int | None) -> LossCause | None:

@@ -47,6 +47,8 @@ def read_response(value: object) -> Response | None:
     generations = wire.one_or_many(wire.section(value).get("generations"))
     first = wire.section(next(iter(wire.one_or_many(generations[0])), None)) if generations else {}
     fields = fields_of(first.get("message") if generations else value)
+    if fields is None and isinstance(first.get("text"), str):  # a text completion
+        fields = {"role": "assistant", "content": first["text"]}
     if fields is None or fields["role"] != "assistant":
         return None
     told = wire.section(wire.first(first, "generation_info", "generationInfo"))  # all there is of a stream, for some

@@ -60,6 +60,8 @@ def _restored(span: Span, body: dict[str, Any]) -> Span:
             attributes.setdefault(f"gen_ai.{side}.messages", content)
         else:
             unplaced.setdefault((side, role), []).append(content)
+    if unplaced and attributes.get("gen_ai.operation.name") == "chat" and not _has_places(attributes):
+        return span  # the record is read as plain turns
     for (side, role), contents in unplaced.items():
         _place(attributes, side, role, contents)
     restored = [event for role in _EVENT_ORDER for event in events[role]]
@@ -69,6 +71,11 @@ def _restored(span: Span, body: dict[str, Any]) -> Span:
         restored = [event for event in restored if event.name in ("gen_ai.system.message", "gen_ai.choice")]
     dropped = span.dropped_events or int(may_lack_turns)
     return replace(span, attributes=attributes, events=(*restored, *span.events), dropped_events=dropped)
+
+
+def _has_places(attributes: Fields) -> bool:
+    prefixes = tuple(prefix for lists in _LISTS.values() for prefix in lists.values())
+    return any(key in _WHOLE_KEYS or key.startswith(prefixes) for key in attributes)
 
 
 def _has_parts(content: object) -> bool:

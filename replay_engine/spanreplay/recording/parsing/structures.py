@@ -7,29 +7,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from spanreplay.guard.literals import repr_as_json
-from spanreplay.messages import Message, Text, ToolCall
+from spanreplay.messages import Message, Response, Text, ToolCall
 from spanreplay.messages.shapes import detect, marks, normal, wire
 from spanreplay.recording.observation import Observation
-from spanreplay.recording.parsing import bodies, fragments, langchain
+from spanreplay.recording.parsing import bodies, fragments, langchain, printed, transcripts
 from spanreplay.recording.parsing.attributes import quietly, take_conversation, text
+from spanreplay.recording.parsing.damage import is_broken_json
 
-_MAY_BE_STRUCTURE = re.compile(
-    r"""[\[(]?\s*(\{\s*["']|[\w.]+\(\w+=|<[\w.]+ object at |\[?object Object\])|content=['"\[]"""
-)
-# A model may well answer `Point(x=1)`. It does not answer with one of an SDK's own classes.
-_SDK_OBJECT = re.compile(
-    r"[\[(]?\s*[\w.]*(Message|Response|Completion|ToolCall|Block|Part|Content|Choice|Chunk|Generation|Request)\w*"
-    r"\(\w+=.*[)\]]\s*|\[?<[\w.]+ object at 0x\w+>.*|(\[object Object\],?)+",
-    re.DOTALL,
-)
-_NEXT_OBJECT = re.compile(r"\)\s*(?=[A-Z]\w+\(\w+=)")
-_ROLE_LINE = re.compile(r"(?:^|\n+)(system|developer|user|human|assistant|ai|tool): ?", re.IGNORECASE)
-_CALL_TYPES = ("function", "function_call", "tool_call", "tool-call", "tool_use")
+_NAMES_A_ROLE = re.compile(r"""\[?\s*\{.{0,200}?\brole["'\\]* ?[:=]\W{0,4}(system|user)\b""", re.DOTALL | re.IGNORECASE)
+_ROLES = ("system", "developer", "user", "human", "assistant", "ai", "tool")
+CALL_TYPES = ("function", "function_call", "tool_call", "tool-call", "tool_use")
+_CALL_IDS = ("call_", "toolu_", "tooluse_")
+_ARGUMENTS = ("arguments", "args", "input", "tool_kwargs")
 _ITEM_TYPES = ("text", "output_text", "thinking", "reasoning", "message")
 
 
@@ -50,40 +44,45 @@ def unpack(seen: Observation, known: int = 0) -> bool:
     return found
 
 
-def _value_of(written: str) -> Any:
-    """The JSON or the Python objects that the whole text spells, if it looks like either."""
-    if not _MAY_BE_STRUCTURE.match(written):
-        return None
-    value = wire.decoded(written)
-    if isinstance(value, str):
-        value = repr_as_json(written) or repr_as_json(f"[{_NEXT_OBJECT.sub('), ', written)}]")
-    return value
-
-
 def _only_text(message: Message) -> str:
     return message.text if all(isinstance(part, Text) for part in message.parts) else ""
 
 
 def _unpack_reply(seen: Observation) -> bool:
     written = _only_text(seen.reply) if seen.reply else ""
-    if (value := _value_of(written)) is not None and (seen.output_format is None or seen.finish_reason == "tool_call"):
-        is_printed = bool(_SDK_OBJECT.fullmatch(written))
-        if reply := _reply_in(value, expects_calls=is_printed or seen.finish_reason == "tool_call"):
-            seen.reply = reply
-            return True
-    if _SDK_OBJECT.fullmatch(written):
+    is_printed, expects_calls = printed.is_sdk_object(written), seen.finish_reason == "tool_call"
+    value = printed.value_of(written) if seen.output_format is None or expects_calls or is_printed else None
+    if value is not None and (reply := _reply_in(value, is_printed=is_printed, expects_calls=expects_calls)):
+        seen.reply = reply
+        return True
+    if is_printed:
         seen.reply, seen.losses["reply"] = None, "unreadable"
     return False
 
 
-def _reply_in(value: object, *, expects_calls: bool = False) -> Message | None:
+def _reply_in(value: object, *, is_printed: bool = False, expects_calls: bool = False) -> Message | None:
+    if response := _response_in(wire.section(value)):
+        return response.message
+    if isinstance(value, dict) and value.keys() in ({"tool_calls"}, {"toolCalls"}):
+        value = next(iter(value.values()))
     items = [wire.section(item) for item in wire.one_or_many(value)]
-    calls = [_call_in(item, expects_calls) for item in items]
+    calls = [call_in(item, expected=is_printed or expects_calls) for item in items]
     others = [item for item, call in zip(items, calls, strict=True) if call is None]
-    if not items or not all(_is_reply_item(item, alone=isinstance(value, dict)) for item in others):
+    alone = isinstance(value, dict) and not is_printed
+    if not items or not all(_is_reply_item(item, alone=alone) for item in others):
         return None
     said = quietly(_read_reply, others) if others else Message("assistant")
     return said and replace(said, parts=(*said.parts, *filter(None, calls)))
+
+
+def _response_in(body: dict[str, Any]) -> Response | None:
+    """Read a provider's or LangChain's whole response. An answer may have `choices` too, but no message in them."""
+    if "generations" in body or "lc" in body:
+        return quietly(langchain.read_response, body)
+    choice = wire.section(next(iter(wire.one_or_many(wire.first(body, "choices", "candidates"))), None))
+    message = wire.first(choice, "message", "content") or wire.section(body.get("output")).get("message")
+    is_response = "role" in wire.section(message) or (body.get("object") == "response" and "output" in body)
+    return quietly(detect.read_response, body) if is_response else None
 
 
 def _read_reply(items: list[dict[str, Any]]) -> Message:
@@ -93,41 +92,58 @@ def _read_reply(items: list[dict[str, Any]]) -> Message:
 
 
 def _is_reply_item(item: dict[str, Any], *, alone: bool) -> bool:
-    if item.keys() >= {"content", "additional_kwargs"} or (item.get("choices") and item.keys() & {"id", "model"}):
+    if item.keys() >= {"content", "additional_kwargs"}:
         return True
     if item.get("role") in ("assistant", "model"):
         return bool(item.keys() & {"content", "parts", "tool_calls"})
     # One object with a `type` and a `text` may be a structured answer; a list of them is a list of blocks.
-    return not alone and item.get("type") in _ITEM_TYPES and bool(item.keys() & {"text", "thinking", "summary"})
+    has_words = item.keys() & {"text", "thinking", "summary"} or item.keys() == {"type", "content"}
+    return not alone and item.get("type") in _ITEM_TYPES and bool(has_words)
 
 
-def _call_in(item: dict[str, Any], expected: bool) -> ToolCall | None:
-    """A weak model may write a call out as its answer, but not with the id and the type that an API gives one."""
+def call_in(item: dict[str, Any], *, expected: bool) -> ToolCall | None:
+    """Read a tool call in any spelling. A model may write one as its answer, so an unexpected one needs API marks."""
     inner = wire.section(wire.first(item, "function", "toolUse", "functionCall", "function_call"))
     fields = item | inner
     name = text(fields, "name", "toolName", "tool_name")
-    call_id = text(fields, "call_id", "toolCallId", "toolUseId", "tool_call_id", "id")
-    from_an_api = call_id and (inner or item.get("type") in _CALL_TYPES or "toolCallId" in item)
-    if not (name and fields.keys() & {"arguments", "args", "input"} and (expected or from_an_api)):
+    call_id = text(fields, "call_id", "toolCallId", "toolUseId", "tool_call_id", "tool_id", "id")
+    is_marked = inner or item.get("type") in CALL_TYPES or "toolCallId" in item
+    has_api_id = call_id and (is_marked or (call_id.startswith(_CALL_IDS) and len(fields) == 3))
+    from_an_api = has_api_id or item.keys() == {"functionCall"}  # Gemini gives no id
+    if not (name and fields.keys() & {*_ARGUMENTS} and (expected or from_an_api)):
         return None
-    return fragments.call(name, wire.first(fields, "arguments", "args", "input"), call_id)
+    return fragments.call(name, wire.first(fields, *_ARGUMENTS), call_id)
 
 
 def _conversation_in(message: Message, seen: Observation) -> Sequence[Message] | None:
-    """The turns of a request that was recorded as one user message."""
-    written = _only_text(message) if message.role == "user" else ""
-    value = _value_of(written)
-    items = wire.one_or_many(value.get("messages") if isinstance(value, dict) and "role" not in value else value)
-    if items and all(langchain.fields_of(item) or "role" in wire.section(item) for item in items):
-        return quietly(bodies.read_conversation, items) if seen.system is None or seen.bare_prompt else None
-    if not _ROLE_LINE.match(written):
+    """Return the turns of a request that was recorded as one user message."""
+    if message.role != "user" or not (seen.system is None or seen.bare_prompt):
+        return None  # a conversation under a system prompt of its own is what the model is asked about
+    written = _only_text(message)
+    value = printed.value_of(written)
+    listed = wire.one_or_many(value.get("messages") if isinstance(value, dict) and "role" not in value else value)
+    items = [_as_turn(item) for item in listed]
+    if items and all(langchain.fields_of(item) or "role" in item for item in items):
+        return quietly(bodies.read_conversation, items)
+    if value is None and _NAMES_A_ROLE.match(written):
+        seen.losses["messages"] = "cut_short" if is_broken_json(written) else "unreadable"
+    turns = transcripts.split(written)
+    roles = [role for role, _ in turns]
+    # People paste transcripts into a message, but not one that opens with a system prompt.
+    if not seen.bare_prompt and not (roles[:1] == ["system"] and {"user", "human"} & {*roles}):
         return None
-    _, *pieces = _ROLE_LINE.split(written)
-    roles = pieces[::2]
-    # People paste transcripts into a message, but not under a lower-case `system:`.
-    if not seen.bare_prompt and not (seen.system is None and roles[0] == "system" and "user" in roles):
-        return None
-    return [turn for role, words in zip(roles, pieces[1::2], strict=True) for turn in _joined_turn(role, words)]
+    return [turn for role, words in turns for turn in _joined_turn(role, words)]
+
+
+def _as_turn(item: object) -> dict[str, Any]:
+    """Respell a turn that is JSON text, a pair, an object keyed by its role, or one with capitalised keys."""
+    item = wire.decoded(item)
+    pair = next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else item
+    if isinstance(pair, list | tuple) and len(pair) == 2 and pair[0] in _ROLES and isinstance(pair[1], str):
+        return {"role": pair[0], "content": pair[1]}
+    fields = wire.section(item)
+    is_plain = fields.keys() == {"Role", "Content"}
+    return {"role": fields["Role"], "content": fields["Content"]} if is_plain else fields
 
 
 def _joined_turn(role: str, words: str) -> list[Message]:
@@ -139,21 +155,37 @@ def _unpacked_turn(message: Message, seen: Observation) -> Sequence[Message]:
     if message.role == "tool":
         return [_unpacked_result(message, seen)]
     written = _only_text(message)
-    if not _MAY_BE_STRUCTURE.match(written):
+    if not printed.may_be_structure(written):
         return [message]
-    value = _value_of(written)
+    value, is_printed = printed.value_of(written), printed.is_sdk_object(written)
     if message.role == "assistant" and value is not None:
-        if reply := _reply_in(value, expects_calls=bool(_SDK_OBJECT.fullmatch(written))):
+        if reply := _reply_in(value, is_printed=is_printed):
             return [reply]
-    elif fragments.are_blocks(value) and (turns := quietly(lambda v: fragments.message(message.role, v), value)):
+    elif turns := quietly(partial(_turns_in, role=message.role), value):
         return turns
-    if _SDK_OBJECT.fullmatch(written):
+    if is_printed:
         seen.losses["messages"] = "unreadable"
     return [message]
 
 
+def _turns_in(value: object, role: str) -> Sequence[Message]:
+    """Read content blocks, or the calls and results that an instrumentation did not know and filed as the user's."""
+    items = [wire.section(item) for item in wire.one_or_many(value)]
+    if fragments.are_blocks(value):
+        return fragments.message(role, value)
+    if all(item.get("type") in ("function_call", "function_call_output") and "call_id" in item for item in items):
+        return detect.read_messages(items)
+    if all(item.keys() in ({"function_response"}, {"functionResponse"}) for item in items):
+        return detect.read_messages({"role": "user", "parts": items})
+    return ()
+
+
 def _unpacked_result(message: Message, seen: Observation) -> Message:
     result = message.tool_results[0] if len(message.parts) == 1 and message.tool_results else None
+    if result and result.content.startswith(("content=", "ToolMessage(")):  # LangChain's message, printed
+        fields = wire.section(printed.value_of(result.content))
+        if fields.keys() >= {"content", "tool_call_id"}:
+            return Message.tool(replace(result, content=fragments.result(fields["content"]).content))
     if result is None or not result.content.startswith("[{"):
         return message
     if (words := _text_of_blocks(result.content)) is not None:
@@ -169,7 +201,7 @@ def _unpacked_result(message: Message, seen: Observation) -> Message:
 
 def _text_of_blocks(written: str) -> str | None:
     """Not of MCP's blocks, which have annotations: programs often hand those to the model as JSON."""
-    blocks = [*map(wire.section, wire.one_or_many(_value_of(written)))] if written.startswith("[{") else []
+    blocks = [*map(wire.section, wire.one_or_many(printed.value_of(written)))] if written.startswith("[{") else []
     if blocks and all(
         block.get("type") == "text" and "text" in block and "annotations" not in block for block in blocks
     ):

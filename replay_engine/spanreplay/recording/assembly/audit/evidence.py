@@ -3,17 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from spanreplay.messages import Message, Text, Usage
+from spanreplay.messages.shapes import wire
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
 from spanreplay.recording.assembly.fingerprints import gist
+from spanreplay.recording.assembly.pairing import with_calls
+from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.completeness import is_abridged
+from spanreplay.recording.parsing.attributes import json_object
 
 _NO_RESULT = ("", '""', "null", "None", "{}", "[]")
+_SENTENCE_ENDS = (".", "!", "?", "。", "}", "]", ")", '"', "`")
 _REASONING_MODEL = re.compile(r"\b(o\d|gpt-([5-9]|oss)|r1|qwq|qwen3|grok)|reason|think", re.IGNORECASE)
+
+
+def check_arguments(calls: Sequence[ModelDraft]) -> None:
+    """Arguments that a reply was recorded without are taken from the tool's span."""
+    for call in calls:
+        for use in call.uses:
+            if use.call.arguments in ("", "{}") and (given := _arguments_on_span(use, call)) and call.seen.reply:
+                use.call = replace(use.call, arguments=given)
+                call.seen.reply = with_calls(call.seen.reply, [each.call for each in call.uses])
+                use.gaps.append(PendingGap("sources_differ", subject=f"arguments of {use.call.name}"))
+
+
+def _arguments_on_span(use: ToolDraft, call: ModelDraft) -> str | None:
+    """A span may also hold defaults that the model never gave, so the tool's schema must not speak against them."""
+    if use.node is None or use.span_guessed or call.seen.verbatim or not use.node.seen.holds("arguments"):
+        return None
+    given = json_object(use.node.seen.arguments)
+    schema = next((tool.parameters for tool in call.seen.tools or () if tool.name == use.call.name), None) or {}
+    required = wire.one_or_many(schema.get("required"))
+    is_lost = bool(required) or (not use.call.arguments and not schema.get("properties"))
+    return use.node.seen.arguments if given and is_lost and all(str(name) in given for name in required) else None
 
 
 def check_results(run: RunDraft) -> None:
@@ -28,6 +54,15 @@ def check_results(run: RunDraft) -> None:
                 shown, use.result = use.result, replace(use.result, content=returned)
                 whole[Message.tool(replace(shown, opaque=()))] = Message.tool(use.result)
                 use.gaps.append(PendingGap("sources_differ", subject=f"result of {use.call.name}"))
+            elif _is_doubtfully_empty(use, call):
+                use.gaps.append(PendingGap("empty_result", subject=use.call.name))
+
+
+def _is_doubtfully_empty(use: ToolDraft, call: ModelDraft) -> bool:
+    """A tool may return nothing, but then its span or a request as it was sent should confirm that."""
+    if use.result is None or use.result.content or use.result.media or use.result.opaque or not use.result_seen:
+        return False
+    return not (use.node and use.node.seen.holds("result")) and not any(c.seen.verbatim for c in call.followers)
 
 
 def _restored(message: Message, whole: dict[Message, Message]) -> Message:
@@ -40,7 +75,7 @@ def _fuller_result(use: ToolDraft, call: ModelDraft) -> str | None:
     if seen is None or result is None or result.media or result.opaque or not seen.holds("result"):
         return None
     returned = seen.result or ""
-    lost = not result.content and returned not in _NO_RESULT
+    lost = result.content in ("", "[object Object]") and returned not in (*_NO_RESULT, result.content)
     as_sent = any(later.seen.verbatim for later in call.followers)
     return returned if not as_sent and (lost or is_abridged(result.content, returned)) else None
 
@@ -66,18 +101,23 @@ def check_answer(run: RunDraft) -> None:
     said, usage = last.seen.reply.text, last.seen.usage
     # No token is shorter than a byte, so a reply with far more tokens than bytes is not whole.
     too_short = usage is not None and usage.output_tokens - usage.reasoning_tokens > 2 * len(said.encode()) + 8
-    if last.seen.verbatim or not (too_short or said.endswith(("...", "…", "truncated]"))):
+    if last.seen.verbatim:
         return
     span = None if run.shares_agent else run.enclosing_span
     returned = span.payload.output if span and span.seen.kind != "tool" and span.seen.error is None else None
     is_piece = returned and returned != said and (returned.startswith(said) or returned.endswith(said))
-    if returned and (is_abridged(said, returned) or (too_short and is_piece)):
+    goes_on = bool(said.strip() and returned and returned.startswith(said) and returned[len(said) :].strip())
+    # A program may add a footer to the answer, but not in the middle of a sentence.
+    is_cut = goes_on and not said.rstrip().endswith(_SENTENCE_ENDS) and not (returned or "").startswith(f"{said}\n")
+    if returned and (is_abridged(said, returned) or (too_short and is_piece) or is_cut):
         last.seen.reply = Message.assistant(returned)
         last.gaps.append(PendingGap("sources_differ", subject="response"))
     elif too_short and returned != said and _tokens_are_text(last):
         # An instrumentation that cut an earlier reply of the run has surely cut this one.
         cut_before = any(PendingGap("sources_differ", subject="response") in call.gaps for call in run.calls)
         last.gaps.append(PendingGap("partial_response" if cut_before else "short_response"))
+    elif goes_on:
+        last.gaps.append(PendingGap("output_goes_on"))
 
 
 def _tokens_are_text(call: ModelDraft) -> bool:
@@ -105,6 +145,19 @@ def check_totals(run: RunDraft) -> None:
         run.gaps.append(PendingGap("tokens_beyond_steps"))
     elif total.output_tokens < own and total.output_tokens != _output_tokens(answered[-1:]):
         run.gaps.append(PendingGap("tokens_below_steps"))
+
+
+def check_other_spans(runs: Sequence[RunDraft], nodes: Sequence[SpanNode]) -> None:
+    """Name a span without children that counts tokens of its own and was not read as a model call."""
+    unread = [n for n in nodes if n.seen.kind in (None, "other") and not n.children and not n.seen.retrieval]
+    unread = [node for node in unread if node.seen.total_usage and node.seen.total_usage.output_tokens]
+    if not unread or not runs:
+        return
+    groups = [[call] for run in runs for call in run.calls] + [run.calls for run in runs]
+    explained = {*map(_output_tokens, groups), sum(_output_tokens(run.calls) for run in runs)}
+    for node in unread:
+        if node.seen.total_usage and node.seen.total_usage.output_tokens not in explained:
+            runs[-1].gaps.append(PendingGap("unread_span", subject=node.span.name))
 
 
 def _output_tokens(calls: Iterator[ModelDraft] | list[ModelDraft]) -> int:

@@ -2,28 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
+from bisect import bisect
+from collections.abc import Hashable, Sequence
+from itertools import groupby, pairwise
 
-from spanreplay.messages import Message, ToolCall, ToolResult
+from spanreplay.messages import Message, Text, ToolCall, ToolResult
 from spanreplay.recording.assembly.drafts import LONGEST_REBUILT, ModelDraft, PendingGap, RunDraft, ToolDraft
-from spanreplay.recording.assembly.fingerprints import gist, signature
+from spanreplay.recording.assembly.fingerprints import gist, outline, signature
+from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.completeness import covers, says_more
 
 _RECOVERED = PendingGap("request_recovered", subject="messages")
 _LONGEST_ALIGNED = 200
+_SETTINGS = ("model", "system", "tools", "output_format")
 
 
 def cut_later_turns(calls: Sequence[ModelDraft]) -> None:
     """An instrumentation that keeps a reference to the program's list of messages records what was added since."""
     given_before: set[ToolCall] = set()  # some servers use the same ids in every reply
+    _cut_shared_lists(calls)
+    before: ModelDraft | None = None
     for call in calls:
         own = {ToolCall(asked.name, asked.arguments, asked.id) for asked in call.asks if asked.id}
         at = _place_of_own_reply(call, not own & given_before) if call.seen.messages else None
+        at = at or _place_after_results(call, before)
         given_before |= own
+        before = call
         if at and call.seen.messages:
             call.seen.messages = call.seen.messages[:at]
             call.gaps.append(PendingGap("later_turns"))
+
+
+def _place_after_results(call: ModelDraft, before: ModelDraft | None) -> int | None:
+    """Return the place of the call's answer if it follows the results of the call before, with more turns after it."""
+    messages, reply = call.seen.messages or (), call.seen.reply
+    if before is None or not before.asks or reply is None or call.asks or not reply.text:
+        return None
+    at = len(before.seen.messages or ()) + 1 + len(before.asks)
+    return at if at < len(messages) and messages[at - 1].role == "tool" and messages[at] == reply else None
+
+
+def _cut_shared_lists(calls: Sequence[ModelDraft]) -> None:
+    """Cut neighbouring requests that were recorded as the same list, in which their replies stand in order."""
+    for messages, sharing in groupby(calls, lambda call: call.seen.messages):
+        group = list(sharing)
+        if not messages or len(group) < 2:
+            continue
+        turns = iter(enumerate(map(outline, messages)))
+        replies = (call.seen.reply and outline(call.seen.reply) for call in group)
+        places = [next((at for at, turn in turns if turn == reply), 0) for reply in replies]
+        if all(places):
+            for call, at in zip(group, places, strict=True):
+                call.seen.messages = messages[:at]
+                call.gaps.append(PendingGap("later_turns"))
+
+
+def check_lost_calls(runs: Sequence[RunDraft], unasked: Sequence[SpanNode]) -> None:
+    """Name a reply that asked for tools, by the trace's own evidence, and was recorded without the calls."""
+    calls = sorted((call for run in runs for call in run.calls), key=lambda call: call.order)
+    last_in: dict[Hashable, ModelDraft] = {}
+    for call in calls:
+        before, last_in[call.node.tool, call.node.agent] = last_in.get((call.node.tool, call.node.agent)), call
+        if before is None or before.asks or before.failed or not before.seen.holds("reply") or before.seen.verbatim:
+            continue
+        is_recorded = call.seen.holds("messages") and not call.seen.previous_response
+        if is_recorded and _has_same(before, call, ("messages", *_SETTINGS)):
+            offered = {tool.name for tool in before.seen.tools or ()}
+            first, last = (bisect(unasked, end.order, key=lambda node: float(node.order)) for end in (before, call))
+            ran = unasked[first:last]
+            if any(node.seen.name in offered for node in ran) or (ran and _grew(before, call)):
+                before.gaps.append(PendingGap("calls_left_out"))
+            elif _grew(before, call):
+                call.gaps.append(PendingGap("grew_unseen"))
+    for call in calls:
+        if call.seen.finish_reason == "tool_call" and _ends_run_in_prose(call):
+            call.gaps.append(PendingGap("calls_left_out"))
+
+
+def _has_same(one: ModelDraft, other: ModelDraft, facts: Sequence[str]) -> bool:
+    return all(getattr(one.seen, fact) == getattr(other.seen, fact) for fact in facts)
+
+
+def _grew(before: ModelDraft, after: ModelDraft) -> bool:
+    one, other = before.seen.usage, after.seen.usage
+    return bool(one and other and 0 < one.input_tokens < other.input_tokens)
+
+
+def _ends_run_in_prose(call: ModelDraft) -> bool:
+    """A structured answer may be the arguments of an output tool, which the instrumentation took out of its call."""
+    reply = call.seen.reply
+    if reply is None or call.followers or call.failed or call.seen.verbatim or not call.seen.holds("reply"):
+        return False
+    return all(isinstance(part, Text) for part in reply.parts) and not reply.text.startswith(("{", "["))
 
 
 def _place_of_own_reply(call: ModelDraft, ids_are_new: bool) -> int | None:
@@ -160,6 +230,31 @@ def check_history(run: RunDraft) -> None:
         if hollow and "messages" not in call.lacks and not call.seen.verbatim:
             call.lacks.append("messages")
             call.gaps.append(PendingGap("empty_turn"))
+        elif _answers_too_early(call.messages if new and call.messages[0].role == "tool" else new) and not (
+            call.failed or call.seen.verbatim
+        ):
+            call.gaps.append(PendingGap("out_of_order"))
+        elif before and _has_less_text_and_more_tokens(before, call):
+            call.gaps.append(PendingGap("grew_unseen"))
+
+
+def _has_less_text_and_more_tokens(before: ModelDraft, call: ModelDraft) -> bool:
+    """A framework that trims the history sends fewer tokens too. An instrumentation that trims it does not."""
+    if len(call.messages) > len(before.messages) or "messages" in call.lacks or call.seen.verbatim:
+        return False
+    if call.seen.previous_response or not _grew(before, call) or not _has_same(before, call, _SETTINGS):
+        return False
+    parts = [[part for message in each.messages for part in message.parts] for each in (before, call)]
+    if not all(isinstance(part, Text | ToolCall | ToolResult) for part in parts[1]):
+        return False
+    earlier, later = (sum(len(str(part).encode(errors="replace")) for part in side) for side in parts)
+    return 2 * later < earlier  # prose has about twice as many bytes to a token as dense JSON
+
+
+def _answers_too_early(messages: Sequence[Message]) -> bool:
+    """Whether a result stands before the first call and the last call has none, which no API accepts."""
+    marks = [message.role for message in messages if message.tool_calls or message.tool_results]
+    return marks[:1] == ["tool"] and marks[-1] == "assistant"
 
 
 def _add_left_out(before: ModelDraft, call: ModelDraft) -> None:
@@ -187,6 +282,8 @@ def _name_unseen_results(call: ModelDraft, uses: Sequence[ToolDraft], recorded: 
     if any(message.role != "user" for message in recorded):
         return
     prompt = gist((call.seen.system or "") + "".join(message.text for message in recorded))
-    if not any(use.result and gist(use.result.content)[:200] in prompt for use in uses):
+    results = [gist(use.result.content) for use in uses if use.result]
+    is_only_a_result = len(recorded) == 1 and gist(recorded[0].text) in results  # just the last turn was recorded
+    if is_only_a_result or not any(result[:200] in prompt for result in results):
         call.lacks.append("messages")
         call.gaps.append(PendingGap("history_left_out"))
