@@ -280,7 +280,7 @@ def _read_output_format(seen: Observation, fields: Fields) -> None:
 def _read_usage(fields: Fields, prefix: str = "gen_ai.usage.") -> Usage | None:
     return usage(
         under(fields, prefix),
-        total="total_tokens",
+        total=["total_tokens"],
         input_tokens=("input_tokens", "prompt_tokens"),
         output_tokens=("output_tokens", "completion_tokens"),
         cache_read_tokens=("cache_read.input_tokens", "cache_read_input_tokens", "details.cache_read_tokens"),

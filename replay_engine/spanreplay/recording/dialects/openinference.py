@@ -88,7 +88,7 @@ def _read_model_call(seen: Observation, source: SpanSource) -> None:
     seen.finish_reason = detect.finish_reason(fields.get("llm.finish_reason"))
     seen.usage = usage(
         fields,
-        total="llm.token_count.total",
+        total=["llm.token_count.total"],
         input_tokens=["llm.token_count.prompt"],
         output_tokens=["llm.token_count.completion"],
         cache_read_tokens=["llm.token_count.prompt_details.cache_read"],

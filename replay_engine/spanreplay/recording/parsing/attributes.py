@@ -154,8 +154,8 @@ def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> No
         seen.losses["reply"] = "dropped"
 
 
-def usage(fields: Fields, total: str = "", **keys: Sequence[str]) -> Usage | None:
-    """Read token counts, given the key of their total and, for each field of `Usage`, the keys that may hold it."""
+def usage(fields: Fields, total: Sequence[str] = (), **keys: Sequence[str]) -> Usage | None:
+    """Read token counts, given the keys that may hold their total and each field of `Usage`."""
     counts: dict[str, int] = {}
     for name, spellings in keys.items():
         for key in spellings:
@@ -164,7 +164,7 @@ def usage(fields: Fields, total: str = "", **keys: Sequence[str]) -> Usage | Non
                 break
     if "input_tokens" not in counts and "output_tokens" not in counts:
         return None
-    return reconciled(Usage(**counts), wire.count(fields, total))
+    return reconciled(Usage(**counts), wire.count(fields, *total))
 
 
 def reconciled(counted: Usage, total: int) -> Usage:
