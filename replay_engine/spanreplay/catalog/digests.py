@@ -11,7 +11,7 @@ from itertools import takewhile
 from msgspec import to_builtins
 
 from spanreplay.messages import Message
-from spanreplay.messages.jsontext import Json, JsonObject, as_text, parse_or_text
+from spanreplay.messages.jsontext import Json, JsonObject, as_text, canonical_json, parse_or_text
 from spanreplay.otlp import Trace
 from spanreplay.otlp.lineage import BORROWED_KEY
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
@@ -243,7 +243,7 @@ def _unescaped(text: str) -> str:
 def call_key(name: str, arguments: str) -> int:
     """Hash a call's name and arguments, however their JSON is spaced or ordered."""
     try:
-        spelt = json.dumps(_whole_numbers(parse_or_text(arguments.strip() or "{}")), sort_keys=True)
+        spelt = canonical_json(parse_or_text(arguments.strip() or "{}"))
     except RecursionError:
         spelt = arguments
     return _hash(f"{name}\0{spelt}")
@@ -295,14 +295,6 @@ def _hints(value: Json, name: str | None, depth: int) -> Iterator[tuple[str | No
             if key in _HINT_KEYS and isinstance(item, bool):
                 yield name, item
             yield from _hints(item, name, depth - 1)
-
-
-def _whole_numbers(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _hash(text: str) -> int:

@@ -50,6 +50,19 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else dump_json(value)
 
 
+def canonical_json(value: Json) -> str:
+    """Spell equal values alike: with sorted keys, and 1.0 as 1. The store keeps hashes of this."""
+    return json.dumps(_whole_numbers(value), sort_keys=True)
+
+
+def _whole_numbers(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def same_value(left: Json, right: Json) -> bool:
     """Whether two values are equal as JSON: key order does not count and 1 is 1.0, but true is not 1."""
     if isinstance(left, dict) and isinstance(right, dict):

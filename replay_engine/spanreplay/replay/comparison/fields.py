@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -14,7 +13,7 @@ from msgspec import UNSET, Struct, UnsetType
 from spanreplay.agent.bounded import UncheckableError, search
 from spanreplay.errors import UsageError
 from spanreplay.messages import ToolCall
-from spanreplay.messages.jsontext import Json, dump_json
+from spanreplay.messages.jsontext import Json, canonical_json, dump_json
 from spanreplay.recording.report import parse_for_report
 from spanreplay.replay.comparison.sequences import in_order
 from spanreplay.replay.comparison.similarity import value_closeness
@@ -97,7 +96,7 @@ class Ignore:
 
     def key(self, tool_name: str | None, text: str) -> str:
         """Equal for two texts exactly when they are the same."""
-        return _spelling(self._counted(tool_name, text))
+        return canonical_json(self._counted(tool_name, text))
 
     def call_key(self, call: ToolCall) -> tuple[str, str]:
         """Equal for two calls exactly when they are the same. Ids do not count, and no arguments are `{}`."""
@@ -167,18 +166,6 @@ def _without(value: Json, keys: set[str], paths: set[Path]) -> Json:
     return value
 
 
-def _whole_numbers(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _spelling(value: Json) -> str:
-    return json.dumps(_whole_numbers(value), sort_keys=True)
-
-
 def _changes(path: str, left: Json | UnsetType, right: Json | UnsetType) -> Iterator[FieldChange]:
     if isinstance(left, dict) and isinstance(right, dict):
         for key in left | right:
@@ -186,7 +173,7 @@ def _changes(path: str, left: Json | UnsetType, right: Json | UnsetType) -> Iter
             yield from _changes(name, left.get(key, UNSET), right.get(key, UNSET))
     elif isinstance(left, list) and isinstance(right, list):
         items = list(enumerate(left)), list(enumerate(right))
-        for ours, theirs in in_order(*items, lambda item: _spelling(item[1]), lambda _: None):
+        for ours, theirs in in_order(*items, lambda item: canonical_json(item[1]), lambda _: None):
             position = next(item[0] for item in (ours, theirs) if item)
             yield from _changes(f"{path}[{position}]", ours[1] if ours else UNSET, theirs[1] if theirs else UNSET)
     elif left != right or isinstance(left, bool) != isinstance(right, bool):
