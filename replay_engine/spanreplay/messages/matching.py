@@ -14,7 +14,7 @@ from spanreplay.messages.jsontext import as_text, same_text, same_value
 from spanreplay.messages.parts import Frozen, Media, Message
 
 _EXCERPT = 60
-_NO_ARGUMENTS = (("type", "object"), ("type", "OBJECT"), ("properties", {}), ("required", []))
+_NO_ARGUMENTS: tuple[object, ...] = (("type", "object"), ("type", "OBJECT"), ("properties", {}), ("required", []))
 
 
 class RequestDifference(Frozen, frozen=True):
