@@ -16,6 +16,7 @@ from tests.support.console import open_console
 from tests.support.exports import hex_id, span, span_request
 from tests.support.filled import add_experiment
 from tests.support.finding import add_run, numbers
+from tests.support.recordings import run, says
 from tests.support.service import wait_until
 from tests.support.staged import reply
 from tests.support.stand_in import HANG, Answer
@@ -84,11 +85,29 @@ def test_nothing_is_sent_or_stored_without_consent(cli, store, live):
     dry = cli(*MOVE, *ALL, "--repeat", 3, "--dry-run", "--json").json
     unasked = cli(*MOVE, *ALL)
     with pytest.raises(UsageError, match="about 16 model calls with no cap"):
-        Experiment("move", [hex_id(1), hex_id(2)], change=lambda run: run.fork().append_to_prompt("Hi.")).run()
+        Experiment("move", [hex_id(1), hex_id(2)], change=lambda replay: replay.fork().append_to_prompt("Hi.")).run()
 
     assert (dry["reruns"], dry["calls"], dry["cost"] > 0) == (12, 48, True)
     assert (unasked.status, "--yes" in unasked.err) == (2, True)
     assert (live.seen, list_experiments()) == ([], [])
+
+
+def test_a_check_for_a_tool_that_no_run_has_is_refused(cli, store):
+    add_tickets(store, 2)
+
+    done = cli(*MOVE, *ALL, "--expect-called", "rout", "--yes")
+
+    assert (done.status, "Did you mean route?" in done.err) == (2, True)
+
+
+def test_without_a_control_the_old_model_needs_no_price(cli, store, live):
+    add_run(store, 3, run(says("It was routed.", model="retired")))
+    live.answers = [reply("No.")]
+
+    done = cli(*MOVE, hex_id(3), "--no-control", "--max-cost", 1, "--json")
+
+    assert (done.status, done.json["counts"]["flagged"], done.json["control"]) == (4, 1, None)
+    assert [seen.body["model"] for seen in live.seen] == [NEW_MODEL]
 
 
 def test_one_budget_lasts_across_runs_of_the_command(cli, store, live):
@@ -186,7 +205,7 @@ def test_a_judge_is_asked_about_all_three_on_the_same_budget(store, live):
     experiment = Experiment(
         "judged",
         [hex_id(6)],
-        change=lambda run: run.fork().modify_config(model=NEW_MODEL),
+        change=lambda replay: replay.fork().modify_config(model=NEW_MODEL),
         checks=Checks(judge="It helps.", judge_model="judge"),
         read_only=["get_*", "search_*"],
         max_calls=11,
@@ -208,7 +227,7 @@ def test_no_side_effecting_tool_runs(model, more):
     experiment = Experiment(
         "half",
         [store_corpus("pydantic-ai/refund")],
-        change=lambda run: run.fork().append_to_prompt("HALF: of it.").with_tools(refund_order),
+        change=lambda replay: replay.fork().append_to_prompt("HALF: of it.").with_tools(refund_order),
         **more,
     )
     if "allow_tools" in more:

@@ -74,6 +74,11 @@ class Expectations(Frozen, frozen=True, kw_only=True):
         of_turns = (spec for number, inner in self.turns.items() for spec in inner.specs(int(number)))
         return (*(CheckSpec(name, (item,), turn) for name, item in given), *of_turns)
 
+    @property
+    def needed_tools(self) -> set[str]:
+        """The tools without which no run could meet these."""
+        return {spec.arguments[0] for spec in self.specs() if spec.name in ("called", "paused")}
+
     def flaws(self, tools: Set[str] = frozenset()) -> Iterator[tuple[tuple[str | int, ...], str]]:
         """Yield the place of each expectation that would never run or could never fail, and what is wrong with it."""
         for name in LISTS:

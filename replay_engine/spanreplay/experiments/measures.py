@@ -151,7 +151,7 @@ def conclude(
     reasons = [*_obstacles(measures, items)] if missed > LARGEST_MISS else []
     reasons.append(f"{counted(len(items), 'item')} could have missed a difference of up to {points(missed)}.")
     if counts.flagged and any(item.facts.control for item in items):
-        reasons.append(f"Luck could explain the {counted(counts.flagged, 'flagged item')}. Look at them all the same.")
+        reasons.append(f"Luck could explain the {counted(counts.flagged, 'flagged item')}. Have a look all the same.")
     return "inconclusive" if missed > LARGEST_MISS or unfinished else "no_difference", (*unfinished, *reasons)
 
 

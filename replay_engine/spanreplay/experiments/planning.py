@@ -97,7 +97,7 @@ class Planner:
 
     def plan(self, item: ItemRecord) -> PlannedItem:
         fork, options = self._fitted(fork_of(self._reader, item, self._change))
-        changed, *controls = fork.repeat_runners(self._scheduler, 1, **options)
+        changed, *controls = fork.repeat_runners(self._scheduler, 1, control=self._wants_control, **options)
         runners: dict[ArmName, AnyRunner] = {"change": changed}
         control = self._control(fork, options, controls) if self._wants_control else None
         if control:
@@ -134,6 +134,7 @@ class Planner:
         foreign = changes.dropped_tools - known
         if not self._scheduler.driver.own_code:  # a program shows its tools only once it runs
             foreign |= changes.replaced_tools - known
+            self._tools_named |= checks.expect.needed_tools if isinstance(checks, Checks) else set()
         self._tools_named |= foreign
         fitted = replace(
             changes,

@@ -141,7 +141,10 @@ def as_json(value: Frozen) -> JsonObject:
 
 def definition_of(stored: StoredExperiment) -> Definition:
     if stored.kind != KIND:
-        raise UsageError(f"{stored.name} holds the reruns of `spanreplay {stored.kind}`, which has its own report.")
+        raise UsageError(
+            f"{stored.name} holds the reruns of `spanreplay {stored.kind}`, and is no trial of a change. "
+            f"`spanreplay experiment show {stored.name}` gives its report, as text or with --json."
+        )
     return read_facts(stored.definition, Definition)
 
 

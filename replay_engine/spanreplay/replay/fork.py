@@ -114,12 +114,14 @@ class Fork(ForkBase):
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=ask_anew, **options)
         return scheduler.runner(plan, self.store)
 
-    def repeat_runners(self, scheduler: Scheduler, times: int, **options: Unpack[OptionKeywords]) -> list[Runner]:
+    def repeat_runners(
+        self, scheduler: Scheduler, times: int, *, control: bool = True, **options: Unpack[OptionKeywords]
+    ) -> list[Runner]:
         """Return what runs the change live, and then what runs its control if there is a change."""
         options["mode"] = options.get("mode") or self.mode or "live"
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
         require_repeatable(plan, times)
-        return [scheduler.runner(each, self.store) for each in (plan, control_of(plan)) if each]
+        return [scheduler.runner(each, self.store) for each in (plan, control_of(plan) if control else None) if each]
 
     def rerun(self, **options: Unpack[OptionKeywords]) -> RerunResult:
         """Run the agent loop, store the run as a child of the original, and compare the two."""

@@ -30,6 +30,7 @@ from spanreplay.replay.comparison.phrases import shortened
 from spanreplay.replay.conversations.fork import AnyFork
 from spanreplay.replay.drivers.choice import choose_driver
 from spanreplay.replay.options import OptionKeywords, Options
+from spanreplay.replay.plan import require_tools, tool_names
 from spanreplay.replay.repeat import require_repeatable
 from spanreplay.store import Store
 from spanreplay.store.experiments import checked_name
@@ -71,6 +72,9 @@ class BlameRun:
         self._checks = _required_checks(self._options)
         _require_unchanged(fork, self._options)
         self.suspects = Suspects(fork.subject)
+        if not driver.own_code:  # a program shows its tools only once it runs
+            offered = tool_names(fork.subject.steps) | fork.code.keys()
+            require_tools(sorted(self._checks.expect.needed_tools), offered, "this run")
         self._stretches = self.suspects.stretches(own_code=driver.own_code)
         self._sightings = self.suspects.sightings()
         self._option_words = [

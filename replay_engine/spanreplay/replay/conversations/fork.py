@@ -98,13 +98,14 @@ class ConversationFork(ForkBase):
         return ConversationRunner(plan, scheduler, self.store)
 
     def repeat_runners(
-        self, scheduler: Scheduler, times: int, **options: Unpack[OptionKeywords]
+        self, scheduler: Scheduler, times: int, *, control: bool = True, **options: Unpack[OptionKeywords]
     ) -> list[ConversationRunner]:
         """Return what runs the change live, and then what runs its control if there is a change."""
         options["mode"] = options.get("mode") or self.mode or "live"
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
         require_repeatable(plan.turns[-1], times)
-        return [ConversationRunner(each, scheduler, self.store) for each in (plan, plan.control) if each]
+        plans = (plan, plan.control if control else None)
+        return [ConversationRunner(each, scheduler, self.store) for each in plans if each]
 
     def rerun(self, **options: Unpack[OptionKeywords]) -> ConversationResult:
         """Run the turns in order, store each as a child of its original, and compare the two conversations."""
