@@ -11,6 +11,7 @@ from tests.support.service import new_token
 from tests.support.stored import store_corpus
 
 CHANGES = [(path, scope) for method, path, scope, _ in PAGES if method == "POST" and scope in ("write", "admin")]
+SECTIONS = {f"/{path.split('/')[1]}" for _, path, _, _ in PAGES if path != "/"}
 
 
 def filled(path, trace_id):
@@ -30,10 +31,7 @@ def test_markup_stays_text_and_no_page_has_inline_code_or_an_outside_address(sit
         for element in page.descendants():
             assert not [name for name in element.attributes if name == "style" or name.startswith("on")]
             for address in filter(None, map(element.attributes.get, ("href", "src", "action"))):
-                assert (
-                    address.startswith(("/static/", "/runs/", "/compare", "/retention", "/failures", "/?", "#"))
-                    or address == "/"
-                )
+                assert address.startswith(("/static/", "/?", "#", *SECTIONS)) or address == "/"
                 assert "planted" not in address or address.startswith(("/?", "/failures?"))  # a filter's value
 
 

@@ -97,6 +97,8 @@ def why_incomplete(rerun: Recording | Conversation) -> str | None:
         return next((f"in turn {number}, {reason}" for number, reason in reasons if reason), None)
     if (lineage := rerun.lineage) is None:
         return None
+    if lineage.interrupted:
+        return "it was stopped before its end."
     if lineage.failure:
         return f"it failed. {lineage.failure}"
     if lineage.stopped:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from spanreplay.experiments.blame.report import BlameReport
-from spanreplay.experiments.report import Report
+from typing import TYPE_CHECKING
+
 from spanreplay.retention import Deleted, Retention
 from spanreplay.service.api.operation import Operation
 from spanreplay.service.indexing import digester
@@ -11,7 +11,11 @@ from spanreplay.store import Store
 from spanreplay.store.experiments import ExperimentEntry, ExperimentStart, ExperimentUpdate, StoredExperiment
 from spanreplay.store.remote.experiments import EntriesQuery, ExperimentsQuery
 
+if TYPE_CHECKING:
+    from spanreplay.experiments import BlameReport, Report
+
 _MAX_BODY_BYTES = 4 * 2**20  # a definition holds whole prompts
+_REPORTS = "spanreplay.experiments"  # which loads the replay engine
 
 
 def list_experiments(store: Store, query: ExperimentsQuery) -> list[StoredExperiment]:
@@ -64,8 +68,8 @@ OPERATIONS = (
     Operation("GET", "/experiments/{name}", "read", get_experiment),
     Operation("PUT", "/experiments/{name}", "write", begin_experiment, _MAX_BODY_BYTES),
     Operation("DELETE", "/experiments/{name}", "admin", delete_experiment),
-    Operation("GET", "/experiments/{name}/report", "read", get_experiment_report),
-    Operation("GET", "/experiments/{name}/blame", "read", get_blame_report),
+    Operation("GET", "/experiments/{name}/report", "read", get_experiment_report, reply_module=_REPORTS),
+    Operation("GET", "/experiments/{name}/blame", "read", get_blame_report, reply_module=_REPORTS),
     Operation("GET", "/experiments/{name}/entries", "read", list_experiment_entries),
     Operation("POST", "/experiments/{name}/entries", "write", save_experiment_entries, _MAX_BODY_BYTES),
 )

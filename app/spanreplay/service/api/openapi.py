@@ -71,7 +71,7 @@ class _Entries:
 
     def of_operation(self, operation: Operation) -> SchemaObject:
         handler, types = operation.handler, operation.types
-        reply = _TRACE_AS_OTLP if types["return"] is Response else self.reply(types["return"])
+        reply = _TRACE_AS_OTLP if operation.reply_type is Response else self.reply(operation.reply_type)
         entry = self.entry(handler.__name__, inspect.getdoc(handler) or "", [operation.scope], reply)
         entry["parameters"] = list(_parameters(operation))
         if body := types.get("body"):

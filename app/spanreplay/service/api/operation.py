@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Literal, get_type_hints
 
 from starlette.responses import Response
@@ -20,7 +21,7 @@ class Operation:
     """One operation of the API. `handler` runs in a thread; its docstring and annotations describe it.
 
     It takes the store, the path's parameters by name, and `query`, `body` and `caller` (who asks, in words) if it has
-    arguments of those names.
+    arguments of those names. `reply_module` has its return type, if that is too heavy to import at the start.
     """
 
     method: Literal["GET", "PUT", "POST", "DELETE"]
@@ -28,10 +29,18 @@ class Operation:
     scope: Scope
     handler: Callable[..., object]
     max_body_bytes: int = MAX_BODY_BYTES
+    reply_module: str | None = None
 
     @cached_property
     def types(self) -> dict[str, Any]:
-        return get_type_hints(self.handler)
+        """The types of the handler's arguments."""
+        late = {self.handler.__annotations__["return"]: object} if self.reply_module else None
+        return {name: kind for name, kind in get_type_hints(self.handler, localns=late).items() if name != "return"}
+
+    @property
+    def reply_type(self) -> Any:
+        names = vars(import_module(self.reply_module)) if self.reply_module else None
+        return get_type_hints(self.handler, localns=names)["return"]
 
 
 class PiecesResponse(Response):
