@@ -13,7 +13,11 @@ from urllib.parse import urlencode
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.providers.client import RetryWait
 from spanreplay.recording import Step
-from spanreplay.replay import Fork, RerunResult
+from spanreplay.recording.conversation import TurnStep, turns_of
+from spanreplay.replay import Fork
+from spanreplay.replay.conversations.fork import AnyFork
+from spanreplay.replay.conversations.result import AnyResult
+from spanreplay.replay.conversations.runner import ConversationRunner
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.budget import Budget, UnknownPriceError
 from spanreplay.replay.engine.runner import Runner
@@ -48,18 +52,28 @@ class NoPriceError(UsageError):
 class RerunJob:
     """A rerun in the background, and what the pages show of it."""
 
-    def __init__(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str], started_by: str | None) -> None:
+    def __init__(
+        self, fork: AnyFork, options: OptionKeywords, edits: Mapping[str, str], started_by: str | None
+    ) -> None:
         self.id = secrets.token_hex(8)
-        self.original_id = fork.recording.trace_id
-        self.step = fork.at or 0
-        self.agent = fork.recording.agent_of(fork.recording.steps[self.step]).name
-        self.changes = fork.changes.described
+        self.turn: int | None
+        if isinstance(fork, Fork):
+            self.turn, self.step, self.changes = None, fork.at or 0, fork.changes.described
+        else:
+            self.turn, self.step = fork.at or (1, 0)
+            self.changes = (
+                *fork.changes.described,
+                *(words for edit in fork.edits.values() for words in edit.described),
+            )
+        forked = turns_of(fork.subject)[(self.turn or 1) - 1]
+        self.original_id = forked.trace_id
+        self.agent = forked.agent_of(forked.steps[self.step]).name
         self.mode = options.get("mode")
         self.started_by = started_by  # a token's name
         self.edits = edits  # to fill the form again
         self.started_ns = time.time_ns()
         self.messages: list[str] = []
-        self.stored_as: str | None = None
+        self.stored_as: str | None = None  # of a conversation, its first turn
         self.problem: str | None = None
         self.done = threading.Event()
         self._store = fork.store
@@ -71,10 +85,19 @@ class RerunJob:
         return f"/reruns/{self.id}"
 
     @property
+    def address(self) -> str:
+        return str(TurnStep(self.turn, self.step) if self.turn else self.step)
+
+    @property
+    def edit_url(self) -> str:
+        return f"/runs/{self.original_id}/steps/{self.step}/fork?again={self.id}"
+
+    @property
     def comparison_url(self) -> str:
         """The stored rerun beside its original, under the form's declarations, which a trace does not hold."""
         query = urlencode({name: " ".join(patterns) for name, patterns in self._declared.items() if patterns})
-        return f"/compare/{self.original_id}/{self.stored_as}{query and '?'}{query}"
+        path = f"/conversations/{self.original_id}/compare" if self.turn else f"/compare/{self.original_id}"
+        return f"{path}/{self.stored_as}{query and '?'}{query}"
 
     @property
     def elapsed_ns(self) -> int:
@@ -88,6 +111,9 @@ class RerunJob:
         """Return what has run so far. A step that is under way has no end yet."""
         return rerun.steps() if (rerun := self._rerun) else ()
 
+    def turn_under_way(self) -> int | None:
+        return rerun.turn() if (rerun := self._rerun) else None
+
     def retry_wait(self) -> RetryWait | None:
         return rerun.retry_wait() if (rerun := self._rerun) else None
 
@@ -95,14 +121,14 @@ class RerunJob:
         if rerun := self._rerun:
             rerun.stop()
 
-    def _finish(self, outcome: Future[RerunResult | None], trace_id: str) -> None:
+    def _finish(self, outcome: Future[AnyResult | None], trace_id: str) -> None:
         try:
             if (result := outcome.result()) is None:
                 self._note_stopped(trace_id)
             elif result.stored:
-                self.stored_as = result.trace_id
+                self.stored_as = trace_id
             else:
-                self.problem = result.store_refusal
+                self.problem = next(turn.store_refusal for turn in result.turns if not turn.stored)
         except SpanreplayError as error:
             self.problem = str(error)
         except Exception:
@@ -130,9 +156,9 @@ class RerunJobs:
         self._jobs: dict[str, RerunJob] = {}
         self._lock = threading.Lock()
 
-    def check(self, fork: Fork, options: OptionKeywords) -> str | None:
+    def check(self, fork: AnyFork, options: OptionKeywords) -> str | None:
         """Raise what would refuse the rerun. For a live one, return where its first call would go."""
-        runner = self._runner(fork, options, lambda _: None)
+        runner = _at_the_fork(self._runner(fork, options, lambda _: None))
         self._scheduler.require_room()
         if not runner.plan.live:
             return None
@@ -140,7 +166,9 @@ class RerunJobs:
         where = f"{destination.provider.endpoint} ({destination.model})"
         return f"{where}, and simulates tools with {runner.simulator.destination.model}" if runner.simulator else where
 
-    def start(self, fork: Fork, options: OptionKeywords, edits: Mapping[str, str], started_by: str | None) -> RerunJob:
+    def start(
+        self, fork: AnyFork, options: OptionKeywords, edits: Mapping[str, str], started_by: str | None
+    ) -> RerunJob:
         job = RerunJob(fork, options, edits, started_by)
         job.follow(self._scheduler.start(self._runner(fork, options, job.messages.append)))
         with self._lock:
@@ -164,16 +192,22 @@ class RerunJobs:
     def close(self) -> None:
         self._scheduler.close()
 
-    def _runner(self, fork: Fork, options: OptionKeywords, say: Callable[[str], None]) -> Runner:
+    def _runner(
+        self, fork: AnyFork, options: OptionKeywords, say: Callable[[str], None]
+    ) -> Runner | ConversationRunner:
         ours: OptionKeywords = {"say": say, "base_url": self.model_url, "api_key": self.model_url and ANY_KEY}
         ours["prices"] = self.prices
-        plan = fork.plan(**(options | ours))
-        if plan.live and self.budget is None:
+        live = fork.plan(**(options | ours)).mode != "recorded"
+        if live and self.budget is None:
             raise LiveOffError
         try:
-            runner = self._scheduler.runner(plan, fork.store)
+            runner = fork.runner(self._scheduler, **(options | ours))
         except UnknownPriceError as error:
             raise NoPriceError(error.model) from None
-        if plan.live and self.budget:
-            self.budget.require_room(runner.model.first_call())
+        if live and self.budget:
+            self.budget.require_room(_at_the_fork(runner).model.first_call())
         return runner
+
+
+def _at_the_fork(runner: Runner | ConversationRunner) -> Runner:
+    return runner if isinstance(runner, Runner) else runner.turns[runner.plan.first_rerun - 1]

@@ -25,7 +25,19 @@ from spanreplay.web.templating import TEMPLATES
 
 _LARGEST_FORM = 16 * 2**20
 _MOST_FIELDS = 1000
-_LAYOUT_BLOCKS = ("title", "head", "layout", "navigation", "content", "tab")  # these need their whole template
+# These need their whole template.
+_LAYOUT_BLOCKS = (
+    "title",
+    "head",
+    "layout",
+    "navigation",
+    "content",
+    "tab",
+    "columns",
+    "gaps",
+    "totals",
+    "reruns",
+)
 _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 
 

@@ -25,6 +25,7 @@ from spanreplay.web.jobs import RerunJobs
 from spanreplay.web.pages import (
     blame,
     compare,
+    conversations,
     errors,
     experiments,
     failures,
@@ -44,6 +45,9 @@ _PageHandler = Callable[[PageRequest], Response]
 PAGES: Sequence[tuple[str, str, tokens.Scope | None, _PageHandler]] = (
     ("GET", "/", "read", runs.page),
     ("GET", "/failures", "read", failures.page),
+    ("GET", "/conversations", "read", conversations.list_page),
+    ("GET", "/conversations/{trace}", "read", conversations.chat_page),
+    ("GET", "/conversations/{original}/compare/{rerun}", "read", conversations.compare_page),
     ("GET", "/runs/{trace}", "read", run.step_page),
     ("GET", "/runs/{trace}/steps/{step}", "read", run.step_page),
     ("GET", "/runs/{trace}/gaps", "read", run.gaps_page),

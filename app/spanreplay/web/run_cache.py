@@ -7,10 +7,14 @@ from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
+from spanreplay.catalog.conversations import conversations_with_id
 from spanreplay.catalog.digests import DIGESTER
+from spanreplay.catalog.references import read_conversation
+from spanreplay.catalog.values import ConversationSummary
 from spanreplay.errors import NotReplayableError
 from spanreplay.otlp import Trace
 from spanreplay.recording import Lineage, Recording, ToolStep
+from spanreplay.recording.conversation import Conversation
 from spanreplay.recording.native import read_lineage
 from spanreplay.recording.read import read_trace
 from spanreplay.replay.comparison import compare
@@ -56,17 +60,54 @@ class Run:
         return next(calls, anchor) if call_id else anchor
 
 
+@dataclass(frozen=True)
+class Chat:
+    """A stored conversation. It goes by its first turn's trace id, since its own id may be that of others too."""
+
+    summary: ConversationSummary
+    conversation: Conversation
+    shares_its_id: bool
+
+    @property
+    def id(self) -> str:
+        return self.conversation.trace_ids[0]
+
+    @property
+    def url(self) -> str:
+        return f"/conversations/{self.id}"
+
+    @property
+    def title(self) -> str:
+        return self.conversation.conversation_id
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """What names it on a command line."""
+        which = ("--service", self.summary.service or "", "--user", self.summary.user_id or "")
+        return (self.conversation.reference, *(which if self.shares_its_id else ()))
+
+
 class RunCache:
     """Entries are keyed by the trace's summary, so a trace that has grown is read again and a deleted one is gone."""
 
     def __init__(self, store: SqlStore) -> None:
         self.store = store
         self._run = lru_cache(8)(self._read)
+        self._conversation = lru_cache(20)(lambda found, _: read_conversation(store, found))
         self._lineage = lru_cache(1000)(lambda summary: read_lineage(store.load(summary.trace_id)))
         self._verdict = lru_cache(1000)(self._compare)
 
     def run(self, reference: str) -> Run:
         return self._run(_key(self.store.summary(reference)))
+
+    def chat(self, run: Run) -> Chat | None:
+        """Return the conversation that a run is a turn of."""
+        conversation_id = run.recording.conversation_id
+        alike = conversations_with_id(self.store, conversation_id) if conversation_id else []
+        if (found := next((each for each in alike if run.id in each.trace_ids), None)) is None:
+            return None
+        turns = tuple(_key(self.store.summary(trace_id)) for trace_id in found.trace_ids)
+        return Chat(found, self._conversation(found, turns), shares_its_id=len(alike) > 1)
 
     def find(self, trace_id: str) -> TraceSummary | None:
         try:

@@ -24,11 +24,12 @@ _MOST_UNPRICED_CALLS = 50
 def page(request: PageRequest) -> Response:
     """Show the form. A POST only previews the edits, or brings them along from another step's form."""
     run = request.run()
-    form = ForkForm(run.recording, request.step(run), request.form, mode=_usual_mode(request, run))
+    sent = request.form or {"conversation": request.query.get("conversation", "")}
+    form = _form(request, run, request.step(run), sent)
     edits: Mapping[str, str] | None = None
     left_behind = None
     if other_step := request.query.get("from"):
-        other = ForkForm(run.recording, request.step(run, other_step), request.form, mode=_usual_mode(request, run))
+        other = _form(request, run, request.step(run, other_step), request.form)
         edits = form.edits_from(other)
         left_behind = other.step if "result" in other.changed else None
     elif job := request.jobs.job(request.query.get("again", "")):
@@ -37,13 +38,13 @@ def page(request: PageRequest) -> Response:
         lineage = request.runs.run(rerun_id).recording.lineage
         edits = form.edits_for(lineage) if lineage else None
     if edits is not None:
-        form = ForkForm(run.recording, form.step, edits, mode=_usual_mode(request, run))
+        form = _form(request, run, form.step, edits)
     return _render(request, run, form, left_behind=left_behind)
 
 
 def rerun(request: PageRequest) -> Response:
     run = request.run()
-    form = ForkForm(run.recording, request.step(run), request.form, mode=_usual_mode(request, run))
+    form = _form(request, run, request.step(run), request.form)
     started_by = request.token.name if request.token else None
     try:
         job = request.jobs.start(form.fork(request.store), form.options(), form.edits, started_by)
@@ -55,7 +56,7 @@ def rerun(request: PageRequest) -> Response:
 def edit_address(request: PageRequest, original: Run, rerun: Run) -> str | None:
     """Return the address of the form, filled as it was for a rerun. None if the form cannot spell its change."""
     if job := request.jobs.job_that_made(rerun.id):  # it also has the options, which are not stored
-        return f"{original.url}/steps/{job.step}/fork?again={job.id}"
+        return job.edit_url
     if (lineage := rerun.recording.lineage) is None or not original.recording.agents:
         return None
     step = original.recording.steps[original.step_forked_by(lineage) or original.recording.agents[0].index]
@@ -64,8 +65,9 @@ def edit_address(request: PageRequest, original: Run, rerun: Run) -> str | None:
     return f"{original.url}/steps/{step.index}/fork?like={rerun.id}"
 
 
-def _usual_mode(request: PageRequest, run: Run) -> Mode:
-    return "live" if request.jobs.budget is not None and not run.recording.blocking_gaps("live") else "recorded"
+def _form(request: PageRequest, run: Run, step: Step, sent: Mapping[str, str]) -> ForkForm:
+    mode: Mode = "live" if request.jobs.budget is not None and not run.recording.blocking_gaps("live") else "recorded"
+    return ForkForm(run.recording, step, sent, mode=mode, chat=request.runs.chat(run))
 
 
 def _render(

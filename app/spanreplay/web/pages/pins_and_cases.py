@@ -11,26 +11,42 @@ from starlette.responses import Response
 from spanreplay.cases.making import as_file, stored_case, why_incomplete
 from spanreplay.cases.redaction import secret_warnings
 from spanreplay.errors import UsageError
+from spanreplay.recording.conversation import turns_of
 from spanreplay.replay.comparison import By, ToolDeclarations, checked_by
 from spanreplay.store import Pin
 from spanreplay.text.units import parse_end
 from spanreplay.web.request import PageRequest
-from spanreplay.web.run_cache import Run
+from spanreplay.web.run_cache import Chat, Run
 from spanreplay.web.views.fork_form import listed
+from spanreplay.wording.commands import command_line
 
 
 @dataclass(frozen=True)
 class PinAndCase:
     pin: Pin | None
     why_no_case: str | None
+    of_conversation: bool
 
 
-def pin_and_case_of(request: PageRequest, run: Run) -> PinAndCase:
-    recording = run.recording
-    replayable = recording.agents and not recording.blocking_gaps("recorded")
-    return PinAndCase(
-        request.store.pin_of(run.id), why_incomplete(recording) if replayable else "it cannot be replayed."
-    )
+def pin_and_case_of(request: PageRequest, kept: Run | Chat) -> PinAndCase:
+    """A conversation counts as pinned only if every turn is."""
+    subject = kept.conversation if isinstance(kept, Chat) else kept.recording
+    turns = turns_of(subject)
+    replayable = all(turn.agents and not turn.blocking_gaps("recorded") for turn in turns)
+    pins = [request.store.pin_of(turn.trace_id) for turn in turns]
+    why_no_case = why_incomplete(subject) if replayable else "it cannot be replayed."
+    return PinAndCase(None if None in pins else pins[0], why_no_case, isinstance(kept, Chat))
+
+
+def _chat_meant(request: PageRequest) -> Chat | None:
+    """Return the run's conversation, if the request is about that and not the run alone."""
+    meant = request.form.get("conversation") or request.query.get("conversation")
+    return request.runs.chat(request.run()) if meant else None
+
+
+def _traces_meant(request: PageRequest) -> tuple[str, ...]:
+    chat = _chat_meant(request)
+    return chat.summary.trace_ids if chat else (request.store.resolve(request.path["trace"]),)
 
 
 def pin_page(request: PageRequest, problem: str | None = None) -> Response:
@@ -53,25 +69,32 @@ def by_in(request: PageRequest) -> By | None:
 
 def pin(request: PageRequest) -> Response:
     reason, until = (request.form.get(name, "").strip() for name in ("reason", "until"))
+    trace_ids = _traces_meant(request)
     try:
-        placed = request.store.pin(request.path["trace"], reason, parse_end(until) if until else None)
+        for trace_id in trace_ids:
+            request.store.pin(trace_id, reason, parse_end(until) if until else None)
     except UsageError as error:
         return pin_page(request, str(error))
-    return request.go_back(f"/runs/{placed.trace_id}")
+    return request.go_back(f"/runs/{trace_ids[0]}")
 
 
 def unpin(request: PageRequest) -> Response:
-    trace_id = request.store.resolve(request.path["trace"])
-    request.store.unpin(trace_id)
-    return request.go_back(f"/runs/{trace_id}")
+    trace_ids = _traces_meant(request)
+    for trace_id in trace_ids:
+        request.store.unpin(trace_id)
+    return request.go_back(f"/runs/{trace_ids[0]}")
 
 
 def download_case(request: PageRequest) -> Response:
     trace_id = request.store.resolve(request.path["trace"])
-    case = stored_case(request.store, trace_id, declared_in(request))
+    chat = _chat_meant(request)
+    case = stored_case(request.store, chat.conversation if chat else trace_id, declared_in(request))
     case = replace(case, by=by_in(request))
     if "anyway" not in request.query and (warnings := secret_warnings(case)):
-        return request.render("run/secrets.html", trace_id=trace_id, warnings=warnings)
+        named = chat.arguments if chat else (trace_id,)
+        adding = command_line([("spanreplay", "suite", "add", "tests/replays", *named, "--store", request.service_url)])
+        back = chat.url if chat else f"/runs/{trace_id}"
+        return request.render("run/secrets.html", adding=adding, back=back, warnings=warnings)
     name, text = as_file(case)
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
     return Response(text, media_type="application/yaml", headers={"Content-Disposition": disposition})

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
+from spanreplay.catalog.conversations import conversations_with_id
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.errors import UsageError
+from spanreplay.recording.conversation import REFERENCE_PREFIX
 from spanreplay.store import TraceSummary
 from spanreplay.store.interface import Found
 from spanreplay.web.request import PageRequest, redirect
@@ -28,6 +31,12 @@ def page(request: PageRequest) -> Response:
     if _LIKE_AN_ID.fullmatch(text):
         with suppress(UsageError):  # then it is text like any other
             return redirect(f"/runs/{request.store.resolve(text)}")
+    if text.lower().startswith(REFERENCE_PREFIX) and (conversation_id := text[len(REFERENCE_PREFIX) :]):
+        match conversations_with_id(request.store, conversation_id):
+            case [only]:
+                return redirect(f"/conversations/{only.trace_ids[0]}")
+            case [_, *_]:
+                return redirect(f"/conversations?{urlencode({'conversation': conversation_id})}")
     form = FilterForm.of(request)
     found, problem, suggestions = Found([]), None, []
     try:

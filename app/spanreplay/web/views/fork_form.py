@@ -16,15 +16,18 @@ from spanreplay.messages.jsontext import dump_json
 from spanreplay.otlp.values import encodable
 from spanreplay.recording import Lineage, Mode, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import parse_for_report
-from spanreplay.replay import Fork, Replay, fork_point
+from spanreplay.replay import fork_point
+from spanreplay.replay.conversations.fork import AnyFork
 from spanreplay.replay.options import OptionKeywords
+from spanreplay.replay.replay import replay_of
 from spanreplay.store import Store
+from spanreplay.web.run_cache import Chat
 from spanreplay.wording.commands import command_line
 
 _USUAL_PARAMETERS = ("temperature", "max_tokens", "top_p")
 _MOST_STUBS = 100
 _SUBSTITUTE_WAYS = ("similar", "borrow", "simulate")  # each is a tick; `on_miss` is what follows them
-_BLANK_OPTIONS = ("no_pin", "read_only", "ignore", "max_steps", "simulator_model", *_SUBSTITUTE_WAYS)
+_BLANK_OPTIONS = ("conversation", "no_pin", "read_only", "ignore", "max_steps", "simulator_model", *_SUBSTITUTE_WAYS)
 _OPTION_FIELDS = {"on_miss": "stop"} | dict.fromkeys(_BLANK_OPTIONS, "")
 
 
@@ -41,8 +44,13 @@ def listed(text: str) -> list[str]:
 class ForkForm:
     """The form's recorded and submitted values. Only a field that differs from the recording is a change."""
 
-    def __init__(self, recording: Recording, step: Step, sent: Mapping[str, str], *, mode: Mode) -> None:
+    def __init__(
+        self, recording: Recording, step: Step, sent: Mapping[str, str], *, mode: Mode, chat: Chat | None = None
+    ) -> None:
+        """`chat` is the conversation that the run is a turn of."""
         self._recording, self.step = recording, step
+        turns = chat.conversation.trace_ids if chat else ()
+        self.chat, self.turn = chat, turns.index(recording.trace_id) + 1 if recording.trace_id in turns else None
         self.agent = fork_point.at_step(recording, step.index).holder
         calls = [call for call in recording.model_steps if call.parent == self.agent.index]
         coming = next((call for call in calls if call.index >= step.index), calls[-1] if calls else None)
@@ -60,6 +68,15 @@ class ForkForm:
         }
         self.values = {"mode": mode, **_OPTION_FIELDS, **self.recorded, **sent}
         self.changed = {name: self.values[name] for name, was in self.recorded.items() if self.values[name] != was}
+
+    @property
+    def forked_chat(self) -> Chat | None:
+        """The conversation, if all of it is to be rerun and not this turn alone."""
+        return self.chat if self.turn and self.values["conversation"] else None
+
+    @property
+    def address(self) -> str:
+        return f"{self.turn}.{self.step.index}" if self.forked_chat else str(self.step.index)
 
     @property
     def edits(self) -> dict[str, str]:
@@ -98,8 +115,9 @@ class ForkForm:
         names = Parameters.__struct_fields__
         return [name for name in names if usual == bool(name in _USUAL_PARAMETERS or self.recorded[name])]
 
-    def fork(self, store: Store | None) -> Fork:
-        fork, changed = Replay(self._recording, store).fork_at(self.step.index), self.changed
+    def fork(self, store: Store | None) -> AnyFork:
+        chat, changed = self.forked_chat, self.changed
+        fork = replay_of(chat.conversation if chat else self._recording, store).fork_at(self.address)
         if "prompt" in changed:
             fork = fork.modify_prompt(changed["prompt"])
         if "input" in changed:
@@ -107,7 +125,7 @@ class ForkForm:
         settings = parameters_in_text(self._settings())
         fork = fork.modify_config(model=self._name("model"), provider=self._name("provider"), **settings)
         if "result" in changed:
-            fork = fork.modify_step_text(self.step.index, changed["result"])
+            fork = fork.modify_step_text(self.address, changed["result"])
         for tool, text in self.stubs.items():
             fork = fork.with_tool_stub(tool, text)
         return fork
@@ -152,11 +170,11 @@ class ForkForm:
         """Return the equal command, with each option on a line of its own."""
         changed, values = self.changed, self.values
         options = [
-            ("--fork-at", str(self.step.index), "--mode", values["mode"]),
+            ("--fork-at", self.address, "--mode", values["mode"]),
             *((f"--{name}", changed[name]) for name in ("prompt", "input") if name in changed),
             *((f"--{name}", given) for name in ("model", "provider") if (given := self._name(name))),
             *(("--set", f"{name}={text}") for name, text in self._settings().items()),
-            *([("--result", f"{self.step.index}={changed['result']}")] if "result" in changed else []),
+            *([("--result", f"{self.address}={changed['result']}")] if "result" in changed else []),
             *(("--stub", f"{tool}={text}") for tool, text in self.stubs.items()),
             *([("--on-miss", self.on_miss)] if self.on_miss != "stop" else []),
             *(("--read-only", pattern) for pattern in self.read_only),
@@ -166,7 +184,8 @@ class ForkForm:
             *([("--no-pin",)] if values["no_pin"] else []),
             *more,
         ]
-        return command_line([("spanreplay", "replay", self._recording.trace_id), *options])
+        named = self.forked_chat.arguments if self.forked_chat else (self._recording.trace_id,)
+        return command_line([("spanreplay", "replay", *named), *options])
 
     def _name(self, field: str) -> str | None:
         given = self.values[field].strip()

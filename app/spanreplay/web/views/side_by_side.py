@@ -44,7 +44,8 @@ class Fold:
     left_out: int
 
 
-def aligned_rows(comparison: Comparison) -> list[Line | Fold]:
+def aligned_rows(comparison: Comparison, *, marks_first: bool = True) -> list[Line | Fold]:
+    """Of a conversation's turns, only the one with the first difference marks it."""
     pairs = comparison.pairs
     notable = [n for n, pair in enumerate(pairs) if pair.status not in ("same", "unused")][:_MOST_MARKED]
     notable += [n for n, pair in enumerate(pairs) if pair is comparison.first]
@@ -52,7 +53,7 @@ def aligned_rows(comparison: Comparison) -> list[Line | Fold]:
     rows: list[Line | Fold] = []
     for row in folded(len(pairs), range(len(pairs)) if len(pairs) <= _SHORT_RUN else around):
         if isinstance(row, int):
-            rows.append(_line(pairs[row], first=pairs[row] is comparison.first))
+            rows.append(_line(pairs[row], first=marks_first and pairs[row] is comparison.first))
         else:
             lines = [Line(pairs[n], MARKS[pairs[n].status], False) for n in row[:_MOST_IN_A_FOLD]]
             stretch = pairs[row.start : row.stop]

@@ -104,7 +104,7 @@ class ConversationResult(SavableResult):
             else f"Turn{'s' if some[1:] else ''} {', '.join(map(str, some))}: {words}"
             for words, some in numbers.items()
         )
-        return (*of_turns, *map(str, self._own_notices))
+        return (*of_turns, *(words for words in map(str, self._own_notices) if words not in numbers))
 
     @property
     def _own_notices(self) -> tuple[Notice, ...]:

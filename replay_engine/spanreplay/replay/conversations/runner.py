@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import secrets
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from spanreplay.agent.blocking import run_blocking
-from spanreplay.recording import Recording
+from spanreplay.recording import Recording, Step
 from spanreplay.recording.conversation import Conversation, TurnStep, is_resumption
 from spanreplay.recording.notices import Notice
 from spanreplay.replay.comparison.conversation import ConversationComparison
@@ -47,14 +47,14 @@ class ConversationRunner:
     async def run(self, rerun: ConversationRerun | None = None) -> ConversationResult:
         """Run once. A caller that wants to watch the steps passes a `new_rerun()`."""
         rerun = rerun or self.new_rerun()
-        while rerun.turn:
-            rerun.advance(await self.driver.run(rerun.turn))
+        while rerun.under_way:
+            rerun.advance(await self.driver.run(rerun.under_way))
         return await self.checked(rerun.conclude())
 
     def run_in_this_thread(self, drive: Callable[[Rerun], RerunResult]) -> ConversationResult:
         rerun = self.new_rerun()
-        while rerun.turn:
-            rerun.advance(drive(rerun.turn))
+        while rerun.under_way:
+            rerun.advance(drive(rerun.under_way))
         return run_blocking(self.checked(rerun.conclude()))
 
     async def checked(self, result: ConversationResult) -> ConversationResult:
@@ -76,7 +76,7 @@ def _without_checks(turn: Plan) -> Plan:
 
 
 class ConversationRerun:
-    """The state of one rerun of a conversation. `turn` is under way, or None once it has ended."""
+    """The state of one rerun of a conversation. `under_way` is that of a turn, or None once it has ended."""
 
     def __init__(self, plan: ConversationPlan, runners: list[Runner]) -> None:
         self._plan = plan
@@ -87,7 +87,7 @@ class ConversationRerun:
         self._reruns: dict[int, Rerun] = {}  # these two by the number of the original's turn
         self._results: dict[int, RerunResult] = {}
         self._stopped: str | None = None
-        self.turn: Rerun | None = self._start(1)
+        self.under_way: Rerun | None = self._start(1)
 
     def advance(self, result: RerunResult) -> Rerun | None:
         """Take the result of the turn that was under way, and start the next unless the rerun ends here."""
@@ -96,8 +96,8 @@ class ConversationRerun:
         self._results[number] = result
         if is_new:
             self._history.add(result.comparison.original, result.recording)
-            self.turn = None if result.comparison.reason else self._after(number, result.recording)
-        return self.turn
+            self.under_way = None if result.comparison.reason else self._after(number, result.recording)
+        return self.under_way
 
     def _after(self, number: int, rerun: Recording) -> Rerun | None:
         turns = self._plan.conversation.turns
@@ -131,6 +131,7 @@ class ConversationRerun:
             tools=self._tools,
             own_history=partial(self._history.rewrite, resumed=resumes),
             advance=self.advance,
+            ineffective=partial(self._ineffective, number),
         )
         rerun = self._reruns[number] = self._runners[number - 1].new_rerun(context)
         is_recorded_message = not resumes and rerun.plan.changes.input is None
@@ -140,7 +141,7 @@ class ConversationRerun:
 
     def conclude(self) -> ConversationResult:
         plan, results = self._plan, self._results
-        coverage = self._coverage()
+        coverage = self._coverage(self._steps)
         last = results[max(results)].comparison
         comparison = ConversationComparison(
             original=plan.conversation,
@@ -157,9 +158,19 @@ class ConversationRerun:
         turns = tuple(results.values())
         return ConversationResult(plan.mode, plan.changes, comparison, turns, coverage, store=turns[-1].store)
 
-    def _coverage(self) -> Coverage:
-        reruns = [(self._reruns[n].plan, self._reruns[n].findings, done.steps) for n, done in self._results.items()]
-        held = sum(number < self._plan.first_rerun for number in self._results)
+    @property
+    def _steps(self) -> dict[int, Sequence[Step]]:
+        return {number: result.steps for number, result in self._results.items()}
+
+    def _ineffective(self, number: int, steps: Sequence[Step]) -> tuple[Notice, ...]:
+        """The last turn is stored as failed if no change took effect, or a later `diff` would find all identical."""
+        if number < len(self._plan.turns) or any(result.verdict != "identical" for result in self._results.values()):
+            return ()
+        return self._coverage(self._steps | {number: steps}).ineffective
+
+    def _coverage(self, steps: Mapping[int, Sequence[Step]]) -> Coverage:
+        reruns = [(self._reruns[n].plan, self._reruns[n].findings, own) for n, own in steps.items()]
+        held = sum(number < self._plan.first_rerun for number in steps)
         coverage = measure_turns(reruns, held + 1)
         if any(findings.failure for _, findings, _ in reruns):
             return coverage

@@ -113,6 +113,11 @@ class Rerun:
         self._misses = MissHandler(plan, self.history, self.findings, store, simulator)
         self._store = store
 
+    @property
+    def under_way(self) -> Rerun:
+        """Itself, as a conversation's rerun gives that of its current turn."""
+        return self
+
     def on_own_history(self, opening: tuple[Message, ...]) -> tuple[Message, ...]:
         """Return an agent's recorded opening with the earlier turns as this rerun had them."""
         if self.turn is None:
@@ -186,7 +191,7 @@ class Rerun:
         findings.edits_used |= self.history.edits_used_in(self.plan.recording)
         coverage = measure_coverage(self.plan, findings, recording.steps)
         if self.turn:  # another turn may use what this one did not, so the conversation judges that
-            coverage = dataclasses.replace(coverage, ineffective=(), unused=())
+            coverage = dataclasses.replace(coverage, ineffective=self.turn.ineffective(recording.steps), unused=())
         if coverage.ineffective and self._compare(recording).verdict == "identical":
             findings.failure = " ".join(map(str, coverage.ineffective))
         else:

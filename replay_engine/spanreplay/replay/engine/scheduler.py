@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.providers.client import RetryWait
@@ -17,12 +17,26 @@ from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Driver, Rerun, Runner
 from spanreplay.replay.options import OptionKeywords, Options
 from spanreplay.replay.plan import Plan
-from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
 
 CONCURRENCY = 8
 
 Work = TypeVar("Work")
+
+
+class Watched(Protocol):
+    """The state of a run's rerun, or of a conversation's."""
+
+    @property
+    def under_way(self) -> Rerun | None: ...
+
+
+class Startable(Protocol):
+    """The runner of a run, or of a conversation. `run` takes what `new_rerun` gave."""
+
+    def new_rerun(self) -> Watched: ...
+
+    async def run(self, rerun: Any = None) -> Any: ...
 
 
 class SchedulerFullError(SpanreplayError):
@@ -96,7 +110,7 @@ class Scheduler:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    def start(self, runner: Runner) -> BackgroundRerun:
+    def start(self, runner: Startable) -> BackgroundRerun:
         """Start a rerun in a thread of its own, or refuse it if `at_a_time` are under way."""
         with self._lock:
             self.require_room()
@@ -124,25 +138,34 @@ class Scheduler:
 class BackgroundRerun:
     """A rerun in a thread of its own, which other threads can watch and stop."""
 
-    def __init__(self, runner: Runner) -> None:
-        self.outcome: Future[RerunResult | None] = Future()  # None if it was stopped
-        self._rerun: Rerun | None = runner.new_rerun()
-        self.trace_id = self._rerun.builder.trace_id
+    def __init__(self, runner: Startable) -> None:
+        self.outcome: Future[Any] = Future()  # the runner's result, or None if it was stopped
+        self._rerun: Watched | None = runner.new_rerun()
+        assert self._under_way is not None
+        self.trace_id = self._under_way.builder.trace_id  # of a conversation, that of its first turn
         self._stopping = threading.Event()
         threading.Thread(target=self._carry_out, args=(runner,), name="spanreplay-rerun", daemon=True).start()
 
+    @property
+    def _under_way(self) -> Rerun | None:
+        return rerun.under_way if (rerun := self._rerun) else None
+
+    def turn(self) -> int | None:
+        """Return the number of the conversation's turn that is under way."""
+        return rerun.turn.number if (rerun := self._under_way) and rerun.turn else None
+
     def steps(self) -> tuple[Step, ...]:
-        """Return what has run so far, until the rerun has ended."""
-        return rerun.builder.recording().steps if (rerun := self._rerun) else ()
+        """Return what has run so far of the run or turn, until the rerun has ended."""
+        return rerun.builder.recording().steps if (rerun := self._under_way) else ()
 
     def retry_wait(self) -> RetryWait | None:
         """Return the last pause of the live call that is under way, if it has had one."""
-        return rerun.findings.retry_wait if (rerun := self._rerun) else None
+        return rerun.findings.retry_wait if (rerun := self._under_way) else None
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def _carry_out(self, runner: Runner) -> None:
+    def _carry_out(self, runner: Startable) -> None:
         try:
             self.outcome.set_result(asyncio.run(self._until_stopped(runner)))
         except asyncio.CancelledError:
@@ -152,7 +175,7 @@ class BackgroundRerun:
         finally:
             self._rerun = None
 
-    async def _until_stopped(self, runner: Runner) -> RerunResult:
+    async def _until_stopped(self, runner: Startable) -> Any:
         running = asyncio.create_task(runner.run(self._rerun))
         while not (running.done() or self._stopping.is_set()):
             await asyncio.wait([running], timeout=0.05)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from spanreplay.messages import Message
+from spanreplay.recording import Step
 from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.notices import Notice
 from spanreplay.replay.engine.tool_history import ToolHistory
 
 if TYPE_CHECKING:
@@ -26,3 +28,4 @@ class TurnContext:
     own_history: Callable[[tuple[Message, ...]], tuple[tuple[Message, ...], bool]]
     # Takes this turn's result and starts the next, if there is one. It is for a driver that goes on by itself.
     advance: Callable[[RerunResult], Rerun | None]
+    ineffective: Callable[[Sequence[Step]], tuple[Notice, ...]]  # of the whole, given this turn's steps, if it is last

@@ -1,0 +1,3 @@
+from tests.support.chats import chat
+
+__all__ = ["chat"]

@@ -1,0 +1,48 @@
+import shlex
+
+from tests.support.chats import CHAT, QUESTIONS, decide, recorded_turns, store_approval, store_chat
+from tests.support.exports import hex_id
+from tests.support.markup import MARKUP
+
+
+def test_from_a_run_to_its_chat_and_through_a_fork_to_the_comparison(start_console, provider, cli):
+    provider.answers = [decide]
+    site = start_console(live_budget=1, model_url=provider.url)
+    store_chat()
+    store_chat(first=4, user="bob")
+    run = site.get(f"/runs/{hex_id(2)}")
+
+    chat = site.get(run.link("chat-1"))
+    assert len(site.get(run.link("ann")).all("tbody")) == 3
+    assert chat.texts(".asked .prose") == list(QUESTIONS)
+    form = site.get(chat.all(".exchange")[1].all("a.square")[2].attributes["href"])
+    edits = form.all("form.fork")[0].values() | {"result": "in December", "on_miss": "error"}
+    [command] = site.post(form.path, **edits).texts(".command pre")
+    compared = site.outcome(site.post(form.all("form.fork")[0].attributes["action"], **edits))
+
+    assert f"replay {CHAT} --service shop --user ann --fork-at 2.2" in " ".join(shlex.split(command.replace("\\ ", "")))
+    assert compared.texts("h1") == ["✗Diverged at step 2.2"]
+    assert "the first changed decision is at step 3.1" in compared.texts(".after-edit")[0]
+    assert (len(compared.all(".pair.first")), "answers the old reply" in compared.text) == (1, True)
+    assert site.get(compared.link("Edit the fork")).all("form.fork")[0].values() == edits
+    assert site.get(site.get(chat.path).link("result of step 2 in turn 2")).texts("h1") == compared.texts("h1")
+    assert len(site.get("/conversations", kind="reruns").all("tbody")) == 1
+    assert len(site.get("/", q=CHAT).all("tbody")) == 2
+
+
+def test_a_chat_is_pinned_and_downloaded_whole_and_shows_its_pause(site):
+    chat = site.get("/", q=store_approval("langgraph"))
+    [form] = chat.all("form.popover")
+
+    assert "Waits for approval of pay_expense(" in chat.text
+    assert site.post(form.attributes["action"], **form.values()).texts("summary.on") == ["Pinned"]
+    assert "turn_count: 2" in site.client.get(chat.link("Download case")).text
+
+
+def test_markup_in_a_conversation_stays_text(site):
+    store_chat(recorded_turns(questions=[f"{MARKUP} {n}" for n in range(3)]), conversation=MARKUP, user=MARKUP)
+    compared = site.rerun(hex_id(1), 0, conversation="on")
+
+    for page in (site.get("/conversations"), site.get(f"/conversations/{hex_id(3)}"), compared):
+        assert ("<script>window.ran=1<" in page.text, any(page.texts("script"))) == (True, False), page.path
+    assert compared.texts("h1") == ["✓Identical"]
