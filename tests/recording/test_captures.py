@@ -5,7 +5,12 @@ import re
 from tests.corpus.programs.capture import PROGRAMS, SOURCES
 from tests.support.corpus import CORPUS, EVERY_CAPTURE
 
-LOCAL = re.compile(rb"(?<![\w.])/(home|Users|root|tmp|var)/|host\.name|process\.(owner|command)")
+LOCAL_FOLDER = re.compile(rb"/(?<![\w.]/)(home|Users|root|tmp|var)/")  # the slash comes first, for a quick search
+LOCAL_KEYS = (b"host.name", b"process.owner", b"process.command")
+
+
+def is_local(content):
+    return LOCAL_FOLDER.search(content) or any(key in content for key in LOCAL_KEYS)
 
 
 def test_every_run_has_expectations_and_a_program():
@@ -18,4 +23,4 @@ def test_every_run_has_expectations_and_a_program():
 
 def test_no_capture_names_a_user_a_host_or_a_local_folder():
     files = [path for name in EVERY_CAPTURE for path in (CORPUS / name).iterdir()]
-    assert [path for path in files if LOCAL.search(path.read_bytes())] == []
+    assert [path for path in files if is_local(path.read_bytes())] == []

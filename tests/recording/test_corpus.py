@@ -1,6 +1,7 @@
 """Every captured run, against what its provider really received and answered."""
 
 import json
+from functools import cache
 from itertools import pairwise
 
 import pytest
@@ -12,7 +13,7 @@ from spanreplay.messages.shapes import SHAPES, detect
 from spanreplay.recording import AgentStep, GuardrailSpec, GuardrailStep, ToolStep
 from spanreplay.recording.native import read_native, with_new_span_ids, write_trace
 from spanreplay.recording.read import read_trace
-from tests.support.corpus import EVERY_REPLAYABLE, EVERY_RUN, corpus_truth, corpus_wire, lacking
+from tests.support.corpus import EVERY_REPLAYABLE, EVERY_RUN, corpus_truth, corpus_wire, each_run, lacking
 from tests.support.corpus import corpus_recording as recording
 from tests.support.wire_facts import canonical
 
@@ -24,6 +25,14 @@ GAP_FOR_FACT = {
     "max_tokens": "max_tokens",
     "tool_result_as_seen": "tool_result_as_seen",
     "words_beside_calls": "response_words",
+}
+AUDIT_GAPS = {
+    "request_recovered",
+    "sources_differ",
+    "parsed_from_text",
+    "token_totals",
+    "system_prompt",
+    "missing_span",
 }
 PROVIDERS = {"gemini": "gcp.gemini", "bedrock_converse": "aws.bedrock"}
 CAPTURE_SETTINGS = {
@@ -53,8 +62,13 @@ def runs_of(scenario):
     return [name for name in EVERY_RUN if name.endswith(f"/{scenario}")]
 
 
+@cache
 def exchanges(name):
     """(API, request, response or None) for each call, with an SDK's own retries folded."""
+    return list(read_exchanges(name))
+
+
+def read_exchanges(name):
     wire = corpus_wire(name)
     for entry, following in zip(wire, [*wire[1:], None], strict=True):
         if entry["status"] == 200 or following is None or following["request"] != entry["request"]:
@@ -77,7 +91,7 @@ def outline(name):
     return [(step.kind, step.parent) for step in recording(name).steps]
 
 
-@pytest.mark.parametrize("name", EVERY_REPLAYABLE)
+@each_run(EVERY_REPLAYABLE)
 def test_requests_and_responses_are_those_on_the_wire(name):
     missing = lacking(name)
     excused = {"parameters", "model"}
@@ -103,7 +117,7 @@ def test_requests_and_responses_are_those_on_the_wire(name):
                 assert [call.id for call in step.response.message.tool_calls] == [call.id for call in calls]
 
 
-@pytest.mark.parametrize("name", EVERY_RUN)
+@each_run(EVERY_RUN)
 def test_tokens_are_counted_once(name):
     usages = [response.usage for _, _, response in exchanges(name) if response]
     usage = recording(name).usage
@@ -111,7 +125,7 @@ def test_tokens_are_counted_once(name):
     assert usage.output_tokens == sum(one.output_tokens for one in usages)
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY_REPLAYABLE if "tool_result_as_seen" not in lacking(name)])
+@each_run([name for name in EVERY_REPLAYABLE if "tool_result_as_seen" not in lacking(name)])
 def test_each_call_has_the_result_that_the_model_saw(name):
     sent = (message for _, request, _ in exchanges(name) for message in request.messages)
     spelled = canonical if "json_spacing" in lacking(name) else str
@@ -121,24 +135,30 @@ def test_each_call_has_the_result_that_the_model_saw(name):
     assert {spelled(result.content) for result in results} <= {spelled(step.result) for step in tools_of(name)}
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY_REPLAYABLE if not name.endswith("handoff")])
+@each_run([name for name in EVERY_REPLAYABLE if not name.endswith("handoff")])
 def test_a_transition_marks_only_what_the_framework_rewrote(name):
     marked = [step.transition for step in recording(name).model_steps if step.transition]
     assert bool(marked) == EVERY_RUN[name].get("rewrites", False)
 
 
-@pytest.mark.parametrize("name", EVERY_REPLAYABLE)
+@each_run(EVERY_REPLAYABLE)
 def test_what_a_trace_lacks_is_a_named_gap(name):
     codes = {gap.code for gap in recording(name).gaps}
     missing, served = lacking(name), recording(name).agents[0].blueprint.served_model
-    answered_by = next(exchanges(name))[2].model  # Bedrock names none
+    answered_by = exchanges(name)[0][2].model  # Bedrock names none
     if served == answered_by:
         missing.discard("response_model")  # found outside the model span
     assert {code for fact, code in GAP_FOR_FACT.items() if fact in missing} <= codes
     for fact in ("tool_definitions", "response_model", "response_schema", "temperature", "max_tokens"):
         assert fact in missing or fact not in codes
-    asked = next(exchanges(name))[1].model
+    asked = exchanges(name)[0][1].model
     assert served in ((None, asked) if "response_model" in codes else (answered_by or served,))
+
+
+@each_run(EVERY_REPLAYABLE)
+def test_the_audit_is_quiet_on_a_whole_trace(name):
+    repairs = {gap.code for gap in recording(name).gaps} & AUDIT_GAPS
+    assert repairs == set(EVERY_RUN[name].get("repaired", ()))
 
 
 @pytest.mark.parametrize("name", runs_of("refund"))

@@ -6,7 +6,7 @@ from spanreplay.recording import Recording
 from spanreplay.recording.native import write_trace
 from spanreplay.recording.read import read_trace
 from spanreplay.replay import GapError, Replay
-from tests.support.corpus import EVERY_REPLAYABLE, EVERY_RUN, corpus_wire, lacking
+from tests.support.corpus import EVERY_REPLAYABLE, EVERY_RUN, corpus_wire, each_run, lacking
 from tests.support.shop import HALF, POLICY, from_corpus, sources
 from tests.support.wire_facts import canonical, reply_of, requests_of
 
@@ -46,7 +46,7 @@ def replies(recording: Recording):
     ]
 
 
-@pytest.mark.parametrize("name", EVERY_REPLAYABLE)
+@each_run(EVERY_REPLAYABLE)
 def test_a_recorded_replay_is_identical_and_so_is_its_own_replay(name):
     replay, wire = from_corpus(name), corpus_wire(name)
 
@@ -88,14 +88,14 @@ def test_an_unchanged_live_replay_sends_what_the_framework_sent(name, model):
 
 
 @pytest.mark.parametrize("name", FORKABLE)
-@pytest.mark.parametrize(("prompt", "tool_sources"), [(POLICY, ["recorded"]), (HALF, ["recorded", "miss"])])
-def test_a_changed_prompt_costs_one_request_and_changes_the_decision(name, prompt, tool_sources, model):
+def test_a_changed_prompt_costs_one_request_and_changes_the_decision(name, model):
     replay = from_corpus(name)
     at = replay.recording.model_steps[1].index
 
-    result = replay.fork_at(at).modify_prompt(prompt).rerun()
+    results = [replay.fork_at(at).modify_prompt(prompt).rerun() for prompt in (POLICY, HALF)]
 
     held = requests_of(corpus_wire(name))[1]["turns"][1:]
-    assert [request["turns"] for request in requests_of(model.exchanges)] == [[("system", prompt), *held]]
-    assert (result.verdict, result.diverged_at) == ("diverged", at)
-    assert sources(result, "tool") == tool_sources
+    sent = [request["turns"] for request in requests_of(model.exchanges)]
+    assert sent == [[("system", POLICY), *held], [("system", HALF), *held]]
+    assert {(result.verdict, result.diverged_at) for result in results} == {("diverged", at)}
+    assert [sources(result, "tool") for result in results] == [["recorded"], ["recorded", "miss"]]

@@ -5,6 +5,8 @@ import json
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from spanreplay.otlp import Trace
 from spanreplay.recording.read import read_trace
 
@@ -20,6 +22,27 @@ CORE_SOURCES = (
 )
 EXPECTED = {name: facts for name, facts in EVERY_RUN.items() if name.partition("/")[0] in CORE_SOURCES}
 REPLAYABLE = [name for name in EVERY_REPLAYABLE if name in EXPECTED]
+
+
+def each_run(names):
+    """Run a test on each of these runs, as one test a source: pytest spends more on a test than such a check takes."""
+    by_source = {}
+    for name in names:
+        by_source.setdefault(name.partition("/")[0], []).append(name)
+
+    def parametrize(check):
+        @pytest.mark.parametrize("source", by_source)
+        def test(source):
+            for name in by_source[source]:
+                try:
+                    check(name)
+                except BaseException as error:
+                    error.add_note(f"in the run {name}")
+                    raise
+
+        return test
+
+    return parametrize
 
 
 def lacking(name):

@@ -106,7 +106,8 @@ def check_answer(run: RunDraft) -> None:
     span = None if run.shares_agent else run.enclosing_span
     returned = span.payload.output if span and span.seen.kind != "tool" and span.seen.error is None else None
     is_piece = returned and returned != said and (returned.startswith(said) or returned.endswith(said))
-    goes_on = bool(said.strip() and returned and returned.startswith(said) and returned[len(said) :].strip())
+    is_own = span is not None and span.model_calls == len(run.calls)  # or the output may be a later run's
+    goes_on = is_own and said.strip() and returned and returned.startswith(said) and returned[len(said) :].strip()
     # A program may add a footer to the answer, but not in the middle of a sentence.
     is_cut = goes_on and not said.rstrip().endswith(_SENTENCE_ENDS) and not (returned or "").startswith(f"{said}\n")
     if returned and (is_abridged(said, returned) or (too_short and is_piece) or is_cut):
