@@ -105,7 +105,7 @@ def test_a_provider_that_keeps_failing_stops_it(cli, store, live):
     done = cli(*BLAME, "--yes")
 
     assert (done.status, "No such model." in " ".join(done.out.split())) == (4, True)
-    assert len(live.seen) < 12
+    assert len(live.seen) <= 12
 
 
 @pytest.mark.parametrize(

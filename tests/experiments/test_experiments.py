@@ -149,6 +149,21 @@ def test_reruns_that_a_provider_failed_are_made_again(cli, store, live):
     assert (second["counts"]["compared"], len(live.seen)) == (1, 9)
 
 
+@pytest.mark.subprocess
+def test_a_program_that_does_not_start_stops_it_early_and_is_tried_again(cli, store, tmp_path):
+    add_tickets(store, 12)
+    words = (*MOVE, *ALL, "--jobs", 1, "--no-control", "--yes", "--json", "--", tmp_path / "agent")
+
+    first = cli(*words)
+    (tmp_path / "agent").write_text("#!/bin/sh\nexit 3\n")
+    (tmp_path / "agent").chmod(0o755)
+    second = cli(*words)
+
+    assert (first.json["counts"]["failed"], first.json["counts"]["pending"]) == (10, 2)
+    assert "10 reruns in a row failed" in first.err
+    assert ["status 3" in item["summary"] for item in second.json["items"]] == [True] * 12
+
+
 def test_runs_that_cannot_be_tried_are_counted_and_explained(cli, store):
     add_run(store, 1, ticket_run(1))
     add_run(store, 2, ticket_run(2, "Another prompt."))

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spanreplay.cli.confirming import confirm
-from spanreplay.cli.options import option
+from spanreplay.cli.options import Status, option
 from spanreplay.text.counting import counted
+from spanreplay.text.inert import inert, tell
 
 if TYPE_CHECKING:
     from spanreplay.experiments.estimate import Consent, Estimate
-    from spanreplay.replay.engine.budget import Budget
+    from spanreplay.experiments.ledger import Ledger
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say how many calls it expects, and their cost.")]
 JobsOption = Annotated[int | None, option("--jobs", "N", "How many reruns go at a time.", min=1)]
@@ -43,8 +47,28 @@ def estimate_json(estimate: Estimate) -> dict[str, object]:
     return {"calls": estimate.calls, "cost": cost, "unpriced": sorted(estimate.unpriced)}
 
 
-def cap_warning(estimate: Estimate, budget: Budget) -> list[str]:
+def announce(lines: Sequence[str], estimate: Estimate, ledger: Ledger, *, dry_run: bool) -> None:
+    """Say what is to come, with what is spent already and whether the cap will last. A dry run's is its result."""
+    from spanreplay.wording.experiments import spending_words
+
+    said, budget = list(lines), ledger.budget
+    if ledger.goes_on:
+        said.insert(0, f"Going on with {ledger.name}: {spending_words(ledger.stored.spending)} so far.")
     over_cost = budget.limit is not None and budget.spent + estimate.cost > budget.limit
-    if over_cost or (budget.max_calls is not None and budget.calls + estimate.calls > budget.max_calls):
-        return ["That is more than the cap, so it will probably stop early."]
-    return []
+    over_calls = budget.max_calls is not None and budget.calls + estimate.calls > budget.max_calls
+    if estimate.calls and (over_cost or over_calls):
+        said.append("That is more than the cap, so it will probably stop early.")
+    print(inert("\n".join(said)), file=sys.stdout if dry_run else sys.stderr, flush=True)
+
+
+@contextmanager
+def rerunning(total: int | None = None) -> Iterator[Callable[[], None]]:
+    """Show progress, keep what the user's code prints out of the report, and say how to go on after Ctrl-C."""
+    from spanreplay.cli.views.reruns import progress
+
+    try:
+        with redirect_stdout(sys.stderr), progress("Rerunning", total) as done:
+            yield done
+    except KeyboardInterrupt:
+        tell("Interrupted. The same command goes on where it was.")
+        raise typer.Exit(Status.INTERRUPTED) from None

@@ -77,8 +77,8 @@ class Experiment:
             running = ExperimentRun(store, self.name, self._config)
             Consent(yes).require(running.estimate, running.ledger.budget)
             report = await running.run()
-        if running.stopped:
-            self._say(running.stopped)
+        if running.ledger.stopped:
+            self._say(running.ledger.stopped)
         return report
 
 

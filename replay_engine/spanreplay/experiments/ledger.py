@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import islice
@@ -26,6 +27,7 @@ _DEFAULTS: OptionKeywords = {"by": "effects", "on_miss": "similar,simulate"}
 _ENTRIES_AT_ONCE = 200
 _CALLS_AHEAD = 50
 _SHARE_AHEAD = 0.01
+_MOST_FAILURES_IN_A_ROW = 10
 
 
 def with_defaults(options: OptionKeywords) -> OptionKeywords:
@@ -123,6 +125,9 @@ class Ledger:
         checked = Options(**options)
         self.budget = StoredBudget(checked, self.stored.spending, lambda spending: self._update(spending=spending))
         self.scheduler = Scheduler(driver, self.budget, jobs=jobs or CONCURRENCY, say=checked.say, experiment=name)
+        self.goes_on = bool(self.stored.item_count)
+        self.stopped: str | None = None  # why no more reruns are to be started
+        self._failures_in_a_row: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
         self.stored = self.store.experiments.begin(self.name, self._start)
@@ -138,6 +143,17 @@ class Ledger:
         waiting = iter(entries)
         while some := tuple(islice(waiting, _ENTRIES_AT_ONCE)):
             self._update(entries=some)
+
+    def stop_if_out_of_budget(self) -> bool:
+        """Ask this of a rerun that failed. If so, it was only cut short, and is still to be made."""
+        self.stopped = self.budget.refusal or self.stopped
+        return self.budget.refusal is not None
+
+    def count_outcome(self, failure: str | None, arm: str = "") -> None:
+        """Stop once an arm keeps failing. `failure` says why a rerun tested nothing."""
+        self._failures_in_a_row[arm] = 0 if failure is None else self._failures_in_a_row[arm] + 1
+        if self._failures_in_a_row[arm] >= _MOST_FAILURES_IN_A_ROW:
+            self.stopped = f"Stopped, since {_MOST_FAILURES_IN_A_ROW} reruns in a row failed. {failure}"
 
     def count_items(self, count: int) -> None:
         """Say that all the items have been stored."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from spanreplay.experiments.records import RerunFacts, RerunRecord
 from spanreplay.experiments.selection import checksum
-from spanreplay.recording import ToolStep
+from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import usage_known, usage_of
 from spanreplay.replay.comparison import Comparison, headline
@@ -33,6 +33,7 @@ def record_of(result: AnyResult) -> RerunRecord:
     steps = [step for turn in result.turns for step in turn.steps]
     usage = usage_of(steps) if all(usage_known(turn.recording) for turn in result.turns) else None
     provider_failed = result.verdict == "failed" and any(call.error for call in comparison.paid_calls)
+    never_began = result.verdict == "failed" and not any(isinstance(step, ModelStep) for step in steps)
     ineffective = result.coverage.ineffective
     facts = RerunFacts(
         reference=result.reference,
@@ -45,7 +46,9 @@ def record_of(result: AnyResult) -> RerunRecord:
         no_effects=effects.empty,
         checks=tuple(check.value for check in result.checks),
         not_changed=bool(ineffective),
-        retry=provider_failed or any(check.error and check.check.model_labelled for check in result.checks),
+        retry=provider_failed
+        or never_began
+        or any(check.error and check.check.model_labelled for check in result.checks),
         cost=cost_of(steps),
         input_tokens=usage.input_tokens if usage else None,
         output_tokens=usage.output_tokens if usage else None,

@@ -68,7 +68,7 @@ class RerunFacts(Frozen, frozen=True, kw_only=True):
     no_effects: bool = False  # nor has the original
     checks: tuple[bool | None, ...] = ()
     not_changed: bool = False  # the change turned out to have no hold on this run
-    retry: bool = False  # a provider failed, which says nothing about the change
+    retry: bool = False  # a provider failed or the program did not start, which says nothing about the change
     cost: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None

@@ -57,7 +57,7 @@ def make_report(stored: StoredExperiment, items: Sequence[ItemRecord]) -> Report
         deleted=max(stored.item_count - len(items), 0),
         flagged=sum(item.flagged for item in worst_first),
         **states,
-        **Counter(each.cause for each in skipped.values()),
+        **Counter[str](each.cause for each in skipped.values()),
     )
     measures = measure_all(ran, definition, finished=not counts.pending)
     conclusion, reasons = conclude(measures, ran, counts)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import dropwhile
 from pathlib import PurePath
 from typing import Any
 
@@ -29,7 +29,6 @@ from spanreplay.replay.plan import NotChangedError
 from spanreplay.store import DamagedTraceError, Store, UnknownTraceError
 from spanreplay.store.experiments import StoredExperiment, UnknownExperimentError, checked_name, name_taken
 
-_MOST_FAILURES_IN_A_ROW = 10
 _OPTIONS_THAT_DECIDE = ("mode", "live_tools", "allow_tools", "miss_ways", "simulator_model", "pin", "max_steps")
 _ITEM_ERRORS = (UsageError, NotReplayableError, DamagedTraceError)
 
@@ -60,7 +59,8 @@ class ExperimentConfig:
         """A name for the user's code. Its other arguments may hold a secret, and are not stored."""
         if self.function:
             return str(getattr(self.function, "__qualname__", "a function"))
-        return " ".join(PurePath(word).name for word in self.command[:2] if "=" not in word) or None
+        words = list(dropwhile(lambda word: word == "env" or "=" in word, self.command))
+        return " ".join(PurePath(word).name for word in words[:2] if "=" not in word) or None
 
 
 class ExperimentRun:
@@ -73,7 +73,6 @@ class ExperimentRun:
         self._config = config
         self._options = Options(**(keywords := with_defaults(config.options)))
         earlier = _earlier(store, checked_name(name))
-        self.goes_on = earlier is not None
         if config.selection and not earlier:
             self.items = config.selection.items(store)
         elif earlier:
@@ -92,8 +91,6 @@ class ExperimentRun:
         )
         self._planner = Planner(store, self.ledger.scheduler, config.change, keywords, control=config.control)
         self._unsaved = [] if earlier else list(self.items)
-        self._failures_in_a_row: Counter[ArmName] = Counter()
-        self.stopped: str | None = None  # why it ended before every item was run
         self.estimate = self._plan_all(planned)
 
     @property
@@ -105,11 +102,11 @@ class ExperimentRun:
 
     async def run(self, done: Callable[[], None] = lambda: None) -> Report:
         """Run what is missing. `done` is called for each rerun. One with no item to run is reported, but not stored."""
-        if not (self.goes_on or self.reruns_to_make):
+        if not (self.ledger.goes_on or self.reruns_to_make):
             return self.report()
         with self.ledger as ledger:
             ledger.save(item.entry() for item in self._unsaved)
-            if not self.goes_on:
+            if not self.ledger.goes_on:
                 ledger.count_items(len(self.items))
             await ledger.scheduler.each(self._tasks(done), lambda task: task())
             if (report := self.report()).finished:
@@ -136,7 +133,7 @@ class ExperimentRun:
                 any_planned = True
                 self._take_in(plan)
                 total += plan.estimate(self._config.repeat)
-            if self.goes_on and item.facts != before:
+            if self.ledger.goes_on and item.facts != before:
                 self._unsaved.append(item)
             planned()
         if refusal and not any_planned:
@@ -157,7 +154,7 @@ class ExperimentRun:
         """Items are read again one at a time, so that any number of them fits in memory."""
         for item in self.items:
             for task in self._tasks_of(item, done):
-                if self.stopped:
+                if self.ledger.stopped:
                     return
                 yield task
 
@@ -191,18 +188,15 @@ class ExperimentRun:
         is_retry = (arm, number) in item.reruns
         result = await plan.runners[arm].run()
         rerun = record_of(result)
-        if (refusal := self.ledger.budget.refusal) and (rerun.facts.verdict == "failed" or rerun.facts.retry):
-            self.stopped = refusal  # and the rerun, which was cut short, is still to be made
+        if (rerun.facts.verdict == "failed" or rerun.facts.retry) and self.ledger.stop_if_out_of_budget():
             return
         self.ledger.save([item.add_rerun(arm, number, rerun)])
         done()
         if not rerun.facts.retry:
-            self._failures_in_a_row[arm] = 0
+            self.ledger.count_outcome(None, arm)
         elif not is_retry:  # or the items that always fail would keep the others from ever being run
-            self._failures_in_a_row[arm] += 1
-        if self._failures_in_a_row[arm] >= _MOST_FAILURES_IN_A_ROW:
             why = result.error or next((check.reason for check in result.checks if check.error), "")
-            self.stopped = f"Stopped, since a model failed in {_MOST_FAILURES_IN_A_ROW} reruns in a row. {why}"
+            self.ledger.count_outcome(why, arm)
 
 
 def _cause(error: SpanreplayError) -> SkipCause:

@@ -25,9 +25,16 @@ from spanreplay.cli.options import (
 from spanreplay.cli.output import print_json
 from spanreplay.cli.own_command import CommandArgument, CommandTimeoutOption, require_dashes
 from spanreplay.cli.replay_flags import ReplayFlags, takes_rerun_flags
-from spanreplay.cli.spending import DryRunOption, JobsOption, cap_warning, consent, estimate_in_words, estimate_json
+from spanreplay.cli.spending import (
+    DryRunOption,
+    JobsOption,
+    announce,
+    consent,
+    estimate_in_words,
+    estimate_json,
+    rerunning,
+)
 from spanreplay.text.counting import counted
-from spanreplay.text.inert import inert, tell
 
 if TYPE_CHECKING:
     from spanreplay.experiments import BlameReport
@@ -65,7 +72,6 @@ def blame(
     cost, and asks unless there is a cap. The same command goes on where it was. Exits with 4 if it is not conclusive.
     """
     from spanreplay.agent.blocking import run_blocking
-    from spanreplay.cli.views.reruns import progress
     from spanreplay.experiments.blame.running import BlameRun
     from spanreplay.replay import Replay
     from spanreplay.store import open_store
@@ -89,19 +95,12 @@ def blame(
         if dry_run:
             return
         consent(yes=yes).require(running.estimate, running.ledger.budget)
-        try:
-            with redirect_stdout(sys.stderr), progress("Rerunning") as done:
-                report = run_blocking(running.run(done))
-        except KeyboardInterrupt:
-            tell("Interrupted. The same command goes on where it was.")
-            raise typer.Exit(Status.INTERRUPTED) from None
+        with rerunning() as done:
+            report = run_blocking(running.run(done))
         print_blame_and_exit(report, source, store, as_json, command or ())
 
 
 def _announce(running: BlameRun, *, dry_run: bool, as_json: bool) -> None:
-    """Say what is to come. With --dry-run that is the result."""
-    from spanreplay.wording.experiments import spending_words
-
     ledger, estimate, suspects = running.ledger, running.estimate, running.suspects
     if dry_run and as_json:
         sizes = {"model_steps": len(suspects.calls), "candidates": len(suspects.candidates)}
@@ -109,16 +108,13 @@ def _announce(running: BlameRun, *, dry_run: bool, as_json: bool) -> None:
         print_json({"name": ledger.name, "dry_run": True} | sizes | estimate_json(estimate) | so_far)
         return
     lines = []
-    if running.goes_on:
-        lines.append(f"Going on with {ledger.name}: {spending_words(ledger.stored.spending)} so far.")
     if estimate.calls:
         sizes_in_words = (
             f"{counted(len(suspects.calls), 'model step')} and {counted(len(suspects.candidates), 'thing')}"
         )
         lines.append(f"A search over {sizes_in_words} to withhold usually takes {estimate_in_words(estimate)}.")
         lines.append("Where the answer is unclear, it can take three times as many.")
-        lines += cap_warning(estimate, ledger.budget)
-    print(inert("\n".join(lines)), file=sys.stdout if dry_run else sys.stderr, flush=True)
+    announce(lines, estimate, ledger, dry_run=dry_run)
 
 
 def print_blame_and_exit(

@@ -19,10 +19,18 @@ from spanreplay.cli.options import CommandOnceOption, JsonOption, Status, StoreO
 from spanreplay.cli.output import print_json
 from spanreplay.cli.own_command import CommandTimeoutOption
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
-from spanreplay.cli.spending import DryRunOption, JobsOption, cap_warning, consent, estimate_in_words, estimate_json
+from spanreplay.cli.spending import (
+    DryRunOption,
+    JobsOption,
+    announce,
+    consent,
+    estimate_in_words,
+    estimate_json,
+    rerunning,
+)
 from spanreplay.errors import UsageError
 from spanreplay.text.counting import counted
-from spanreplay.text.inert import inert, tell
+from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
     from spanreplay.experiments import Report
@@ -101,14 +109,10 @@ def run(
         if dry_run:
             return
         consent(yes=yes).require(running.estimate, running.ledger.budget)
-        try:
-            with redirect_stdout(sys.stderr), progress("Rerunning", running.reruns_to_make) as done:
-                report = run_blocking(running.run(done))
-        except KeyboardInterrupt:
-            tell(f"Interrupted with {counted(running.reruns_to_make, 'rerun')} to go. The same command goes on.")
-            raise typer.Exit(Status.INTERRUPTED) from None
-    if running.stopped:
-        tell(running.stopped)
+        with rerunning(running.reruns_to_make) as done:
+            report = run_blocking(running.run(done))
+    if running.ledger.stopped:
+        tell(running.ledger.stopped)
     _print_and_exit(report, markdown, as_json)
 
 
@@ -198,22 +202,20 @@ def _pick(filters: Filters, conversations: bool, limit: int | None, store: Store
 
 
 def _announce(running: ExperimentRun, *, dry_run: bool, as_json: bool) -> None:
-    """Say what is to come. With --dry-run that is the result."""
-    from spanreplay.wording.experiments import skipped_by_cause, spending_words
+    from spanreplay.wording.experiments import skipped_by_cause
 
-    report, estimate, budget = running.report(), running.estimate, running.ledger.budget
+    report, estimate = running.report(), running.estimate
     if dry_run and as_json:
         expected = {"reruns": running.reruns_to_make} | estimate_json(estimate)
         so_far = {"spending": report.spending, "skipped": report.skipped}
         print_json({"name": report.name, "dry_run": True, "items": report.counts.items} | expected | so_far)
         return
-    lines = [f"Going on with {report.name}: {spending_words(report.spending)} so far."] if running.goes_on else []
+    lines = []
     if running.reruns_to_make:
         items = counted(sum(bool(item.missing(report.repeat, with_retries=True)) for item in running.items), "item")
         lines.append(f"{counted(running.reruns_to_make, 'rerun')} of {items} will make {estimate_in_words(estimate)}.")
     lines += (f"{count}, such as {first.original}: {first.reason}" for count, first in skipped_by_cause(report))
-    lines += cap_warning(estimate, budget)
-    print(inert("\n".join(lines)), file=sys.stdout if dry_run else sys.stderr, flush=True)
+    announce(lines, estimate, running.ledger, dry_run=dry_run)
 
 
 def _print_and_exit(report: Report, markdown: bool, as_json: bool) -> None:

@@ -51,9 +51,9 @@ def _measure_cells(measure: Measure) -> list[str]:
 
 
 def _rates(report: Report, width: int) -> Iterator[Text]:
-    if not report.items:
-        return
     measures = (report.effects, *report.checks)
+    if not any(measure.items for measure in measures):
+        return
     rows = [[line(cell, "bold" if each.direction else "") for cell in _measure_cells(each)] for each in measures]
     columns = [Column("", [row[0] for row in rows], least=20)]
     columns += (Column(title, [row[n] for row in rows], right=True) for n, title in enumerate(_MEASURE_TITLES, 1))
@@ -82,7 +82,7 @@ def _items(report: Report, width: int) -> Iterator[Text]:
             Column("", [line(item.summary) for item in shown], least=20),
         ]
         more = f"{len(shown)} of {len(worst):,}; --json has all" if len(worst) > len(shown) else ""
-        yield from heading("Worst first" if shown[0].flagged else "None is worse than its control", more)
+        yield from heading("Worst first" if shown[0].flagged else "None is flagged", more)
         yield from indented(table(columns, width - 2))
         yield from indented([line(_diff_command(report, shown[0]), "dim")])
     if notes := list(words.advice(report))[:_MOST_NOTES]:

@@ -46,7 +46,7 @@ class GradeCounts:
 
     @classmethod
     def of(cls, samples: Iterable[Sample]) -> GradeCounts:
-        return cls(**Counter(sample.grade for sample in samples))
+        return cls(**Counter[str](sample.grade for sample in samples))
 
     @property
     def total(self) -> int:

@@ -36,7 +36,6 @@ from spanreplay.store import Store
 from spanreplay.store.experiments import checked_name
 from spanreplay.text.counting import counted
 
-_MOST_FAILURES_IN_A_ROW = 8  # more than one arm is tried for, so a fault of one arm does not end the search
 _MOST_NOTES = 3
 _LONGEST_NOTE = 300
 
@@ -105,11 +104,8 @@ class BlameRun:
             require_repeatable(self._runner(Arm(stretch[0])).plans[-1], 2)
         self._evidence = Evidence()
         self._whys: Counter[str] = Counter()
-        self._failures_in_a_row = 0
-        self._stopped: str | None = None
         self._saved = 0
-        self.goes_on = bool(self.ledger.stored.item_count)
-        if self.goes_on:
+        if self.ledger.goes_on:
             for sample, why in records.load_samples(store, self.ledger.name):
                 self._evidence.add(sample)
                 self._whys.update([why] if why else [])
@@ -175,11 +171,11 @@ class BlameRun:
     async def run(self, done: Callable[[], None] = lambda: None) -> BlameReport:
         """Search until there is an answer, a cap is reached or the provider keeps failing. `done` counts reruns."""
         with self.ledger as ledger:
-            if self._asks_a_judge and not self.goes_on:
+            if self._asks_a_judge and not self.ledger.goes_on:
                 await self._refuse_if_good()
             ledger.count_items(1)
-            while (wanted := self._save_report().wanted) and not self._stopped:
-                arms = takewhile(lambda _: not self._stopped, wanted)
+            while (wanted := self._save_report().wanted) and not self.ledger.stopped:
+                arms = takewhile(lambda _: not self.ledger.stopped, wanted)
                 await ledger.scheduler.each(arms, lambda arm: self._rerun(arm, done))
             report = self._report(self._search())
             if report.finished:
@@ -190,21 +186,16 @@ class BlameRun:
         result = await self._runner(arm).run()
         sample = sample_of(result, arm, self.suspects, own_step_limit=self._options.max_steps is not None)
         why = shortened(why_not_graded(result), _LONGEST_NOTE) if sample.grade in ("short", "failed") else None
-        if sample.grade == "failed" and (refusal := self.ledger.budget.refusal):
-            self._stopped = refusal
+        if sample.grade == "failed" and self.ledger.stop_if_out_of_budget():
             return
         self._evidence.add(sample)
         self._whys.update([why] if why else [])
-        if sample.grade == "failed":  # it is not stored, so that a later go tries again
-            self._failures_in_a_row += 1
-            if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
-                self._stopped = f"Stopped, since {_MOST_FAILURES_IN_A_ROW} reruns in a row failed. {why}"
-        else:
-            self._failures_in_a_row = 0
+        self.ledger.count_outcome(why if sample.grade == "failed" else None)
+        if sample.grade != "failed":  # or a later go would not try it again
             self.ledger.save([records.sample_entry(self.suspects.turns[0].trace_id, self._saved, sample, why)])
             self._saved += 1
         if not result.stored:
-            self._stopped = result.notices[-1]
+            self.ledger.stopped = result.notices[-1]
         done()
 
     def _search(self) -> SearchState:
@@ -224,7 +215,7 @@ class BlameRun:
             f"{counted(times, 'rerun')} could not be graded: {why}"
             for why, times in self._whys.most_common(_MOST_NOTES)
         )
-        return replace(report, stopped=None if report.finished else self._stopped, notes=tuple(notes))
+        return replace(report, stopped=None if report.finished else self.ledger.stopped, notes=tuple(notes))
 
 
 def _required_checks(options: Options) -> Checks:
