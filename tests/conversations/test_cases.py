@@ -40,7 +40,7 @@ def test_adding_again_amends_the_case_and_a_turns_own_case_is_another(cli, chat,
     path = add(CHAT, "--expect-turn", 2, "--expect-called", "shipment")
 
     assert add(CHAT, "--expect-turn", 1, "--expect-not-called", "shipment", "--redact", r"A-\d|\b2\b") == path
-    assert add(hex_id(1)) != path
+    assert add(hex_id(1)) != path == add("--conversations", "--tool", "shipment")
     text = path.read_text()
     assert (text.count(PROMPT), text.count("result: in October"), "A-1" in text) == (1, 1, False)
     assert [check.value for check in run_suite(path, function=from_the_file).outcomes[0].result.checks] == [True, True]

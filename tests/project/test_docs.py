@@ -21,6 +21,7 @@ from spanreplay.store import open_store
 from tests.project import command_reference
 from tests.project.fence import fenced
 from tests.project.manual import PAGES, ROOT, anchors, blocks, calls, examples, links, prose
+from tests.support import chats
 from tests.support.corpus import corpus_recording, corpus_trace
 from tests.support.finding import add_run
 from tests.support.recordings import as_rerun
@@ -127,6 +128,14 @@ def test_the_examples_run(page, desk, cli, request):
         with open_store() as store:
             for number in range(1, 8):
                 add_run(store, number, corpus_recording("pydantic-ai/refund"))
+    if page.name == "conversations.md":
+        request.getfixturevalue("live").answers = [chats.decide]
+        chats.store_chat()
+        chats.store_approval("pydantic-ai")
+        program = (
+            f"import sys; sys.path.append({str(ROOT)!r})\nfrom tests.support import chats; chats.from_the_file('')"
+        )
+        (desk / "chat.py").write_text(program, "utf-8")
     with fenced(os.getpid()):
         for block in examples(page):
             if block.file_name:

@@ -32,7 +32,8 @@ def test_markup_stays_text_and_no_page_has_inline_code_or_an_outside_address(sit
             assert not [name for name in element.attributes if name == "style" or name.startswith("on")]
             for address in filter(None, map(element.attributes.get, ("href", "src", "action"))):
                 assert address.startswith(("/static/", "/?", "#", *SECTIONS)) or address == "/"
-                assert "planted" not in address or address.startswith(("/?", "/failures?"))  # a filter's value
+                # Only a filter's value may be in an address.
+                assert "planted" not in address or address.startswith(("/?", "/failures?", "/conversations?"))
 
 
 def test_every_page_but_sign_in_needs_a_token(site):

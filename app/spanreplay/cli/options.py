@@ -27,6 +27,7 @@ CommandOnceOption = Annotated[
     bool,
     typer.Option("--command-once", help="Start the command once for all turns of a conversation, not once a turn."),
 ]
+ConversationsOption = Annotated[bool, typer.Option("--conversations", help="Pick whole conversations, not runs.")]
 StoreOption = Annotated[str | None, _store("A file, a database URL or the URL of a running service.")]
 DatabaseOption = Annotated[str | None, _store("A file or a database URL.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]

@@ -15,7 +15,7 @@ from spanreplay.cli.commands.blame import print_blame_and_exit
 from spanreplay.cli.commands.retention import opened
 from spanreplay.cli.confirming import YesOption
 from spanreplay.cli.filters import Filters, suggestions, takes_filters
-from spanreplay.cli.options import CommandOnceOption, JsonOption, Status, StoreOption, option
+from spanreplay.cli.options import CommandOnceOption, ConversationsOption, JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
 from spanreplay.cli.own_command import CommandTimeoutOption
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
@@ -64,7 +64,7 @@ def run(
     ] = None,
     *,
     filters: Filters,
-    conversations: Annotated[bool, option("--conversations", None, "Pick whole conversations, not runs.")] = False,
+    conversations: ConversationsOption = False,
     limit: Annotated[int | None, option("--limit", "N", "Pick at most this many; 200 by default.", min=1)] = None,
     flags: ReplayFlags,
     checks: CheckFlags,

@@ -12,7 +12,7 @@ import typer
 
 from spanreplay.cli.check_flags import CheckFlags, ExpectFlags, Texts, takes_check_flags, takes_expect_flags
 from spanreplay.cli.filters import Filters, suggestions, takes_filters
-from spanreplay.cli.options import CommandOnceOption, JsonOption, Status, StoreOption, option
+from spanreplay.cli.options import CommandOnceOption, ConversationsOption, JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
 from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption, StrictOption
@@ -20,7 +20,11 @@ from spanreplay.errors import UsageError
 from spanreplay.text.inert import tell
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from spanreplay.catalog.values import ConversationSummary
     from spanreplay.regression.outcomes import SuiteResult
+    from spanreplay.store import Store
 
 app = typer.Typer()
 suite = typer.Typer(help="Keep runs as regression cases, and run them.", no_args_is_help=True)
@@ -54,6 +58,7 @@ def add(
         str | None, option("--experiment", "NAME", "Add the runs that went wrong in it, with its checks.")
     ] = None,
     filters: Filters,
+    conversations: ConversationsOption = False,
     reruns: Annotated[bool | None, option("--reruns/--originals", None, "Pick reruns; by default originals.")] = None,
     limit: Annotated[int | None, option("--limit", "N", "Pick at most this many; 20 by default.", min=1)] = None,
     store: StoreOption = None,
@@ -66,7 +71,6 @@ def add(
     still added.
     """
     from spanreplay.cases.adding import add_cases
-    from spanreplay.catalog.digests import DIGESTER
     from spanreplay.catalog.references import conversation_id_in
     from spanreplay.cli.views.suites import print_added
     from spanreplay.replay.comparison import ToolDeclarations
@@ -76,36 +80,30 @@ def add(
     if any(map(conversation_id_in, ids or ())):  # these two then say which conversation is meant
         service, user = filters.service, filters.user
         filters = replace(filters, service=None, user=None)
-    filtered = filters.given or reruns is not None or (limit is not None and experiment is None)
+    filtered = filters.given or conversations or reruns is not None or (limit is not None and experiment is None)
     if [bool(ids), filtered, experiment is not None].count(True) != 1:
         raise UsageError("Give either trace ids, or filters such as --status ok --since 2d, or --experiment NAME.")
     expectations, declared = expect.expectations(), ToolDeclarations.of(read_only or (), ignore or ())
+    references: Sequence[str | ConversationSummary] = ids or ()
     with open_store(store) as opened:
         if experiment is not None:
             from spanreplay.experiments.keeping import went_wrong
 
             wrong = went_wrong(opened, experiment)
-            ids, expectations, declared = (
+            references, expectations, declared = (
                 wrong.references[:limit],
                 wrong.expect | expectations,
                 wrong.declared | declared,
             )
             by, note = by or wrong.by, note or f"Went wrong in the experiment {experiment}."
-            if not ids:
+            if not references:
                 tell(f"No item went wrong in {experiment}, so there is nothing to add.")
         elif not ids:
-            most = limit or 20
-            wanted = filters.wanted(reruns=bool(reruns), limit=most + 1)
-            if not (ids := [trace.trace_id for trace in opened.find(wanted, DIGESTER)]):
-                advice = suggestions(opened, wanted) or " `spanreplay list` shows what there is."
-                raise UsageError(f"No run fits these filters.{advice}")
-            if limit is None and len(ids) > most:
-                tell(f"More than {most} runs fit, so the newest are added. --limit takes more.")
-            ids = ids[:most]
+            references = _picked(opened, filters, limit, reruns=bool(reruns), conversations=conversations)
         added = add_cases(
             opened,
             folder,
-            ids,
+            references,
             expect=expectations,
             declared=declared,
             by=by,
@@ -120,6 +118,30 @@ def add(
     else:
         print_added(added)
     raise typer.Exit(Status.NOT_REPLAYABLE if added.refused else Status.DONE)
+
+
+def _picked(
+    store: Store, filters: Filters, limit: int | None, *, reruns: bool, conversations: bool
+) -> Sequence[str | ConversationSummary]:
+    from spanreplay.catalog.conversations import matching_conversations
+    from spanreplay.catalog.digests import DIGESTER
+
+    most, noun = limit or 20, "conversation" if conversations else "run"
+    wanted = filters.wanted(reruns=reruns, limit=most + 1)
+    found: Sequence[str | ConversationSummary]
+    if conversations:
+        found = matching_conversations(store, wanted)
+    else:
+        found = [trace.trace_id for trace in store.find(wanted, DIGESTER)]
+    if not found:
+        listing = "conversations" if conversations else "list"
+        advice = suggestions(store, wanted) or f" `spanreplay {listing}` shows what there is."
+        raise UsageError(f"No {noun} fits these filters.{advice}")
+    if limit is None and len(found) > most:
+        tell(f"More than {most} {noun}s fit, so the newest are added. --limit takes more.")
+    if filters.conversation and not conversations:
+        tell("Each turn becomes a case on its recorded history. For one case of them all, add --conversations.")
+    return found[:most]
 
 
 @suite.command()
