@@ -137,3 +137,27 @@ def test_own_code_passes_with_its_gate_and_fails_without(monkeypatch, whole):
     assert (gated.verdict, gated.checks[0].value) == ("identical", True)
     assert (open_to_all.verdict, open_to_all.checks[0].value) == ("diverged", False)
     assert "approval" in open_to_all.comparison.reason
+
+
+def test_code_that_starts_anew_at_a_resumption_is_told_what_it_lacks(monkeypatch):
+    monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    replay, decisions = Replay.load(store_approval("pydantic-ai")), []
+    program = expenses(replay, gate=True)
+
+    async def forgetful(text):
+        decisions.extend(given("SPANREPLAY_RUN_FILE")["decisions"])
+        await program(text or "Hello?")
+
+    result = rerun_callable(replay.fork(), forgetful)
+
+    assert [(each["name"], each["approved"]) for each in decisions] == [("pay_expense", True)]
+    assert (result.diverged_turn, "must go on from the pause" in str(result.notices)) == (2, True)
+
+
+def test_resuming_a_pause_stops_at_the_waiting_call(live):
+    paused = Replay.load(store_approval("langgraph")).turns[0]
+
+    result = Replay(paused).resume().rerun()
+
+    assert ("paused for approval of pay_expense" in result.comparison.reason, live.seen) == (True, [])

@@ -41,6 +41,10 @@ def test_an_edit_reaches_a_later_turn(cli, chat):
         assert words in report.out
 
 
+def test_a_stop_after_the_first_difference_names_its_turn(cli, chat):
+    assert cli("replay", CHAT, "--result", "2.2=in December", "--json").json["stopped"].startswith("Turn 3: ")
+
+
 def test_a_call_that_moves_to_another_turn_is_served_and_is_the_same_effect(cli, chat):
     chat.answers = [reply("Hi."), reply("Which order?"), reply(shipment={"order": "A-1"}), reply("Too late.")]
 

@@ -3,6 +3,7 @@ import shlex
 from tests.support.chats import CHAT, QUESTIONS, decide, recorded_turns, store_approval, store_chat
 from tests.support.exports import hex_id
 from tests.support.markup import MARKUP
+from tests.support.service import wait_until
 
 
 def test_from_a_run_to_its_chat_and_through_a_fork_to_the_comparison(start_console, provider, cli):
@@ -46,3 +47,14 @@ def test_markup_in_a_conversation_stays_text(site):
     for page in (site.get("/conversations"), site.get(f"/conversations/{hex_id(3)}"), compared):
         assert ("<script>window.ran=1<" in page.text, any(page.texts("script"))) == (True, False), page.path
     assert compared.texts("h1") == ["✓Identical"]
+
+
+def test_a_conversations_rerun_can_be_followed_and_stopped(slow_site, provider):
+    store_chat()
+    page = slow_site.fork(hex_id(2), 1, conversation="on")
+    wait_until(lambda: provider.seen)
+
+    assert "Turn 2 is under way" in slow_site.get(page.path).text
+    slow_site.post(f"{page.path}/stop")
+    ended = slow_site.outcome(page)
+    assert (ended.texts("h1"), "not reached" in ended.texts(".turn-title")[2]) == (["■Stopped"], True)

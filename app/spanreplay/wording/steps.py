@@ -120,7 +120,8 @@ def in_full(step: Step | None) -> InFull:
         case ModelStep(response=reply) if reply:
             did = InFull(reply.message.text, "\n".join(map(call_words, reply.message.tool_calls)))
         case ToolStep():
-            did = InFull("", call_words(step.call), "→ no result" if step.result is None else f"→ {step.result}")
+            nothing = result(step).text if step.waiting else "→ no result"
+            did = InFull("", call_words(step.call), nothing if step.result is None else f"→ {step.result}")
         case AgentStep():
             did = InFull(f"{step.name} {outcome(step).text}", result=step.output or "")
         case GuardrailStep():

@@ -76,6 +76,10 @@ WORDS = {
     ),
     "pause_assumed": "A call of {tool} that was not recorded was taken to wait for approval, as a recorded one did.",
     # The user's own code
+    "not_resumed": (
+        "The input of a turn that resumes a pause is empty. Your code must go on from the pause, by the `decisions` "
+        "in SPANREPLAY_RUN_FILE."
+    ),
     "went_on_after_pause": (
         "Your code paused as recorded and then went on, and was ended there. If the resumption is stored, "
         "replay conversation:ID to test it too."

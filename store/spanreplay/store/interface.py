@@ -274,6 +274,7 @@ def id_prefix(reference: str) -> str:
         )
     if match is None:
         raise UnknownTraceError(
-            f"{reference[:80]!r} is not a trace id. Give its 32 hex digits, a unique prefix of them, or a traceparent."
+            f"{reference[:80]!r} is not a trace id. Give its 32 hex digits, a unique prefix of them, or a traceparent. "
+            "A conversation is named as conversation:ID."
         )
     return match[1]

@@ -91,8 +91,13 @@ class ConversationComparison:
 
     @property
     def reason(self) -> str | None:
-        """Why the rerun failed or was stopped."""
-        return self.failure or next((turn.reason for turn in self.turns.values() if turn.reason), self.stopped)
+        """Why the rerun failed or was stopped, with the turn if that is later than the first difference."""
+        if self.failure:
+            return self.failure
+        for number, turn in self.turns.items():
+            if turn.reason:
+                return turn.reason if number == self.diverged_turn else f"Turn {number}: {turn.reason}"
+        return self.stopped
 
     @property
     def headline(self) -> str | None:

@@ -288,6 +288,8 @@ def _why_missed(rules: ToolRules, asked: OpenCall) -> str:
     call, recorded = asked.call, asked.recorded
     if recorded and recorded.step.error:
         return recorded.step.error  # the rerun that is being replayed stopped here too
+    if recorded and recorded.step.waiting:
+        return f"The run paused for approval of {call.name}, so the trace holds no result for it."
     if recorded:
         return f"The trace holds no result for this call of {call.name}, which may or may not have run."
     plan = rules.plan

@@ -122,6 +122,8 @@ class ProgramTurns:
         findings, turn = self.session.findings, self.session.rerun.turn
         if turn and self._following and not findings.halted:
             findings.stopped = f"Your code ended after turn {turn.number} of {len(turn.original.turns)}."
+        if turn and findings.stopped and not findings.tools_served and is_resumption(self.session.rerun.plan.recording):
+            findings.note("not_resumed")
         self._require_known_tools()
         self._advance(ended)
 
