@@ -1,4 +1,4 @@
-"""What it takes to build an agent again."""
+"""The blueprint: the settings from which an agent can be rebuilt."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whose run a trace is: its conversation, its user, and the attributes by which it can be found."""
+"""Find a trace's conversation id, its user id, and the attributes by which it can be searched."""
 
 from __future__ import annotations
 

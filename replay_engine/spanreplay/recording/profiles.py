@@ -49,7 +49,7 @@ class Profile:
     pauses_in_empty_tool_span: bool = False  # a call that awaits approval leaves a span with no result and no error
 
     def has_scope(self, scope: str) -> bool:
-        """A very short name must be the whole scope."""
+        """Whether the scope is this profile's. A very short name must match whole, and a longer one as a prefix."""
         return any(scope == own or (len(own) > 2 and scope.startswith(own)) for own in self.scopes)
 
     def for_cause(self, cause: LossCause) -> str:
@@ -232,7 +232,7 @@ _KNOWN = (
 
 
 def profile_of(spans: Iterable[tuple[str, str | None]]) -> Profile:
-    """The known one that best fits spans given as scope and convention. A scope says more than a convention."""
+    """Return the profile that best fits spans given as scope and convention. A scope counts more than a convention."""
     return _best_fit(frozenset(spans))
 
 

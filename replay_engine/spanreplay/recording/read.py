@@ -32,7 +32,7 @@ _RESPONSE_ID = "gen_ai.response.id"
 
 
 def read_trace(trace: Trace) -> Recording:
-    """Never raises: whatever cannot be read is a gap, so that one odd trace cannot take a list or a sweep down."""
+    """Read a trace. This never raises: a failure is a gap, so that one odd trace cannot break a list or a sweep."""
     try:
         recording = _native(trace) or _assembled(trace)
         conversation_id, user_id = conversation_and_user(trace.spans)
@@ -92,7 +92,7 @@ def _observe_spans(trace: Trace) -> list[tuple[Span, Observation]]:
 
 
 def _logs_by_span(trace: Trace) -> dict[str | None, list[LogRecord]]:
-    """A record written when a stream ends may carry the id of whichever span is current, so its response says more."""
+    """Group log records by span, or by response id: one written as a stream ends may carry another span's id."""
     logs: defaultdict[str | None, list[LogRecord]] = defaultdict(list)
     spans = trace.spans if trace.logs else ()
     responses = {span.span_id: found for span in spans if (found := text(span.attributes, _RESPONSE_ID))}
@@ -104,7 +104,7 @@ def _logs_by_span(trace: Trace) -> dict[str | None, list[LogRecord]]:
 
 
 def _spans_from_logs(spans: Sequence[Span], logs: dict[str | None, list[LogRecord]]) -> Iterator[Span]:
-    """Log records can tell of a model call whose span never came."""
+    """Yield a stand-in span for each model call whose log records arrived without their span."""
     arrived = {span.span_id for span in spans}
     for span_id, records in logs.items():
         names = {record.event_name for record in records} - {evaluations.EVENT}

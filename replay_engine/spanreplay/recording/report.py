@@ -55,7 +55,7 @@ def milliseconds(nanoseconds: int | None) -> float | None:
 
 
 def recording_cost(recording: Recording) -> float | None:
-    """Unknown too for a trace in which no model call was recognised."""
+    """Return the run's cost, or None if it is unknown or no model call was recognised."""
     return cost_of(recording.steps) if recording.model_steps else None
 
 

@@ -63,7 +63,7 @@ def _call_ids(messages: Sequence[Message]) -> Iterator[str | None]:
 
 
 def _with_ids(message: Message, ids: Mapping[str | None, str | None]) -> Message:
-    """A live model gives its calls new ids, which the rest of the conversation refers to."""
+    """Replace the ids of calls and results, since a live model gives its calls new ones."""
     parts = list(message.parts)
     for place, part in enumerate(parts):
         if isinstance(part, ToolCall):

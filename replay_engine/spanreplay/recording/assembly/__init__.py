@@ -1,4 +1,4 @@
-"""From what each span says to the steps of a run. Nothing here knows a convention's keys."""
+"""Assemble the spans' observations into the steps of a run. Nothing here knows a convention's keys."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
 
 
 def _speaks_for_a_run(node: span_tree.SpanNode) -> bool:
-    """A root, an agent's span, or a span that holds all the model calls of its tree, such as a graph's."""
+    """Whether the span is a root, an agent's span, or one around all model calls of its tree, such as a graph's."""
     if node.seen.kind == "agent" or node.span.parent_id is None:
         return True
     if node.seen.kind in ("model", "tool") or node.tool:

@@ -1,4 +1,4 @@
-"""Agent boundaries: which model call goes on from which. Messages decide, and the span tree where they cannot."""
+"""Group model calls into agent runs: by their messages, or by the span tree where the messages do not tell."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def find_runs(calls: Sequence[ModelDraft]) -> list[RunDraft]:
 
 
 def _share_out(agent: SpanNode | None, runs: list[RunDraft]) -> None:
-    """An agent span speaks for the runs beneath it, but not for a helper call made on the side."""
+    """Assign an agent span to the runs beneath it, except to helper calls."""
     own = [run for run in runs if run.uses_tools] or [run for run in runs if not run.node.in_guardrail] or runs
     prompts = {run.calls[0].seen.system for run in own}
     own = [run for run in runs if run.uses_tools or run.calls[0].seen.system in prompts]
@@ -128,7 +128,7 @@ def _is_open(call: ModelDraft) -> bool:
 
 
 def _is_asked_again(last: ModelDraft, call: ModelDraft) -> bool:
-    """Within one agent span, a user turn after a reply is the framework's: what code printed, or why to try again."""
+    """Whether a user turn after a reply is the framework's own, such as a program's output or a request to retry."""
     same_invocation = call.node.agent is not None and call.node.agent is last.node.agent
     return (_is_open(last) or same_invocation) and last.seen.system == call.seen.system
 
@@ -138,7 +138,7 @@ def _tool_names(call: ModelDraft) -> set[str]:
 
 
 def _follows_in_place(call: ModelDraft, last: ModelDraft) -> bool:
-    """For calls under the same spans whose messages are missing, or were rewritten beyond recognition."""
+    """Whether a call continues another under the same spans, although its messages are missing or rewritten."""
     same_prompt = call.seen.system == last.seen.system
     if not (call.seen.holds("messages") and last.seen.holds("messages")):
         known = call.seen.holds("system") and last.seen.holds("system")

@@ -1,4 +1,4 @@
-"""Runs become numbered steps."""
+"""Turn draft runs into numbered steps."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def _agent_step(run: RunDraft) -> AgentStep:
 
 
 def _agent_name(run: RunDraft) -> str:
-    """Its own name; failing that the name of what ran it, or of the service."""
+    """Return the agent's own name, or else that of the tool that ran it, or else the service's."""
     agent, top = run.agent, run.node.top
     service = run.node.span.resource.get("service.name")
     names = (
@@ -124,7 +124,7 @@ def _agent_name(run: RunDraft) -> str:
 
 
 def names_its_agent(run: RunDraft) -> bool:
-    """False where the name is a fallback and the span above, which may have held the real one, never arrived."""
+    """Whether the agent's name is reliable. It is not if it is a fallback and the parent span never arrived."""
     if run.agent or (run.calls and run.calls[0].seen.agent_name):
         return True
     return (run.node.top or run.node).span.parent_id is None or run.enclosing_span is not None
@@ -155,7 +155,7 @@ def _blueprint(run: RunDraft, name: str) -> Blueprint:
 
 
 def _guardrails(run: RunDraft) -> tuple[GuardrailSpec, ...]:
-    """Those that the agent declares, and as code any other that was seen to run."""
+    """Return the guardrails that the agent declares, and any other that ran, as kind `code`."""
     specs = {(spec.name, spec.stage): spec for spec in (run.agent and run.agent.seen.guardrails) or ()}
     for check in (*run.checks, *(check for call in run.calls for use in call.uses for check in use.checks)):
         step = _guardrail_step(check)
@@ -189,7 +189,7 @@ def _model_step(call: ModelDraft) -> ModelStep:
 
 
 def _http_status(call: ModelDraft) -> int | None:
-    """The last HTTP span beneath the call is exact, where an error's type may stand for several statuses."""
+    """Return a failed call's HTTP status, preferring the last HTTP span beneath it to the error's type."""
     requests = (child.seen.http_status for child in reversed(call.nodes[0].children) if child.seen.kind is None)
     return next(filter(None, requests), call.seen.http_status)
 

@@ -1,4 +1,4 @@
-"""A run while it is being put together."""
+"""Mutable drafts of a run and its steps, which the passes of assembly fill in."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class ModelDraft:
 
     @property
     def node(self) -> SpanNode:
-        """The span that gives it its place in the tree."""
+        """The span that decides which agent or tool the call belongs to."""
         for node in reversed(self.nodes):
             if node.agent or node.tool:
                 return node
@@ -141,7 +141,7 @@ class RunDraft:
 
     @property
     def enclosing_span(self) -> SpanNode | None:
-        """The span whose status and output speak for this run, if any does."""
+        """The span whose status and output are this run's, if there is one."""
         top = self.node.top
         return self.agent or (top if top and not self._is_fragment(top) else None) or self.node.tool
 

@@ -30,7 +30,7 @@ def canonical(text: str) -> str:
 
 
 def gist(text: str) -> str:
-    """What is left of a value whether it is spelled as JSON, as a Python literal or bare."""
+    """Strip quotes, brackets, spaces and case, so that a value compares equal as JSON, as a repr or as bare text."""
     value = parse_or_text(text)
     return _NOISE.sub("", (value if isinstance(value, str) else str(value)).replace("\\n", "\n")).casefold()
 

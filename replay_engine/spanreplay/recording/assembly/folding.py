@@ -1,4 +1,4 @@
-"""One event told by several spans becomes one: wrappers around a call, and twins from two instrumentations."""
+"""Merge the spans that describe one call: wrappers around it, and duplicates from a second instrumentation."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _twin_tools(one: SpanNode, other: SpanNode) -> bool:
 
 
 def fold_model_spans(nodes: Sequence[SpanNode]) -> list[ModelDraft]:
-    """The model calls in the order they started. The span nearest to the wire has the first word on each fact."""
+    """Return the model calls in the order they started. Where spans disagree, the innermost is believed."""
     inside: defaultdict[SpanNode | None, list[ModelDraft]] = defaultdict(list)
     loops = _handlers(nodes)  # and the model spans that turn out to enclose several calls
     for node in reversed(nodes):
@@ -118,7 +118,7 @@ def _handlers(nodes: Sequence[SpanNode]) -> set[SpanNode | None]:
 
 
 def _without_echoes(calls: list[ModelDraft]) -> list[ModelDraft]:
-    """A span with no content that only repeats the usage of the call beside it is no second call."""
+    """Drop spans without content that only repeat the usage of the call beside them."""
     kept: list[ModelDraft] = []
     for call in calls:
         last = kept[-1] if kept else None
@@ -137,7 +137,7 @@ def _without_echoes(calls: list[ModelDraft]) -> list[ModelDraft]:
 
 
 def _without_summaries(calls: list[ModelDraft]) -> list[ModelDraft]:
-    """A span that is hardly marked as a call is none if it repeats a real call's reply, or the sum of their tokens."""
+    """Drop doubtful calls that repeat a real call's reply, or the sum of the real calls' tokens."""
     doubtful = {call for call in calls if call.seen.may_be_summary or _bareness(call) == 2}
     if not doubtful:
         return calls
@@ -161,14 +161,14 @@ def _bareness(call: ModelDraft) -> int:
 
 
 def _lend_settings(loop: Observation, calls: Sequence[ModelDraft]) -> None:
-    """Calls that name no model were made with the model and the settings of the loop around them."""
+    """Give calls that name no model the model and settings of the span around them."""
     for seen in (call.seen for call in calls):
         if seen.model is None and seen.served_model is None:
             seen.absorb(Observation(provider=loop.provider, model=loop.model, parameters=loop.parameters))
 
 
 def _discount_later_error(node: SpanNode) -> None:
-    """A span that outlives its call, around the tools or the parsing of the reply, takes on their errors."""
+    """Clear the error of a span with a whole reply: it came from the tools or the parsing that the span also covers."""
     seen = node.seen
     if seen.reply and seen.reply.parts and seen.holds("reply") and seen.finish_reason not in (None, "error"):
         seen.error = None
@@ -217,7 +217,7 @@ def _fold_twins(calls: list[ModelDraft]) -> list[ModelDraft]:
 
 
 def _fold_streams(calls: list[ModelDraft]) -> list[ModelDraft]:
-    """A span may end as its stream opens. The reply then comes in an instant of its own, with the request again."""
+    """Merge a span that ends as its stream opens with the later, instant span that holds the reply."""
     folded: list[ModelDraft] = []
     opened: dict[Hashable, ModelDraft] = {}
     for call in calls:

@@ -1,4 +1,4 @@
-"""Every kind of gap: what it blocks, its words and its fix."""
+"""The kinds of gap, each with its code, the modes that it blocks, its message and its fix."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from spanreplay.recording.parsing.damage import damage_in_text
 
 
 def settle(calls: Sequence[ModelDraft]) -> None:
-    """Takes the calls in order, since each request is read against the one before."""
+    """Set each call's messages and tool results. The calls must be in order, since each is read against the last."""
     for call in calls:
         if call.previous is None:
             _take_as_recorded(call)
@@ -165,7 +165,7 @@ def _rewritten(messages: Sequence[Message], calls: list[ToolCall], results: list
 
 
 def _take_results_as_text(call: ModelDraft, since: Sequence[Message]) -> None:
-    """Some frameworks show the model its tool results as plain user turns."""
+    """Take tool results from plain user turns, which is how some frameworks show them to the model."""
     told = [message.text for message in since if message.role == "user"]
     if not call.uses or not told or any(message.tool_calls for message in since):
         return
@@ -193,7 +193,7 @@ def _result_from_span(use: ToolDraft, call: ModelDraft) -> None:
 
 
 def _continue(call: ModelDraft, later: ModelDraft) -> None:
-    """Stand in for messages that the trace lacks with what a plain loop would have sent."""
+    """Rebuild a request that the trace lacks as a plain tool loop would have sent it."""
     _note_missing_messages(later)
     if call.messages and call.seen.reply and len(call.messages) < LONGEST_REBUILT:
         results = (use.result or ToolResult("", use.call.id, use.call.name) for use in call.uses)

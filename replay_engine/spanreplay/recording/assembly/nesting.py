@@ -1,4 +1,4 @@
-"""How runs relate: sub-agents under their tool calls, handoffs, and helper calls on the side."""
+"""Relate runs to each other: sub-agents to their tool calls, handoffs, and helper calls."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _WIDEST_REPLY = 64
 
 
 def nest(runs: Sequence[RunDraft], nodes: Sequence[SpanNode]) -> list[RunDraft]:
-    """Hang each sub-agent under its tool call, and return the other runs. A handoff's target follows its giver."""
+    """Put each sub-agent under its tool call, and return the other runs, with a handoff's target after its source."""
     hosts = _hosts_by_span(runs, nodes)
     upcoming = sorted(((c, run) for run in runs for c in run.calls if c.uses), key=lambda pair: -pair[0].order)
     recent: deque[tuple[ModelDraft, RunDraft]] = deque(maxlen=_CANDIDATES)
@@ -107,7 +107,7 @@ def _flat_host(run: RunDraft, recent: Sequence[tuple[ModelDraft, RunDraft]]) -> 
 
 
 def _long_values(use: ToolDraft) -> list[str]:
-    """Arguments long enough that finding one in a prompt is no accident."""
+    """Return the argument values that are too long to appear in a prompt by chance."""
     arguments = parse_or_text(use.call.arguments)
     values = (gist(as_text(value)) for value in (arguments.values() if isinstance(arguments, dict) else [arguments]))
     return [value for value in values if len(value) >= 12]

@@ -49,7 +49,7 @@ def conclude(run: RunDraft) -> None:
 
 
 def _answer_given_in_code(run: RunDraft, last: ModelDraft) -> str | None:
-    """A code agent's last reply is a program, which hands the answer to a tool. The agent's span returns it too."""
+    """Return the answer that a code agent's last program passed to its output tool, or that its span returned."""
     answers = (use for use in reversed(last.uses) if _OUTPUT_NAME.search(use.call.name) and use.error is None)
     given = next((use.result.content for use in answers if use.result), None)
     if given is None and run.agent and not run.shares_agent and _ANSWER_IN_CODE.search(run.output or ""):
@@ -62,7 +62,7 @@ def _ends_agent_span(run: RunDraft) -> bool:
 
 
 def _conclude_on_calls(run: RunDraft, last: ModelDraft, asked: list[ToolDraft]) -> None:
-    """The last reply called tools, and no model heard back from them."""
+    """Set the outcome of a run whose last reply called tools."""
     told = _recorded_output(run)
     answer = next((use for use in asked if _is_output_tool(run, last, use, told)), None)
     if answer is None and _may_be_output_tool(run, last, asked):
@@ -107,7 +107,7 @@ def _is_output_tool(run: RunDraft, last: ModelDraft, use: ToolDraft, told: str |
 
 
 def _may_be_output_tool(run: RunDraft, last: ModelDraft, asked: list[ToolDraft]) -> bool:
-    """A lone call that was never run, to a tool that was never run, in a run that was seen to end well."""
+    """Whether a run that ended without error stopped on a single call, to a tool that never ran."""
     name = asked[0].call.name
     if len(asked) > 1 or asked[0].node or run.enclosing_span is None or not last.seen.holds("reply"):
         return False

@@ -18,7 +18,7 @@ _CONCURRENT_TOOLS = 64
 
 
 def place(runs: Sequence[RunDraft], unasked: Sequence[SpanNode], nodes: Sequence[SpanNode]) -> list[RunDraft]:
-    """The runs with their extras, and one more for each agent that ended before any model call."""
+    """Add unasked tools and guardrails to the runs, and a run for each agent that ended before any model call."""
     places = _Places(runs)
     for node in nodes:
         if node.seen.kind == "agent" and not node.model_calls and (node.seen.error is not None or not runs):
@@ -124,13 +124,13 @@ def _holders(nodes: Sequence[SpanNode], steps: Sequence[Step]) -> dict[SpanNode,
 
 
 def _repeats_a_child(node: SpanNode, found: Retrieval) -> bool:
-    """A framework's method and the one that it calls are often both traced."""
+    """Whether a child span has the same documents, as when a method and the one that it calls are both traced."""
     inner = (child.seen.retrieval for child in node.children)
     return any(other and (other.kind, other.documents) == (found.kind, found.documents) for other in inner)
 
 
 def _tool_under_way(node: SpanNode, tools: Sequence[ToolStep], holder: Step) -> ToolStep | None:
-    """A tool may have no span, or one that a second instrumentation does not take for a parent."""
+    """Find the tool step that was running during the span, for a tool whose span is missing or not its parent."""
     after = bisect(tools, node.span.start_ns, key=lambda step: step.start_ns)
     earlier = reversed(tools[max(0, after - _CONCURRENT_TOOLS) : after])
     return next((tool for tool in earlier if node.span.end_ns <= tool.end_ns and tool.index > holder.index), None)

@@ -1,4 +1,4 @@
-"""What a model span lacks is often elsewhere: on a span beside or around it, on the root, or in the next request."""
+"""Recover what a model span lacks from the spans beside or around it, from the root, or from the next request."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from spanreplay.recording.parsing.damage import damage_in_messages
 
 
 def from_preparations(nodes: Sequence[SpanNode]) -> None:
-    """A span that got a request ready, such as a middleware's, may hold more of it than the model span after it."""
+    """Take a missing request from the sibling span that prepared it, such as a middleware's."""
     prepared: dict[SpanNode | None, Observation] = {}
     for node in nodes:
         seen = node.seen
@@ -26,7 +26,7 @@ def from_preparations(nodes: Sequence[SpanNode]) -> None:
 
 
 def from_wrappers(calls: Sequence[ModelDraft]) -> None:
-    """A span around a single model call, such as a graph's node, may hold that call's input and reply."""
+    """Take a missing request or reply from a span around that call alone, such as a graph's node."""
     for call in calls:
         for node in call.node.ancestors():
             if node.model_calls != 1 or (call.seen.holds("messages") and not _lacks_reply(call)):
@@ -50,7 +50,7 @@ def _is_whole(messages: Sequence[Message], call: ModelDraft) -> bool:
 
 
 def _agree(fragment: Sequence[Message] | None, whole: Sequence[Message]) -> bool:
-    """An enclosing span's input is often just the newest turn, so it must cover what is left of the request."""
+    """Whether an enclosing span's input can be the whole request. Often it is just the newest turn."""
     return not fragment or len(whole) >= len(fragment)
 
 
@@ -73,7 +73,7 @@ def _take_reply(call: ModelDraft, reply: Message) -> None:
 
 
 def from_transcripts(runs: Sequence[RunDraft]) -> None:
-    """Some frameworks put the whole conversation on the agent's span or on the root."""
+    """Take missing requests and replies from a whole conversation on the agent's span or on the root."""
     for run in runs:
         answered = [call for call in run.calls if not call.failed]
         if all(call.seen.holds("messages") and call.seen.holds("reply") for call in answered):
@@ -107,7 +107,7 @@ def _align(calls: Sequence[ModelDraft], transcript: Sequence[Message]) -> list[i
 
 
 def from_later_requests(runs: Sequence[RunDraft]) -> None:
-    """A request repeats the replies before it, also those whose spans were lost."""
+    """Take missing replies from the next request, and rebuild the calls whose spans were lost."""
     for run in runs:
         calls: list[ModelDraft] = []
         for call in run.calls:

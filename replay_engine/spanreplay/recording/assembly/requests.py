@@ -1,4 +1,4 @@
-"""Everything in a request but its messages: from the call's span, the agent's span, or the neighbouring calls."""
+"""Complete each request's settings from the call's span, the agent's span, or the neighbouring calls."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def complete(run: RunDraft) -> None:
 
 
 def _extras(call: ModelDraft) -> Extras | None:
-    """Claude caches only when asked to, so cached tokens show that the request had marks, recorded or not."""
+    """Return the request's extra settings, adding cache marks where Claude's cached tokens prove that it had some."""
     seen, api = call.seen, call.route.api
     recorded = seen.extras or {}
     was_cached = seen.usage and (seen.usage.cache_read_tokens or seen.usage.cache_write_tokens)
@@ -62,7 +62,7 @@ def _extras(call: ModelDraft) -> Extras | None:
 
 
 def _known_to_the_run(run: RunDraft) -> Observation:
-    """The first whole value of each fact, which later calls bring up to date."""
+    """Collect the first whole value of each setting in the run."""
     known = Observation()
     for call in reversed(run.calls):
         _remember(call, known)
@@ -107,7 +107,7 @@ def _take_from_neighbours(call: ModelDraft, known: Observation) -> None:
 
 
 def _share_apis(calls: Sequence[ModelDraft]) -> None:
-    """Often only a response shows the API, so a call without one used that of the others to the same place."""
+    """Give a call that shows no API that of the other calls to the same provider and host."""
     apis = {(call.route.provider, call.route.host): call.route.api for call in calls if call.route.api}
     for call in calls:
         if call.route.api is None and (call.failed or not call.seen.response_id):
@@ -141,7 +141,7 @@ def _note_gaps(call: ModelDraft) -> None:
 
 
 def _lost_its_prefix(model: str, call: ModelDraft) -> bool:
-    """OpenLLMetry takes at least the first part off every Bedrock id, and what is left may still look like one."""
+    """Whether a Bedrock id lacks its first part. OpenLLMetry always removes it, even if the rest looks whole."""
     is_openllmetry = all(node.span.scope == OPENLLMETRY_BEDROCK for node in call.nodes) and bool(call.nodes)
     return not model.startswith("arn:") and (is_openllmetry or not _BEDROCK_ID.match(model))
 

@@ -61,7 +61,7 @@ def is_gemini(call: ModelDraft) -> bool:
 
 
 def _api(call: ModelDraft, provider: str | None, host: str | None) -> Api | None:
-    """A framework may keep every model's messages in one provider's shape, so a shape alone proves little."""
+    """Work out the API. The messages' shape proves little, since a framework may keep all of them in one shape."""
     seen = call.seen
     by_id = next((api for prefix, api in _RESPONSE_IDS.items() if (seen.response_id or "").startswith(prefix)), None)
     told = seen.api or _API_SUFFIXES.get((seen.provider or "").rpartition(".")[2]) or by_id
@@ -122,7 +122,7 @@ def _on_a_wrapper(call: ModelDraft, name: str) -> str | None:
 
 
 def _models_of_completions(nodes: Sequence[SpanNode]) -> set[str]:
-    """A framework may hand the provider's whole response on to its next step, whose span records it."""
+    """Find model names in whole provider responses that a framework passed on to a later span."""
     values = (value for node in nodes if node.seen.kind == "other" for value in node.span.attributes.values())
     return {model for value in values if isinstance(value, str) for model in _IN_A_COMPLETION.findall(value)}
 

@@ -1,4 +1,4 @@
-"""Spans as trees, each knowing the agent, tool and model spans that enclose it."""
+"""Arrange spans as trees, in which each knows the agent, tool and model spans that enclose it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _FARTHEST_ANCESTOR = 12
 
 @dataclass(eq=False, slots=True)
 class SpanNode:
-    """A span in its place. A tool span starts afresh: what encloses the tool does not enclose what runs in it."""
+    """A span with its links in the tree. Spans inside a tool do not inherit the agent or model span around the tool."""
 
     span: Span
     seen: Observation
@@ -39,7 +39,7 @@ class SpanNode:
         return self._payload
 
     def ancestors(self) -> Iterator[SpanNode]:
-        """The nearest few, innermost first."""
+        """Yield the nearest ancestors, innermost first, stopping at a tool span."""
         node = self.parent
         for _ in range(_FARTHEST_ANCESTOR):
             if node is None or node is self.tool or node.seen.kind == "tool":
@@ -49,7 +49,7 @@ class SpanNode:
 
 
 def build(observed: Sequence[tuple[Span, Observation]]) -> list[SpanNode]:
-    """Every span once, parents before their children. One whose parent never came is a root."""
+    """Return each span once, parents before their children. A span whose parent never arrived is a root."""
     by_id: dict[str, SpanNode] = {}
     for order, (span, seen) in enumerate(observed):
         has_content = seen.holds("messages") or seen.holds("reply")

@@ -56,7 +56,7 @@ class ToolDefinitions:
 
     @cached_property
     def _beside_the_agents(self) -> tuple[ToolDefinition, ...]:
-        """An agent's list leaves out what the framework adds to each request, such as a tool for the answer."""
+        """Return the tools that ran but are not on the agent's list, such as a framework's own output tool."""
         listed = {tool.name for tool in self._agents or ()}
         return tuple(self._from_spans.get(name) or ToolDefinition(name) for name in self._ran if name not in listed)
 

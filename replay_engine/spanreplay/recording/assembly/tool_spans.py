@@ -28,14 +28,14 @@ _DECORATION = re.compile(r"tools?|function|call|execute(_tool)?|a?run|invoke|__c
 
 
 def _by_values(call: ToolCall) -> Hashable:
-    """Some spans hold the values without their names, or a single one bare."""
+    """Key a call by its argument values alone, which is all that some spans hold."""
     value = parse_or_text(call.arguments)
     values = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     return call.name, tuple(sorted(canonical(as_text(item)) for item in values))
 
 
 def _by_contents(call: ToolCall) -> Hashable:
-    """The name as a word and the arguments, out of whatever a span wraps them in."""
+    """Key a call by its plain name and its arguments, taken out of any envelope."""
     value = parse(call.arguments, call.arguments)
     for _ in range(_DEEPEST_ENVELOPE):
         inner = wire.first(value, *_ENVELOPES) if isinstance(value, dict) else None
@@ -51,7 +51,7 @@ def _by_contents(call: ToolCall) -> Hashable:
 
 
 def _by_word(call: ToolCall) -> Hashable:
-    """`Tool: find_book`, `tools/call find_book` and `find_book.__call__` all name `find_book`."""
+    """Key a call by its plain name: `Tool: find_book`, `tools/call find_book` and `find_book.__call__` are alike."""
     words = [word for word in re.findall(r"[\w-]+", call.name.lower()) if not _DECORATION.fullmatch(word)]
     return words[-1].replace("_", "").replace("-", "") if words else call.name
 
@@ -84,7 +84,7 @@ def _pair_all(calls: Sequence[ModelDraft], spans: list[SpanNode]) -> list[SpanNo
 
 
 def _sweep(calls: Sequence[ModelDraft], spans: Sequence[SpanNode], key: PairingKey, same_place: bool) -> list[SpanNode]:
-    """A span goes to the latest reply before it that asked for its key and has not been followed up yet."""
+    """Pair each span with the latest unanswered call before it that has the same key, and return the other spans."""
     open_uses: defaultdict[Hashable, list[tuple[ToolDraft, ModelDraft, bool]]] = defaultdict(list)
     unpaired: list[SpanNode] = []
     upcoming = list(reversed(calls))

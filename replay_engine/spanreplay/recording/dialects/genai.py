@@ -82,7 +82,7 @@ def read(source: SpanSource) -> Observation | None:
 
 
 def _kind_by_keys(operation: str | None, fields: Fields, is_leaf: bool) -> SpanKind | None:
-    """Operation names are an open set, so an unfamiliar one is a model call if its span is described like one."""
+    """Tell a span's kind from its keys, where its operation name is missing or unfamiliar."""
     names_a_tool = "gen_ai.tool.name" in fields and "gen_ai.request.model" not in fields
     if names_a_tool and any(key in fields for key in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")):
         return "tool"
@@ -119,7 +119,7 @@ def _with_details(source: SpanSource) -> Fields:
 
 
 def _size(value: object) -> int:
-    """A span may hold an abridged copy of what its record holds whole, such as tools without their schemas."""
+    """Measure a value as compact text, to choose the fuller of a span's copy and its log record's."""
     return len(as_text(wire.decoded(value)) or "")
 
 
@@ -140,7 +140,7 @@ def _read_tool(seen: Observation, fields: Fields, span_name: str) -> None:
 
 
 def _read_request(seen: Observation, fields: Fields, cache: ParseCache) -> None:
-    """What a model span and an agent span may both hold."""
+    """Read the request's settings, which a model span and an agent span may both hold."""
     seen.provider = text(fields, "gen_ai.provider.name", "gen_ai.system")
     seen.model = text(fields, "gen_ai.request.model")
     instructions = fields.get("gen_ai.system_instructions")
@@ -173,7 +173,7 @@ def _read_parameters(recorded: Fields) -> Parameters:
 
 
 def _read_tools(value: object) -> tuple[ToolDefinition, ...]:
-    """Some wrap the schema as Bedrock does."""
+    """Read tool definitions, unwrapping a schema that is under `json` as in Bedrock's API."""
     tools = genai.read_tools(value)
     return tuple(
         replace(tool, parameters=wire.section(tool.parameters["json"]))
@@ -229,7 +229,7 @@ def _in_standard_form(message: object) -> object:
 
 
 def _in_standard_spelling(part: Any) -> Any:
-    """Instrumentations often pass a provider's or a framework's own block through as a part."""
+    """Respell a provider's or a framework's own text, call or result block as a standard part."""
     if not isinstance(part, dict) or part.get("builtin"):
         return part
     kind = part.get("type")

@@ -75,7 +75,7 @@ def _events(source: SpanSource) -> Iterator[MessageEvent]:
 
 
 def _gathered(body: dict[str, Any]) -> Iterator[MessageEvent]:
-    """AWS's distribution takes the messages off a span and gathers them in one record, each with its event's body."""
+    """Yield the message events that AWS's distribution gathered into one log record."""
     for side in ("input", "output"):
         for message in map(wire.section, wire.one_or_many(wire.section(body.get(side)).get("messages"))):
             content, name = message.get("content"), f"gen_ai.{message.get('role')}.message"

@@ -43,13 +43,13 @@ def read(source: SpanSource) -> Observation | None:
 
 
 def _response_format(fields: dict[str, Any], settings: dict[str, Any]) -> object:
-    """Its OpenAI wrapper files this setting under the metadata."""
+    """Find the response format, which Langfuse's OpenAI wrapper files under the metadata."""
     filed = fields.get("metadata.response_format") or json_object(fields.get("metadata")).get("response_format")
     return wire.decoded(filed or settings.get("response_format"))
 
 
 def _read_usage(details: dict[str, Any]) -> Usage | None:
-    """Langfuse's own counts do not overlap, but some integrations give the provider's. The total tells which."""
+    """Read token counts. Langfuse's own do not overlap, but a provider's may; the total tells which these are."""
     if not details.keys() & {"input", "output", "promptTokens"}:
         return quietly(detect.read_usage, details)
     read = wire.count(details, *(key for key in details if "cached" in key or "cache_read" in key))

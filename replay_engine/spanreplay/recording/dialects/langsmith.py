@@ -35,7 +35,7 @@ def read(source: SpanSource) -> Observation | None:
 
 
 def _reply_in(returned: object) -> object:
-    """LangSmith also takes a model's output as a list of `messages`, or as a pair of role and text."""
+    """Unwrap a model's output, which LangSmith also accepts as a list of `messages` or a pair of role and text."""
     output = wire.section(wire.decoded(returned))
     reply = next(iter(output.values())) if output.keys() in ({"messages"}, {"outputs"}) else _unwrapped(returned)
     pair = wire.decoded(reply)
@@ -44,7 +44,7 @@ def _reply_in(returned: object) -> object:
 
 
 def _unwrapped(returned: object) -> object:
-    """LangSmith files whatever is not a mapping under `output`."""
+    """Unwrap a value that LangSmith filed under `output` because it was not a mapping."""
     output = wire.section(wire.decoded(returned))
     return output["output"] if output.keys() == {"output"} else returned
 

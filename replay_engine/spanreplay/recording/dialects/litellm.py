@@ -25,5 +25,5 @@ def read(source: SpanSource) -> Observation | None:
 
 
 def _literal(value: object) -> object:
-    """Lists and objects are written as Python prints them."""
+    """Parse a list or an object, which LiteLLM writes as a Python repr."""
     return repr_as_json(value) if isinstance(value, str) and value.startswith(("{", "[")) else value

@@ -72,7 +72,7 @@ def read(source: SpanSource) -> Observation | None:
 
 
 def _only_prepares(source: SpanSource) -> bool:
-    """Every traced method of a model's class may be of this kind, also a private one that sends nothing."""
+    """Whether the span is a model class's private method that sends nothing, although it is of kind LLM."""
     span = source.span
     method = span.name.rpartition(".")[2]
     if not method.startswith("_") or method.endswith("__") or span.dropped_attributes or span.failed:
@@ -133,7 +133,7 @@ def _listed(fields: Fields, key: str) -> list[dict[str, Any]]:
 
 
 def _prompts(fields: Fields) -> list[str]:
-    """Those of a text completion: a list, or numbered attributes."""
+    """Return a text completion's prompts, from a list or from numbered attributes."""
     given = fields.get("llm.prompts")
     listed = wire.one_or_many(wire.decoded(given) if isinstance(given, str) and given.startswith('["') else given)
     listed = listed or [item.get("prompt.text") for item in indexed(fields, "llm.prompts")]
@@ -157,7 +157,7 @@ def _read_settings(value: object) -> Observation:
 
 
 def _prefer_raw(seen: Observation, raw: Observation) -> None:
-    """The raw bodies keep what flattening loses, such as signatures and error flags, but are not always bodies."""
+    """Prefer the raw bodies where they say as much, since flattening loses signatures and error flags."""
     if seen.messages and raw.holds("messages") and _says_as_much(raw.messages or (), seen.messages):
         seen.messages = None
     if seen.reply and raw.reply and raw.holds("reply") and _says_as_much([raw.reply], [seen.reply]):
@@ -180,7 +180,7 @@ def _says_as_much(raw: Sequence[Message], flattened: Sequence[Message]) -> bool:
 
 
 def _same_words(one: Message, other: Message) -> bool:
-    """A structured result is spelled anew when it is flattened."""
+    """Whether two messages say the same, allowing for the new spacing that flattening gives a JSON result."""
     if (one.role, one.text, len(one.tool_calls)) != (other.role, other.text, len(other.tool_calls)):
         return False
     results, others = ([result.content for result in message.tool_results] for message in (one, other))

@@ -1,4 +1,4 @@
-"""The last resort: a model call under keys of no known convention is still a model call, and its content is read."""
+"""Recognise and read a model call whose keys belong to no known convention. This is tried last."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def find_content(source: SpanSource, seen: Observation) -> None:
 
 
 def _listed_texts(key: str, value: object) -> object:
-    """A key for the response's text may hold a JSON list with a text for each choice."""
+    """Decode a `.text` key that holds a JSON list with a text for each choice."""
     listed = wire.decoded(value) if key.endswith(".text") else None
     return listed if isinstance(listed, list) and all(isinstance(item, str) for item in listed) else value
 
@@ -109,7 +109,7 @@ def _read_calls(value: object) -> list[ToolCall]:
 
 
 def _take_first(seen: Observation, fact: str, take: Callable[[Observation, Any], None], values: list[Any]) -> None:
-    """The longest value is the likeliest to be the whole."""
+    """Take the fact from the longest value that holds it, which is the likeliest to be whole."""
     for value in sorted(values, key=lambda value: -len(str(value))):
         found = Observation(limit=seen.limit)
         is_content = isinstance(value, str | list | dict) and wire.number(value) is None  # and no count of tokens

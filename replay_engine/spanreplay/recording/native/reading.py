@@ -39,7 +39,7 @@ def read_lineage(trace: Trace) -> Lineage | None:
 
 
 def _lineage(facts: dict[str, Any]) -> Lineage | None:
-    """A change or notices that cannot be read, as when they were cut short, do not cost the rerun its parent."""
+    """Read a rerun's link. The parent is kept even if its changes or notices are unreadable."""
     texts = {name: facts.pop(name) for name in keys.LINEAGE_JSON if name in facts}
     try:
         lineage = msgspec.convert(facts, Lineage)

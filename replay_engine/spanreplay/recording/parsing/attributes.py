@@ -70,7 +70,7 @@ def indexed(fields: Fields, prefix: str) -> list[dict[str, Any]]:
 
 
 def quietly(reader: Callable[[Any], T], value: object) -> T | None:
-    """What the reader makes of a value that may be anything."""
+    """Apply the reader, and return None if the value is missing or has the wrong shape."""
     try:
         return None if value is None else reader(value)
     except (ShapeError, RecursionError):
@@ -112,7 +112,7 @@ def take_history(seen: Observation, reader: MessageReader, value: object, cache:
 
 
 def note_holes(seen: Observation, fields: Fields, **prefixes: str) -> None:
-    """A list that is spread over numbered attributes has lost an item if a number is skipped."""
+    """Note a loss where a list that is spread over numbered attributes skips a number."""
     for fact, prefix in prefixes.items():
         numbers = {key[len(prefix) :].partition(".")[0] for key in fields if key.startswith(prefix)}
         first = 1 if fact == "messages" and "0" not in numbers else 0  # some keep 0 for a system prompt
@@ -121,7 +121,7 @@ def note_holes(seen: Observation, fields: Fields, **prefixes: str) -> None:
 
 
 def take_conversation(seen: Observation, messages: Sequence[Message] | None) -> None:
-    """Leading system messages are the system prompt."""
+    """Set the observation's messages, taking leading system messages as the system prompt."""
     if messages:
         system, role, seen.messages = split_system(messages)
         if system is not None:
@@ -142,7 +142,7 @@ def take_output(seen: Observation, messages: Sequence[Message] | None) -> Sequen
 
 
 def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> None:
-    """For conventions that spread lists over attributes under these prefixes. SDKs drop the oldest, or the newest."""
+    """Note which lists, spread under these prefixes, lost attributes to the limit. SDKs drop the oldest or newest."""
     if not span.dropped_attributes:
         return
     seen.losses["messages"] = "dropped"

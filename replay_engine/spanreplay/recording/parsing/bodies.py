@@ -35,7 +35,7 @@ def read_conversation(value: object) -> tuple[Message, ...]:
 
 
 def _is_definition(item: object) -> bool:
-    """Langfuse lists LangChain's tool definitions among the messages."""
+    """Whether the item is a tool definition, which Langfuse lists among LangChain's messages."""
     message = wire.section(item)
     content = wire.section(message.get("content"))
     return (
@@ -107,7 +107,7 @@ def _read_settings(body: dict[str, Any]) -> Observation:
 
 
 def _extras_of(body: dict[str, Any]) -> Extras | None:
-    """A body that names no model is a framework's state, and not a request."""
+    """Read a request's extra settings. A body that names no model is a framework's state, and has none."""
     return quietly(extras.read, body) if text(body, "model", "modelId", "model_name") else None
 
 
@@ -117,7 +117,7 @@ def _positional(body: dict[str, Any]) -> list[Any] | None:
 
 
 def take_settings(seen: Observation, body: dict[str, Any]) -> None:
-    """What a request holds beside its messages, under any provider's names."""
+    """Read a request's settings into the observation, under any provider's names."""
     tools = wire.first(body, "tools", "functions") or wire.section(body.get("toolConfig")).get("tools")
     parameters = quietly(detect.read_parameters, body)
     seen.model = seen.model or text(body, "model", "modelId", "model_name", "model_id")
@@ -130,7 +130,7 @@ def take_settings(seen: Observation, body: dict[str, Any]) -> None:
 
 
 def take_response(seen: Observation, value: object) -> None:
-    """A model span's output."""
+    """Read a model span's output into the observation."""
     if response := parsed(seen, "reply", partial(_read_response, written=value), value):
         seen.absorb(response)
 
@@ -180,7 +180,7 @@ def _read_reply(value: object, written: object) -> Message:
 
 
 def take_tool_run(seen: Observation, given: object, returned: object) -> None:
-    """A tool span's input and output."""
+    """Read a tool span's input and output into the observation."""
     seen.arguments, call_id = fragments.arguments_and_id(given)
     seen.call_id = seen.call_id or call_id
     value = wire.decoded(returned)
@@ -210,7 +210,7 @@ def _is_langchains_envelope(value: dict[str, Any]) -> bool:
 def payload(
     fields: Fields, input_key: str, output_key: str, prepare: Callable[[object], object] = lambda value: value
 ) -> Callable[[], Payload] | None:
-    """For the span of an agent, a chain or a graph's node. Its values, which may be huge, are looked up on demand."""
+    """Return a lazy reader of an enclosing span's input and output, which may be huge."""
     if input_key not in fields and output_key not in fields:
         return None
     return lambda: _payload(prepare(fields.get(input_key)), prepare(fields.get(output_key)))

@@ -1,4 +1,4 @@
-"""Each model span repeats the tools, settings and history of the one before. They are parsed once, and shared."""
+"""Parse only once the tools, settings and history that each model span repeats from the one before."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _ReadBefore:
 
 
 class ParseCache:
-    """Lives as long as one trace is read."""
+    """The parsed values of one trace, kept while it is read."""
 
     def __init__(self) -> None:
         self._last: dict[object, tuple[Any, Any]] = {}
@@ -92,12 +92,12 @@ class ParseCache:
                 self._conversations[reader].append(_ReadBefore(value[:-1], messages))
 
     def checked_length(self, messages: tuple[Message, ...]) -> int:
-        """How many of the first messages need no second look."""
+        """Count the leading messages that were already checked on an earlier span."""
         count = len(self.checked)
         return count if messages[:count] == self.checked else 0
 
     def shared(self, messages: tuple[Message, ...], known: int) -> tuple[Message, ...]:
-        """The same messages, as one object for all that are equal. The first `known` are those of `checked`."""
+        """Return the messages with equal ones replaced by one object. The first `known` are those of `checked`."""
         return (*self.checked[:known], *map(self._one_copy, messages[known:]))
 
     def _one_copy(self, message: Message) -> Message:

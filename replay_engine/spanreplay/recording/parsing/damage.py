@@ -51,7 +51,7 @@ def is_broken_json(text: str) -> bool:
 
 
 def length_limit(spans: Iterable[Span]) -> int | None:
-    """The length at which attribute values were cut, which leaves no mark but several equally long longest values."""
+    """Guess the length at which attribute values were cut. The only sign is several equally long longest values."""
     longest, values = _SHORTEST_LIMIT, set[str]()
     for span in spans:
         for attributes in (span.attributes, *(event.attributes for event in span.events)):
@@ -124,7 +124,7 @@ def _is_nothing(value: object) -> bool:
 
 
 def damage_in_messages(messages: Sequence[Message], limit: int | None) -> LossCause | None:
-    """With capture off, some instrumentations still record roles, ids and tool names."""
+    """Return the cause of any loss in the messages. Roles, ids and tool names alone mean that capture is off."""
     return _damage_in(messages, limit) if _has_content(messages) else "content_off"
 
 

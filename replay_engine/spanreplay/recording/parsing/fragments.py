@@ -112,7 +112,7 @@ def _is_output_block(value: object) -> bool:
 
 
 def role_of(given: str | None, earlier: Sequence[Message], more_follow: bool) -> str:
-    """A turn that lost its role answers the calls before it, if there are any. It is never the assistant's."""
+    """Return a turn's role, or guess a lost one: a result after calls, else the system's or the user's."""
     if given and given.lower() not in ("unknown", "none"):
         return given
     if not earlier:
@@ -121,7 +121,7 @@ def role_of(given: str | None, earlier: Sequence[Message], more_follow: bool) ->
 
 
 def joined(messages: Iterable[Message]) -> tuple[Message, ...]:
-    """The Responses API lists a reply's reasoning, text and calls as separate items; they are one turn."""
+    """Join a reply's reasoning, text and calls, which the Responses API lists separately, into one turn."""
     turns: list[Message] = []
     pieces: list[Message] = []
     for turn in messages:
@@ -133,7 +133,7 @@ def joined(messages: Iterable[Message]) -> tuple[Message, ...]:
 
 
 def alternating(messages: Iterable[Message]) -> list[Message]:
-    """For a framework that sends neighbouring turns of one role as one, a line apart."""
+    """Join neighbouring text turns of one role with a newline, as some frameworks do before sending them."""
     turns: list[Message] = []
     for turn in messages:
         last = turns[-1] if turns else None
@@ -174,6 +174,6 @@ def arguments_and_id(value: object) -> tuple[str | None, str | None]:
 
 
 def without_defaults(parameters: Parameters) -> Parameters:
-    """For settings that are echoed or filled in whether or not they were sent."""
+    """Unset parameters that have the provider's default, for a source that fills them in even if they were not sent."""
     unsent = (name for name, default in _PROVIDER_DEFAULTS.items() if getattr(parameters, name) == default)
     return replace(parameters, **dict.fromkeys(unsent))

@@ -43,7 +43,7 @@ def _calls(fields: dict[str, Any]) -> list[ToolCall]:
 
 
 def read_response(value: object) -> Response | None:
-    """From an `LLMResult`, or from the reply alone."""
+    """Read a response from an `LLMResult`, or from the reply alone."""
     generations = wire.one_or_many(wire.section(value).get("generations"))
     first = wire.section(next(iter(wire.one_or_many(generations[0])), None)) if generations else {}
     fields = fields_of(first.get("message") if generations else value)

@@ -84,7 +84,7 @@ def _has_parts(content: object) -> bool:
 
 
 def _place(attributes: dict[str, Any], side: str, role: str, contents: list[Any]) -> None:
-    """The whole input or output comes first, if there was one, and then the listed messages in their order."""
+    """Put contents back under their keys: first any whole input or output, then the listed messages in order."""
     whole = next((keys[side == "output"] for marker, keys in _WHOLE_KEYS.items() if marker in attributes), None)
     first = [whole] if whole and role != "unknown" else []
     surely_first = first if f"{side}.mime_type" in attributes or side == "output" else []

@@ -32,7 +32,7 @@ def check_arguments(calls: Sequence[ModelDraft]) -> None:
 
 
 def _arguments_on_span(use: ToolDraft, call: ModelDraft) -> str | None:
-    """A span may also hold defaults that the model never gave, so the tool's schema must not speak against them."""
+    """Return the span's arguments if the schema shows that the call's were lost. They may otherwise be defaults."""
     if use.node is None or use.span_guessed or call.seen.verbatim or not use.node.seen.holds("arguments"):
         return None
     given = json_object(use.node.seen.arguments)
@@ -43,7 +43,7 @@ def _arguments_on_span(use: ToolDraft, call: ModelDraft) -> str | None:
 
 
 def check_results(run: RunDraft) -> None:
-    """A result that a request holds empty or abridged is taken from the tool's span, in the later requests too."""
+    """Replace a result that a request holds empty or abridged with the tool span's, in later requests too."""
     whole: dict[Message, Message] = {}
     for call in run.calls:
         if whole:
@@ -59,7 +59,7 @@ def check_results(run: RunDraft) -> None:
 
 
 def _is_doubtfully_empty(use: ToolDraft, call: ModelDraft) -> bool:
-    """A tool may return nothing, but then its span or a request as it was sent should confirm that."""
+    """Whether a result is empty, and neither a tool span nor a verbatim request confirms that."""
     if use.result is None or use.result.content or use.result.media or use.result.opaque or not use.result_seen:
         return False
     return not (use.node and use.node.seen.holds("result")) and not any(c.seen.verbatim for c in call.followers)
@@ -81,7 +81,7 @@ def _fuller_result(use: ToolDraft, call: ModelDraft) -> str | None:
 
 
 def _pair_by_result(call: ModelDraft) -> None:
-    """Spans that only their order gave to calls of one tool go to the calls whose results they hold."""
+    """Pair tool spans that were matched only by order again, by the results that they hold."""
     guessed = [use for use in call.uses if use.span_guessed and use.node and use.result_seen]
     nodes = {(use.call.name, gist(use.node.seen.result or "")): use.node for use in guessed if use.node}
     keys = [(use.call.name, gist(use.result.content if use.result else "")) for use in guessed]
@@ -94,7 +94,7 @@ def _pair_by_result(call: ModelDraft) -> None:
 
 
 def check_answer(run: RunDraft) -> None:
-    """No later request repeats the last reply, so it is held against its tokens and the agent's output."""
+    """Compare the last reply, which no request repeats, with its token count and the agent's output."""
     last = run.calls[-1] if run.calls else None
     if last is None or last.asks or last.failed or last.seen.reply is None:
         return
@@ -132,7 +132,7 @@ def _tokens_are_text(call: ModelDraft) -> bool:
 
 
 def check_totals(run: RunDraft) -> None:
-    """An agent's span may total the tokens of its own calls, or those of its sub-agents too."""
+    """Compare the calls' tokens with the agent span's total, which may include those of sub-agents."""
     total = run.agent.seen.total_usage if run.agent and not run.shares_agent else None
     answered = [call for call in run.calls if not call.failed]
     if not total or not total.output_tokens or not answered or not all(call.seen.usage for call in answered):

@@ -1,4 +1,4 @@
-"""Each request should hold the one before, that call's reply and its tool results, and nothing from later."""
+"""Check that each request holds the one before, that call's reply and its tool results, and nothing from later."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SETTINGS = ("model", "system", "tools", "output_format")
 
 
 def cut_later_turns(calls: Sequence[ModelDraft]) -> None:
-    """An instrumentation that keeps a reference to the program's list of messages records what was added since."""
+    """Remove turns that were added after the call, as happens when a tracer keeps a reference to the program's list."""
     given_before: set[ToolCall] = set()  # some servers use the same ids in every reply
     _cut_shared_lists(calls)
     before: ModelDraft | None = None
@@ -89,7 +89,7 @@ def _grew(before: ModelDraft, after: ModelDraft) -> bool:
 
 
 def _ends_run_in_prose(call: ModelDraft) -> bool:
-    """A structured answer may be the arguments of an output tool, which the instrumentation took out of its call."""
+    """Whether a run's last reply is plain text. JSON may be an output tool's arguments, taken out of their call."""
     reply = call.seen.reply
     if reply is None or call.followers or call.failed or call.seen.verbatim or not call.seen.holds("reply"):
         return False
@@ -114,7 +114,7 @@ def _place_of_own_reply(call: ModelDraft, ids_are_new: bool) -> int | None:
 
 
 def fill_from_neighbours(run: RunDraft) -> None:
-    """A turn that one request lacks, or holds without its content, is taken from the request before or after it."""
+    """Fill in a turn that one request lacks, or holds without content, from the request before or after it."""
     pairs = [(call.previous, call) for call in run.calls[1:] if call.previous and call.previous.seen.reply]
     pairs = [(before, after) for before, after in pairs if _is_recorded(before) and after.seen.holds("messages")]
     unsettled = [pair for pair in pairs if not _only_adds(*pair)]
@@ -125,7 +125,7 @@ def fill_from_neighbours(run: RunDraft) -> None:
 
 
 def _is_recorded(call: ModelDraft) -> bool:
-    """A request whose only turn is empty looks as if capture were off."""
+    """Whether a request's turns are recorded. One whose only turn is empty counts, though it looks like capture off."""
     return call.seen.messages is not None and call.seen.losses.get("messages") in (None, "content_off")
 
 
@@ -211,7 +211,7 @@ def _shrank(before: ModelDraft, after: ModelDraft) -> bool:
 
 
 def _is_well_formed(messages: Sequence[Message]) -> bool:
-    """It opens with a user's turn and does not end with a reply, no two replies meet, and calls have their results."""
+    """Whether turns open with the user's, do not end with a reply, have no two replies in a row, and answer calls."""
     roles = [message.role for message in messages]
     calls = sum(len(message.tool_calls) for message in messages)
     meet = ("assistant", "assistant") in pairwise(roles)
@@ -239,7 +239,7 @@ def check_history(run: RunDraft) -> None:
 
 
 def _has_less_text_and_more_tokens(before: ModelDraft, call: ModelDraft) -> bool:
-    """A framework that trims the history sends fewer tokens too. An instrumentation that trims it does not."""
+    """Whether the recorded history shrank while input tokens grew, which shows that the tracer trimmed it."""
     if len(call.messages) > len(before.messages) or "messages" in call.lacks or call.seen.verbatim:
         return False
     if call.seen.previous_response or not _grew(before, call) or not _has_same(before, call, _SETTINGS):

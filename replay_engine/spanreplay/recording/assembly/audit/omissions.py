@@ -40,7 +40,7 @@ def _note_repairs(run: RunDraft, profile: Profile) -> None:
 
 
 def _doubt_unknown(call: ModelDraft) -> None:
-    """An unknown instrumentation is not assumed complete."""
+    """Warn of the prompt and settings that an unknown instrumentation does not show, since it may omit them."""
     request = call.request
     if request.system is None and not {"system", "messages"} & {*call.lacks}:
         call.gaps.append(PendingGap("unsaid_system_prompt"))

@@ -1,4 +1,4 @@
-"""A prompt, tool list or parameter that one call lacks and the other calls of its run have was most likely lost."""
+"""Fill in a prompt, tool list or parameter that one call lacks and the calls beside it have."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NOUNS: dict[Fact, str] = {"system": "system prompt", "tools": "tool definitions
 
 
 def fill_from_neighbours(run: RunDraft) -> None:
-    """A failed call is expected to be incomplete, and `requests` fills it in without a gap."""
+    """Fill in each answered call's settings. `requests` completes failed calls, without a gap."""
     calls = run.calls
     for place, call in enumerate(calls):
         if (
