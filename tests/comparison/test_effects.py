@@ -163,6 +163,12 @@ def test_the_first_changed_decision_after_an_edit(rest, changed_at, summary):
     assert summary in comparison.to_dict()["after_edit"]["summary"]
 
 
+def test_an_edit_that_follows_a_changed_decision_does_not_deny_it():
+    stubbed = asks(call("get_order", order_id="B-2", result="lost", source="override"))
+
+    assert effects(run(LOOK, DONE), run(stubbed, DONE)).after_edit.summary == "no further decision changed"
+
+
 @pytest.mark.parametrize("wrong", [{"by": "vibes"}, {"read_only": [""]}, {"ignore": ["*:*"]}])
 def test_wrong_arguments(wrong):
     with pytest.raises(UsageError):

@@ -300,13 +300,16 @@ def after_first_edit(turns: Sequence[tuple[int | None, Comparison]]) -> AfterEdi
         if pair.is_decision:
             what = describe(pair, *turn.parting_at(pair))
             return AfterEdit(edited_at, at, f"the first changed decision is at step {at}: {what}")
+    earlier = located[: -len(following)]
+    had_changed = any(_agent_chose(pair) and pair.is_decision for _, pair, _ in earlier)
+    none = "no further decision" if had_changed else "no decision"
     if any(turn.reason is not None for _, turn in turns):
-        return AfterEdit(edited_at, None, "no decision had changed when the rerun ended")
+        return AfterEdit(edited_at, None, f"{none} had changed when the rerun ended")
     if any(isinstance(pair.rerun, ModelStep) and pair.rerun.source == "stale" for _, pair, _ in later):
-        return AfterEdit(edited_at, None, "no decision could change, since the replies are the recorded ones")
+        return AfterEdit(edited_at, None, f"{none} could change, since the replies are the recorded ones")
     if any(turn.answer_changed for _, turn in turns):
-        return AfterEdit(edited_at, None, "no decision changed, but the answer did")
-    return AfterEdit(edited_at, None, "no decision changed")
+        return AfterEdit(edited_at, None, f"{none} changed, but the answer did")
+    return AfterEdit(edited_at, None, f"{none} changed")
 
 
 def checked_by(given: object) -> By:
