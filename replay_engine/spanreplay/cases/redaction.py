@@ -21,7 +21,7 @@ from spanreplay.redaction.escapes import views
 from spanreplay.redaction.rules import compile_pattern
 from spanreplay.redaction.stand_ins import STAND_IN
 
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 # Fields that hold our own words, ids or encoded bytes, and nothing that a person or a tool wrote.
 _NOT_PROSE = frozenset(
@@ -147,7 +147,7 @@ def _stand_in(value: str, number: int) -> str:
     return f"redacted-{number}@example.com" if re.fullmatch(r"[^@\s]+@[\w.-]+", value) else f"REDACTED-{number}"
 
 
-def with_texts(value: Value, rewrite: Callable[[str, str], str]) -> Value:
+def with_texts(value: T, rewrite: Callable[[str, str], str]) -> T:
     """The value with `rewrite(field, text)` in place of each text in it."""
     done: dict[int, Any] = {}  # every request holds the same earlier messages
 
@@ -171,7 +171,7 @@ def with_texts(value: Value, rewrite: Callable[[str, str], str]) -> Value:
             return {rewrite(field, key): visit(field, inner) for key, inner in item.items()}
         return type(item)(visit(field, inner) for inner in item) if isinstance(item, list | tuple) else item
 
-    result: Value = visit("", value)
+    result: T = visit("", value)
     return result
 
 
