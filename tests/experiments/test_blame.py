@@ -3,15 +3,21 @@
 import pytest
 
 from benchmarks.blame import FAULTS, Scenario, blame_scenario, verdict_on
-from spanreplay.experiments import list_experiments
+from spanreplay.checks import Checks
+from spanreplay.experiments import Blame, list_experiments
+from spanreplay.guard import replayable
 from spanreplay.messages import ToolDefinition
 from spanreplay.store import open_store
+from tests.gateway.conftest import cheap_clients, only_this_tests_guards
 from tests.support.console import open_console
 from tests.support.exports import hex_id
 from tests.support.finding import add_run
+from tests.support.own_code import loop
 from tests.support.recordings import asks, call, says
 from tests.support.staged import reply, run_with_tools
 from tests.support.stand_in import Answer
+
+__all__ = ["cheap_clients", "only_this_tests_guards"]
 
 STALE = "The <b>2019</b> subsidy is 35 percent."
 GOOD_MEANS = ("--expect-not-contains", "35 percent", "--read-only", "*")
@@ -85,6 +91,26 @@ def test_the_cause_may_lie_in_an_earlier_turn(cli, store):
 
     assert (report["conclusive"], report["cause"]) == (True, "1.4")
     assert report["command"][2:7] == ["conversation:c-1", "--fork-at", "1.4", "--result", "1.4=THE RIGHT RESULT"]
+
+
+def test_own_code_is_blamed_although_its_requests_are_no_longer_the_recorded_ones(store):
+    ran = []
+
+    @replayable(replay_class="read_only")
+    def search(query):
+        ran.append(query)
+
+    @replayable
+    def read(doc):
+        ran.append(doc)
+
+    def offering_no_tools(text):
+        loop(text, search=search, read=read)
+
+    report = Blame(hex_id(1), function=offering_no_tools, checks=Checks(not_contains="35 percent")).run(yes=True)
+
+    assert (report.conclusive, report.cause, ran) == (True, 4, [])
+    assert report.command[-2:] == ("--", "COMMAND")
 
 
 def test_a_rerun_that_only_stopped_short_is_not_good(cli, store, live):
