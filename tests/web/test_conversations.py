@@ -27,6 +27,7 @@ def test_from_a_run_to_its_chat_and_through_a_fork_to_the_comparison(start_conso
     assert (len(compared.all(".pair.first")), "answers the old reply" in compared.text) == (1, True)
     assert site.get(compared.link("Edit the fork")).all("form.fork")[0].values() == edits
     assert site.get(site.get(chat.path).link("result of step 2 in turn 2")).texts("h1") == compared.texts("h1")
+    assert "diverged at step 2.2" in site.get(chat.path).texts(".chat-rerun")[0]
     assert len(site.get("/conversations", kind="reruns").all("tbody")) == 1
     assert len(site.get("/", q=CHAT).all("tbody")) == 2
 

@@ -121,7 +121,7 @@ def title_of(subject: Recording | Conversation) -> str:
 
 def step_number(address: str) -> int:
     """Read the address of a single run's step, as a command line or a form gives it."""
-    if not (address.strip().isdecimal() and len(address) < 10):
+    if not (address.strip().removeprefix("-").isdecimal() and len(address) < 10):
         near = " TURN.STEP is for conversation:ID." if "." in address else ""
         raise UsageError(f"A step of a run is a number, such as 3, and not {address!r:.40}.{near}")
     return int(address)

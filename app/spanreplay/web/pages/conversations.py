@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from spanreplay.catalog.conversations import matching_conversations
 from spanreplay.catalog.references import original_of
-from spanreplay.errors import UsageError
+from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.recording.conversation import changes_in, has_stale_input, is_resumption
 from spanreplay.replay.comparison.conversation import compare_conversations
 from spanreplay.web.pages.compare import compared_as_asked, overview
@@ -21,6 +21,7 @@ from spanreplay.web.views.side_by_side import aligned_rows, marked_sides, settin
 from spanreplay.web.views.timeline import depths
 from spanreplay.wording import comparisons
 from spanreplay.wording.figures import dollars_aligned
+from spanreplay.wording.phrases import Said
 from spanreplay.wording.totals import usage_words
 
 _PAGE_LENGTH = 50
@@ -59,7 +60,11 @@ def chat_page(request: PageRequest) -> Response:
         usage=usage_words(conversation.steps),
         original=original_of(request.store, conversation),
         changes=changes_in(conversation),
-        reruns=[(each, changes_in(each.conversation)) for each in newest if each and each.id != chat.id],
+        reruns=[
+            (each, changes_in(each.conversation), _verdict(chat, each))
+            for each in newest
+            if each and each.id != chat.id
+        ],
         more_reruns=len(rerun_ids) > _MOST_RERUNS,
         pin_and_case=pin_and_case_of(request, chat),
         depths=depths,
@@ -98,6 +103,13 @@ def compare_page(request: PageRequest) -> Response:
         STALE_ANSWER=comparisons.STALE_ANSWER,
         **_TURN_WORDS,
     )
+
+
+def _verdict(original: Chat, rerun: Chat) -> Said:
+    try:
+        return comparisons.verdict_title(compare_conversations(original.conversation, rerun.conversation))
+    except NotReplayableError:
+        return Said("cannot be compared", "quiet")
 
 
 def _chat(request: PageRequest, reference: str) -> Chat:
