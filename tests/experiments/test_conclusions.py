@@ -77,8 +77,8 @@ DROWNED = item([rerun(True, effects_checksum=1)], [rerun(True, effects_checksum=
 @pytest.mark.parametrize(
     ("items", "conclusion", "said"),
     [
-        ([SAME] * 100, "no_difference", "could have missed a difference of up to 7.8 points"),
-        ([SAME] * 50, "inconclusive", "too few items to see 10 points"),
+        ([SAME] * 100, "no_difference", "could have missed a difference of up to 7.8 percentage points"),
+        ([SAME] * 50, "inconclusive", "too few items to tell apart rates that differ by 10 percentage points"),
         ([IDLE] * 200, "inconclusive", "No run has an effect, and there is no check"),
         ([SAME] * 170 + [item([rerun(None)], [rerun()])] * 30, "inconclusive", "30 of 200 items failed"),
         ([UNCHECKED] * 200, "inconclusive", "`contains a` is unchecked in 200"),

@@ -68,9 +68,8 @@ def when_decided(report: BlameReport) -> Said:
     if report.decided == "unknown":
         return Said("When it was decided is not known.", "warning")
     if report.decided == "from_the_start":
-        return Said(
-            "It is bad from every step: the fault is in the prompt, the tools or the input, not in luck.", "strong"
-        )
+        fault = "not in luck" if report.causes else "in the prompt, the tools or the input, not in luck"
+        return Said(f"It is bad from every step: the fault is {fault}.", "strong")
     place = next(place for place, rate in enumerate(report.steps) if rate.step == report.step)
     here, *later = report.steps[place:]
     then = "".join(f", and from step {rate.step} in {rate_words(rate)}" for rate in later[:1])

@@ -174,7 +174,7 @@ def _obstacles(measures: Sequence[Measure], items: Sequence[ItemRecord]) -> Iter
     if not any(item.facts.control for item in items):
         yield "Without a control, a difference cannot be told from the model's own variation."
     if any(each.items and each.detectable > LARGEST_MISS for each in measures):
-        yield f"There are too few items to see {points(LARGEST_MISS)}."
+        yield f"There are too few items to tell apart rates that differ by {points(LARGEST_MISS)}."
 
 
 def _in_words(measure: Measure) -> str:
@@ -191,7 +191,7 @@ def _in_words(measure: Measure) -> str:
 
 
 def points(difference: float) -> str:
-    return f"{difference * 100:.1f}".removesuffix(".0") + " points"
+    return f"{difference * 100:.1f}".removesuffix(".0") + " percentage points"
 
 
 def signed(difference: float) -> str:

@@ -229,7 +229,7 @@ def _definition(
         runs=checksum(config.selection.words) if config.selection else before.runs if before else 0,
         changes=before.changes if before else _changes_in_words(store, items, config.change, options),
         program=config.program,
-        arguments=checksum(repr(list(config.command))) if config.command else None,
+        arguments=checksum(repr([*config.command, config.command_once])) if config.command else None,
         repeat=config.repeat,
         control=config.control,
         by=options.by,

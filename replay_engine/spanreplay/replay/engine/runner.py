@@ -181,7 +181,9 @@ class Rerun:
             self.findings.failure = INTERRUPTED
             if self._store and self.builder.roots:
                 refusal = self._write_back(self.builder.recording())
-                self.plan.options.say(f"Interrupted. {refusal or f'What ran is stored as {self.builder.trace_id}.'}")
+                stored = f"What ran is stored as {self.builder.trace_id}."
+                if refusal or not self.plan.experiment:  # an experiment says it once for all its reruns
+                    self.plan.options.say(f"Interrupted. {refusal or stored}")
             raise
 
     def conclude(self) -> RerunResult:
