@@ -144,6 +144,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--sweep", type=int, default=20_000, help="traces")
     parser.add_argument("--items", type=int, default=1000, help="of the experiment")
     parser.add_argument("--seeds", type=int, default=100, help="how many runs to blame")
+    parser.add_argument("--first-seed", type=int, default=0, help="of those runs")
     parser.add_argument("--peers", nargs="*", choices=list(peers.CASES), help="by default both")
     parser.add_argument("--peer-environments", type=Path, default=Path(".venv/peers"))
     return parser.parse_args()
@@ -171,7 +172,9 @@ def main() -> None:
             report("experiment", measure_experiment(Path(scratch), options.items))
     if "blame" in options.parts:
         with TemporaryDirectory() as scratch:
-            for case, figures in measure_blame(Path(scratch), range(options.seeds)):
+            for case, figures in measure_blame(
+                Path(scratch), range(options.first_seed, options.first_seed + options.seeds)
+            ):
                 report(f"blame, {case}", figures)
 
 
