@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import secrets
 import threading
-import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from spanreplay.messages import Message, Request, Response, ToolCall, Usage
 from spanreplay.messages.jsontext import dump_json
 from spanreplay.messages.shapes import SHAPES
+from spanreplay.providers.services import SERVICES
 from spanreplay.recording.steps import last_input
 
 REVISION = "gpt-4o-mini-2024-07-18"
@@ -24,31 +26,48 @@ def _call(name: str, **arguments: object) -> ToolCall:
 
 
 def reply_to(request: Request) -> Message:
-    question, offered = last_input(request.messages), {tool.name for tool in request.tools}
-    results = [result.content for message in request.messages for result in message.tool_results]
-    if not (named := re.search(r"[A-Z]+-\d+", question)):
+    offered, prompt = {tool.name for tool in request.tools}, request.system or ""
+    if not offered:  # it is asked to simulate a tool
+        return Message.assistant("accepted")
+    said = " ".join(message.text for message in request.messages if message.role == "user")
+    if not (named := re.search(r"[A-Z]+-\d+", said)):
         return Message.assistant("Which order is this about?")
+    results = _results_by_tool(request.messages)
     if "ask_billing" in offered:
         if results:
-            return Message.assistant(f"I asked our billing team. {results[-1]}")
+            return Message.assistant(f"I asked our billing team. {results['ask_billing'][-1]}")
         return Message.assistant("", _call("ask_billing", question=f"Refund order {named[0]} if it is due."))
     if "track_parcel" in offered:
-        return _tracking(named[0], results, request.system or "")
-    return _refunding(named[0], results, request.system or "")
+        return _tracking(named[0], results["track_parcel"], prompt)
+    return _supporting(last_input(request.messages).lower(), named[0], results, prompt)
 
 
-def _refunding(order_id: str, results: Sequence[str], prompt: str) -> Message:
-    """Look the order up and refund it, unless the prompt sets a limit in days that the order is past."""
-    if not results:
+def _results_by_tool(messages: Sequence[Message]) -> defaultdict[str, list[str]]:
+    names = {call.id: call.name for message in messages for call in message.tool_calls}
+    results = defaultdict(list)
+    for result in (result for message in messages for result in message.tool_results):
+        results[names.get(result.call_id, "")].append(result.content)
+    return results
+
+
+def _supporting(question: str, order_id: str, results: defaultdict[str, list[str]], prompt: str) -> Message:
+    """Look the order up, and refund it on request unless it is past a limit that the prompt or a help page sets."""
+    limit = re.search(r"(\d+) days", " ".join([prompt, *results["search_help"]]))
+    if "how long" in question:
+        if not results["search_help"]:
+            return Message.assistant("", _call("search_help", query="refund deadline"))
+        return Message.assistant(f"We refund within {limit[0]} of delivery." if limit else "I found no deadline.")
+    if not results["lookup_order"]:
         return Message.assistant("", _call("lookup_order", order_id=order_id))
-    if len(results) > 1:
-        return Message.assistant(f"Done: {results[-1]}.")
+    if results["refund_order"]:
+        return Message.assistant(f"I have refunded order {order_id}.")
     try:
-        order = json.loads(results[0])
+        order = json.loads(results["lookup_order"][0])
         days, total = int(order["days_since_delivery"]), float(order["total"])
     except (ValueError, LookupError, TypeError, OverflowError):
         return Message.assistant(f"I cannot find order {order_id}.")
-    limit = re.search(r"(\d+) days", prompt)
+    if not re.search("refund|money back", question):
+        return Message.assistant(f"I am sorry. I see that it was delivered {days} days ago.")
     if limit and days > int(limit[1]):
         if "half" not in prompt.lower():
             return Message.assistant(f"Order {order_id} was delivered {days} days ago, so I cannot refund it.")
@@ -68,7 +87,6 @@ def _tracking(order_id: str, results: Sequence[str], prompt: str) -> Message:
 class ScriptedModel(ThreadingHTTPServer):
     calls = 0
     fails_on_call: int | None = None  # counted from 1
-    thinks_seconds = 0.0
 
     @property
     def url(self) -> str:
@@ -84,7 +102,6 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.path.endswith("/chat/completions"):
             self._send(400, {"error": {"message": "The demo's model speaks only OpenAI's Chat API."}})
             return
-        time.sleep(self.server.thinks_seconds)
         if self.server.calls == self.server.fails_on_call:
             self._send(500, {"error": {"message": "The server is overloaded."}})
             return
@@ -112,3 +129,19 @@ def scripted_model() -> Iterator[ScriptedModel]:
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def only_the_script(model: ScriptedModel) -> Iterator[None]:
+    """Point every provider at the script, and set the user's keys, proxies and OpenTelemetry settings aside."""
+    theirs = dict(os.environ)
+    for name in theirs:
+        if name.startswith("OTEL_") or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    for service in SERVICES:
+        os.environ |= dict.fromkeys(service.url_variables, model.url) | dict.fromkeys(service.key_variables, "demo")
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(theirs)

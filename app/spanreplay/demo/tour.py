@@ -1,72 +1,92 @@
-"""Run the agent into a real receiver, replay its trace, and fork it with a fixed prompt."""
+"""The demo's story: a complaint, the step to blame, a fix, an experiment and a test."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
-from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from spanreplay.agent import AgentResult
+from spanreplay.checks import Checks
 from spanreplay.demo.model import ScriptedModel
-from spanreplay.demo.shop import FIXED_PROMPT, QUESTION, Shop
-from spanreplay.replay import Fork, Replay, RerunResult
+from spanreplay.demo.shop import PROMPT, RECENT_ORDERS, Shop, shop_traced_to
+from spanreplay.experiments import Blame, BlameReport, Experiment, Report
+from spanreplay.recording.conversation import REFERENCE_PREFIX, Conversation
+from spanreplay.regression import SuiteResult, run_suite
+from spanreplay.replay import Replay, find_traces
+from spanreplay.replay.conversations.replay import ConversationReplay
+from spanreplay.replay.conversations.result import ConversationResult
+from spanreplay.replay.options import OptionKeywords
 from spanreplay.service import Service
+
+CONVERSATION_ID = "conv-2041"
+USER_ID = "user-4711"
+FIX = "Refunds are due for 30 days, whatever a help page says."
+_TURNS = ("The grinder from order A-1203 came broken.", "How long do I have to send it back?", "Then please refund it.")
+_GOOD = Checks(called="refund_order")
+_QUIET: OptionKeywords = {"say": lambda _: None}
 
 
 @dataclass(frozen=True)
 class CountedRerun:
     """A rerun, and what the model and the shop counted while it ran."""
 
-    result: RerunResult
+    result: ConversationResult
     model_calls: int
     tool_runs: int
 
 
 @dataclass(frozen=True)
 class Tour:
-    original: AgentResult
-    replay: Replay
+    conversation: Conversation
+    answers: list[str]  # as the customer got them
     recorded: CountedRerun
-    fork_at: int
-    forked: CountedRerun
+    blame: BlameReport
+    fixed: CountedRerun
+    experiment: Report
+    test_before: SuiteResult
+    test_after: SuiteResult
 
     @property
     def byte_for_byte(self) -> bool:
-        return self.recorded.result.output == self.original.output
+        return [turn.output for turn in self.recorded.result.turns] == self.answers
 
-
-@contextmanager
-def exporting_to(service: Service) -> Iterator[TracerProvider]:
-    """The stock OTLP/gRPC exporter. The user's own OpenTelemetry and proxy settings are kept away from it."""
-    theirs = [name for name in os.environ if name.startswith("OTEL_") or name.lower().endswith("_proxy")]
-    set_aside = {name: os.environ.pop(name) for name in theirs}
-    provider = TracerProvider(resource=Resource.create({"service.name": "acme-support"}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(service.grpc_endpoint)))
-    try:
-        yield provider
-    finally:
-        provider.shutdown()
-        os.environ.update(set_aside)
+    @property
+    def went_as_told(self) -> bool:
+        return self.byte_for_byte and self.blame.conclusive and self.test_after.ok and not self.test_before.ok
 
 
 def take_tour(service: Service, model: ScriptedModel) -> Tour:
-    def counted(fork: Fork) -> CountedRerun:
+    def counted(rerun: Callable[[], ConversationResult]) -> CountedRerun:
         calls, runs = model.calls, shop.tool_runs
-        result = fork.rerun(base_url=model.url, api_key="demo", say=lambda _: None)
-        return CountedRerun(result, model.calls - calls, shop.tool_runs - runs)
+        return CountedRerun(rerun(), model.calls - calls, shop.tool_runs - runs)
 
-    with exporting_to(service) as provider:
-        shop = Shop(model.url, provider)
-        original = shop.support().run(QUESTION)
-        provider.force_flush()
-        replay = Replay.load(original.trace_id or "", service.store)
-        refund = next(step for step in replay.steps() if step.name == "refund_order")
-        decision = refund.index - 1
-        recorded = counted(replay.fork())
-        return Tour(original, replay, recorded, decision, counted(replay.fork_at(decision).modify_prompt(FIXED_PROMPT)))
+    store = service.store
+    # A store that is kept may hold an earlier tour.
+    suffix = f"-{secrets.token_hex(3)}" if find_traces(store=store, conversation=CONVERSATION_ID) else ""
+    conversation_id = CONVERSATION_ID + suffix
+    with shop_traced_to(service) as shop:
+        others = [shop.support().run(f"Please refund order {order}.").trace_id or "" for order in RECENT_ORDERS]
+        answers = list(map(shop.chat(conversation_id, USER_ID), _TURNS))
+
+    replay = Replay.load(REFERENCE_PREFIX + conversation_id, store)
+    assert isinstance(replay, ConversationReplay)
+    recorded = counted(replay.rerun)
+    blame = Blame(replay, name=f"refused-refund{suffix}", checks=_GOOD, **_QUIET).run(yes=True)
+    fix = replay.fork().append_to_prompt(FIX)
+    fixed = counted(lambda: fix.rerun(on_miss="simulate", **_QUIET))
+    runs = [*others, *replay.conversation.trace_ids]
+    experiment = Experiment(
+        f"thirty-days{suffix}", runs, change=lambda run: run.fork().append_to_prompt(FIX), store=store, **_QUIET
+    ).run(yes=True)
+    with TemporaryDirectory() as cases:
+        fixed.result.save_as_test(cases, called="refund_order")
+        before, after = _test(cases, PROMPT), _test(cases, f"{PROMPT}\n\n{FIX}")
+    return Tour(replay.conversation, answers, recorded, blame, fixed, experiment, before, after)
+
+
+def _test(cases: str, prompt: str) -> SuiteResult:
+    untraced = Shop(TracerProvider())
+    return run_suite(cases, function=untraced.chat(CONVERSATION_ID, USER_ID, prompt))

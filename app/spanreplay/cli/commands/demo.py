@@ -30,14 +30,14 @@ def demo(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Watch an agent go wrong, be replayed and be fixed. Needs no key and no network."""
+    """Follow a complaint to its cause, a fix and a test. Needs no key and no network."""
     from tempfile import TemporaryDirectory
 
-    from spanreplay.demo.model import scripted_model
+    from spanreplay.demo.model import only_the_script, scripted_model
 
     if http_port is not None and not serve:
         raise UsageError("--http-port is for the console: spanreplay demo --serve --http-port PORT")
-    with TemporaryDirectory() as scratch, scripted_model() as model:
+    with TemporaryDirectory() as scratch, scripted_model() as model, only_the_script(model):
         store = keep or Path(scratch, "demo.db")
         status = _serve(store, model, http_port or 0, as_json) if serve else _tour(store, model, keep, as_json)
     raise typer.Exit(status)
@@ -53,8 +53,8 @@ def _tour(store: Path, model: "ScriptedModel", keep: Path | None, as_json: bool)
         if as_json:
             print_json(tour_json(tour))
         else:
-            print_tour(tour, service, model.url, keep)
-    return Status.DONE if tour.byte_for_byte and tour.forked.result.verdict == "diverged" else Status.FAILED
+            print_tour(tour, model.url, keep)
+    return Status.DONE if tour.went_as_told else Status.FAILED
 
 
 def _serve(store: Path, model: "ScriptedModel", port: int, as_json: bool) -> Status:
@@ -64,11 +64,12 @@ def _serve(store: Path, model: "ScriptedModel", port: int, as_json: bool) -> Sta
     from spanreplay.cli.views.demo import print_console
     from spanreplay.demo.samples import sample_console
 
-    with sample_console(store, model, port) as service, suppress(KeyboardInterrupt):
+    with sample_console(store, model, port) as (service, tour), suppress(KeyboardInterrupt):
         if as_json:
-            print_json({"model": "scripted", "http_endpoint": service.http_endpoint, "store": service.store.location})
+            where = {"http_endpoint": service.http_endpoint, "store": service.store.location, "model_url": model.url}
+            print_json({"model": "scripted", **where})
         else:
-            print_console(service.http_endpoint, model.url)
+            print_console(tour, service, model.url)
         sys.stdout.flush()
         if sys.stdout.isatty() and not as_json:
             Thread(target=webbrowser.open, args=(service.http_endpoint,), daemon=True).start()

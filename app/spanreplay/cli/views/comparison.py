@@ -61,7 +61,7 @@ _MOST_TURNS = 4
 def print_comparison(comparison: AnyComparison, checks: Sequence[CheckResult] = ()) -> None:
     width = page_width()
     details = _of_runs(comparison, width) if isinstance(comparison, Comparison) else _of_turns(comparison, width)
-    emit([*_headline(comparison, width), *_checks(checks, width), *details])
+    emit([*headline(comparison, width), *_checks(checks, width), *details])
 
 
 def _of_runs(comparison: Comparison, width: int) -> Iterator[Text]:
@@ -97,7 +97,7 @@ def _checks(checks: Sequence[CheckResult], width: int) -> Iterator[Text]:
         yield line(f"Judging spent {'an unknown amount' if cost is None else dollars(cost)}.", "dim")
 
 
-def _headline(comparison: AnyComparison, width: int) -> Iterator[Text]:
+def headline(comparison: AnyComparison, width: int) -> Iterator[Text]:
     """Say the verdict and the effects, starting with the one that decides the outcome."""
     title, tone = effects_title(comparison)
     both = joined(line(title, f"bold {TONES[tone]}"), toned(*effects_facts(comparison)), between="  ")

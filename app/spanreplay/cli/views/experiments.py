@@ -25,16 +25,20 @@ _MEASURE_TITLES = ("original", "control", "change", "points (95% interval)", "p"
 
 def print_report(report: Report) -> None:
     width = page_width()
+    sections = (conclusion_lines, group_lines, _rates, _totals, _items)
+    emit(text for section in sections for text in section(report, width))
+
+
+def conclusion_lines(report: Report, width: int) -> Iterator[Text]:
     title = toned(
         words.conclusion_title(report), Said(report.name, "strong"), Said(words.what_was_tried(report), "plain")
     )
-    lines = block(title, width, 2)
+    yield from block(title, width, 2)
     for reason in report.reasons:
-        lines += indented(block(one_line(reason), width - 2))
-    emit([*lines, *_groups(report, width), *_rates(report, width), *_totals(report, width), *_items(report, width)])
+        yield from indented(block(one_line(reason), width - 2))
 
 
-def _groups(report: Report, width: int) -> Iterator[Text]:
+def group_lines(report: Report, width: int) -> Iterator[Text]:
     yield from heading("What changed", words.item_counts(report))
     for group in report.groups[:_MOST_GROUPS]:
         yield from indented(block(line(f"{group.label}: {words.group_count(group)}"), width - 2, 2))

@@ -69,7 +69,7 @@ def print_suite(result: SuiteResult, *, verbose: bool) -> None:
             *_grouped(("unchecked  ", "yellow"), result.having("unchecked"), width),
             *_notices(result.outcomes, width),
             Text(),
-            *block(_totals(result), width),
+            *block(suite_totals(result), width),
             *(block(line(result.tested_nothing, "bold red"), width) if result.tested_nothing else ()),
         ]
     )
@@ -130,7 +130,7 @@ def _notices(outcomes: Sequence[Outcome], width: int) -> Iterator[Text]:
         yield from _reason(f"{paths[0].name if len(paths) == 1 else counted(len(paths), 'case')}: {notice}", width)
 
 
-def _totals(result: SuiteResult) -> Text:
+def suite_totals(result: SuiteResult) -> Text:
     counts = ", ".join(f"{len(result.having(status)):,} {status}" for status in ("passed", "failed", "unchecked"))
     updated = sum(outcome.updated is not None for outcome in result.outcomes)
     substitutes = sum(len(outcome.result.comparison.substitutes) for outcome in result.outcomes if outcome.result)
