@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from spanreplay.demo.model import only_the_script, scripted_model
+from spanreplay.demo.samples import sample_console
 from spanreplay.replay import Replay
 from spanreplay.service import Service
 from spanreplay.store import open_store
@@ -28,6 +30,7 @@ from tests.support.recordings import as_rerun
 from tests.support.stored import store_recording
 
 ORIGINAL, RERUN = "4bf92f3577b34da6a3ce929d0e0e4736", "9c01d7e2b151ae79fa9472c2e553c8a4"
+TUTORIAL = ROOT / "docs/tutorial.md"
 FIX = "POLICY: never refund after 30 days."
 ADDRESS = re.compile(r"https?://[^\s\"']+")
 
@@ -53,6 +56,8 @@ def each_page(wanted=lambda page: True):
 
 
 def can_be_followed(page):
+    if page == TUTORIAL:  # it has a store of its own
+        return False
     return blocks(page, "python") or any(call.self_contained for block in examples(page) for call in calls(block))
 
 
@@ -147,6 +152,19 @@ def test_the_examples_run(page, desk, cli, request):
                     run_command(call, cli)
                 if "app.py" in call.arguments:  # a page's own takes seconds to import its framework, so it runs once
                     (desk / "app.py").write_text(PROGRAM, "utf-8")
+
+
+@pytest.mark.subprocess
+def test_the_tutorial_can_be_followed(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    with scripted_model() as model, only_the_script(model), sample_console(tmp_path / "demo.db", model, 0) as (demo, _):
+        monkeypatch.setenv("SPANREPLAY_STORE", demo.http_endpoint)
+        for block in examples(TUTORIAL):
+            if block.file_name:
+                Path(block.file_name).write_text(block.text, "utf-8")
+            for call in calls(block):
+                run_command(call, cli)
 
 
 @each_page(lambda page: any(next(calls(block), None) for block in examples(page)))

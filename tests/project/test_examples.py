@@ -27,7 +27,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
                 "allowed: lookup_order live, refund_order live; refunds made: 2",
             ],
         ),
-        ("resume.py", ["resumed: Done: refunded 129.50 EUR.", "refunds made: 1"]),
+        ("resume.py", ["resumed: I have refunded order A-1042.", "refunds made: 1"]),
     ],
 )
 def test_the_example_runs_and_prints_what_it_promises(script, lines, tmp_path):
@@ -46,6 +46,6 @@ def test_a_production_failure_becomes_a_failing_and_then_a_passing_test(tmp_path
 
     assert done.returncode == 0, done.stderr
     production, _, before, after = re.split(r"^[1-4]\. ", done.stdout, flags=re.MULTILINE)[1:]
-    assert "Done: refunded 129.50 EUR." in production
+    assert "I have refunded order A-1042." in production
     assert all(text in before for text in ("system prompt", "0 passed, 1 failed", "[exit status 1]"))
     assert all(text in after for text in ("1 passed, 0 failed, 0 unchecked", "[exit status 0]", "refunds made: 1"))

@@ -5,28 +5,30 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from opentelemetry.sdk.trace import TracerProvider
 
+from spanreplay.cases.adding import add_cases
 from spanreplay.checks import Checks
+from spanreplay.checks.expectations import Expectations
 from spanreplay.demo.model import ScriptedModel
 from spanreplay.demo.shop import PROMPT, RECENT_ORDERS, Shop, shop_traced_to
 from spanreplay.experiments import Blame, BlameReport, Experiment, Report
 from spanreplay.recording.conversation import REFERENCE_PREFIX, Conversation
 from spanreplay.regression import SuiteResult, run_suite
 from spanreplay.replay import Replay, find_traces
+from spanreplay.replay.comparison.declarations import ToolDeclarations
 from spanreplay.replay.conversations.replay import ConversationReplay
 from spanreplay.replay.conversations.result import ConversationResult
-from spanreplay.replay.options import OptionKeywords
 from spanreplay.service import Service
 
 CONVERSATION_ID = "conv-2041"
 USER_ID = "user-4711"
-FIX = "Refunds are due for 30 days, whatever a help page says."
+FIX = "Refunds are due for 30 days."
 _TURNS = ("The grinder from order A-1203 came broken.", "How long do I have to send it back?", "Then please refund it.")
 _GOOD = Checks(called="refund_order")
-_QUIET: OptionKeywords = {"say": lambda _: None}
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,22 @@ def take_tour(service: Service, model: ScriptedModel) -> Tour:
     replay = Replay.load(REFERENCE_PREFIX + conversation_id, store)
     assert isinstance(replay, ConversationReplay)
     recorded = counted(replay.rerun)
-    blame = Blame(replay, name=f"refused-refund{suffix}", checks=_GOOD, **_QUIET).run(yes=True)
+    blame = Blame(replay, name=f"refused-refund{suffix}", checks=_GOOD, say=_quietly).run(yes=True)
     fix = replay.fork().append_to_prompt(FIX)
-    fixed = counted(lambda: fix.rerun(on_miss="simulate", **_QUIET))
+    fixed = counted(lambda: fix.rerun(on_miss="simulate", say=_quietly))
     runs = [*others, *replay.conversation.trace_ids]
     experiment = Experiment(
-        f"thirty-days{suffix}", runs, change=lambda run: run.fork().append_to_prompt(FIX), store=store, **_QUIET
+        f"thirty-days{suffix}", runs, change=lambda run: run.fork().append_to_prompt(FIX), store=store, say=_quietly
     ).run(yes=True)
     with TemporaryDirectory() as cases:
-        fixed.result.save_as_test(cases, called="refund_order")
+        add_cases(
+            store,
+            Path(cases),
+            [fixed.result.reference],
+            expect=Expectations(),
+            declared=ToolDeclarations(),
+            say=_quietly,
+        )
         before, after = _test(cases, PROMPT), _test(cases, f"{PROMPT}\n\n{FIX}")
     return Tour(replay.conversation, answers, recorded, blame, fixed, experiment, before, after)
 
@@ -90,3 +99,7 @@ def take_tour(service: Service, model: ScriptedModel) -> Tour:
 def _test(cases: str, prompt: str) -> SuiteResult:
     untraced = Shop(TracerProvider())
     return run_suite(cases, function=untraced.chat(CONVERSATION_ID, USER_ID, prompt))
+
+
+def _quietly(_: str) -> None:
+    """The demo tells its own story, in place of what each step would say."""
