@@ -9,7 +9,7 @@ from spanreplay.errors import UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import same_text
 from spanreplay.replay.comparison import Ignore, compare, json_changes, nearest
-from spanreplay.replay.comparison.words import word_diff
+from spanreplay.replay.comparison.sequences import word_diff
 from tests.support.recordings import asks, call, run, says
 
 

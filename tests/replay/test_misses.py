@@ -10,7 +10,7 @@ from spanreplay.guard import replayable
 from spanreplay.messages import ToolCall, ToolDefinition
 from spanreplay.regression import rerun_callable
 from spanreplay.replay import Replay
-from spanreplay.replay.comparison.similarity import FLOOR, closeness
+from spanreplay.replay.comparison.arguments import FLOOR, closeness
 from spanreplay.store import open_store
 from tests.gateway.conftest import cheap_clients, only_this_tests_guards
 from tests.support.exports import hex_id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -20,6 +21,15 @@ if TYPE_CHECKING:
     from spanreplay.replay.conversations.fork import AnyFork
     from spanreplay.replay.options import OptionKeywords
     from spanreplay.replay.replay import AnyReplay
+
+CommandArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[-- COMMAND...]", help="Your own agent code, to run in place of the rebuilt agent."),
+]
+CommandTimeoutOption = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", show_default="120", help="How long the command may take, besides live calls."),
+]
 
 
 def _option(name: str, metavar: str | None, help: str) -> Any:
@@ -203,3 +213,9 @@ _CHANGES = (
 takes_replay_flags = expanding("flags", ReplayFlags)
 # For a command that makes the changes itself. Stubs stay, since a tool that must not run needs one.
 takes_rerun_flags = expanding("flags", ReplayFlags, without=_CHANGES)
+
+
+def require_dashes(name: str, command: list[str] | None) -> None:
+    """Refuse a second id, which would otherwise be run as a program."""
+    if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
+        raise UsageError(f"{name} takes one id. To run {command[0]} as your own code, put -- before it.")

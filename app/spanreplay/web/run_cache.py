@@ -21,7 +21,7 @@ from spanreplay.replay.comparison import compare
 from spanreplay.store import DamagedTraceError, TraceSummary, UnknownTraceError
 from spanreplay.store.sql.store import SqlStore
 from spanreplay.wording.comparisons import verdict_title
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import title
 
@@ -141,18 +141,18 @@ class RunCache:
         except (DamagedTraceError, UnknownTraceError):
             return None
 
-    def verdict(self, original: TraceSummary, rerun: TraceSummary) -> tuple[Said, int | None]:
+    def verdict(self, original: TraceSummary, rerun: TraceSummary) -> tuple[TonedText, int | None]:
         """Return a rerun's verdict, and the step that it was forked at."""
         try:
             return self._verdict(_key(original), _key(rerun))
         except (DamagedTraceError, UnknownTraceError, NotReplayableError):
-            return Said("cannot be compared", "quiet"), None
+            return TonedText("cannot be compared", "quiet"), None
 
     def _read(self, summary: TraceSummary) -> Run:
         trace = self.store.load(summary.trace_id)
         return Run(summary, trace, read_trace(trace))
 
-    def _compare(self, original: TraceSummary, rerun: TraceSummary) -> tuple[Said, int | None]:
+    def _compare(self, original: TraceSummary, rerun: TraceSummary) -> tuple[TonedText, int | None]:
         before, after = self._run(original), self._run(rerun).recording
         return verdict_title(compare(before.recording, after)), before.step_forked_by(after.lineage)
 

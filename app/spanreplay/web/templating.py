@@ -15,8 +15,7 @@ from spanreplay.web.views.fork_form import as_edited
 from spanreplay.web.views.json_tree import json_tree
 from spanreplay.web.views.request_messages import with_calls
 from spanreplay.web.views.sentences import with_field_names
-from spanreplay.wording import attachments, blame, figures, steps
-from spanreplay.wording.facts import step_facts
+from spanreplay.wording import blame, figures, steps
 from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import passage_parts, passage_source, status
 
@@ -73,7 +72,5 @@ TEMPLATES.filters |= {
 TEMPLATES.globals |= {
     "words": steps,
     "blame_words": blame,
-    "attachment_words": attachments,
-    "step_facts": step_facts,
     "GAP_EFFECTS": EFFECTS,
 }

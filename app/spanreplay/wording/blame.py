@@ -11,7 +11,7 @@ from spanreplay.recording.conversation import TurnStep
 from spanreplay.text.counting import counted
 from spanreplay.wording.commands import command_line
 from spanreplay.wording.experiments import spending_words
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 from spanreplay.wording.steps import folded
 
 _WIDEST_COMMAND = 100
@@ -22,7 +22,7 @@ class StepRow(NamedTuple):
     address: StepAddress
     step: Step
     rate: StepRate | None  # only a model step has one
-    mark: Said | None
+    mark: TonedText | None
 
 
 def step_rows(report: BlameReport, turns: Sequence[Recording]) -> Iterator[StepRow | int]:
@@ -35,7 +35,9 @@ def step_rows(report: BlameReport, turns: Sequence[Recording]) -> Iterator[StepR
 
 def rows_of_turn(report: BlameReport, turn: Recording) -> list[StepRow]:
     rates = {rate.step: rate for rate in report.steps}
-    marks = {report.step: Said("decided", "warning")} | {cause.step: Said("cause", "bad") for cause in report.causes}
+    marks = {report.step: TonedText("decided", "warning")} | {
+        cause.step: TonedText("cause", "bad") for cause in report.causes
+    }
     of_one_run = isinstance(report.steps[0].step, int)
     number = report.trace_ids.index(turn.trace_id) + 1
     addresses = (step.index if of_one_run else str(TurnStep(number, step.index)) for step in turn.steps)
@@ -64,31 +66,31 @@ def rate_words(rate: GoodRate) -> str:
     return f"{share(rate)} ({interval_words(rate)}{short})" if rate.total else share(rate)
 
 
-def when_decided(report: BlameReport) -> Said:
+def when_decided(report: BlameReport) -> TonedText:
     if report.decided == "unknown":
-        return Said("When it was decided is not known.", "warning")
+        return TonedText("When it was decided is not known.", "warning")
     if report.decided == "from_the_start":
         fault = "not in luck" if report.causes else "in the prompt, the tools or the input, not in luck"
-        return Said(f"It is bad from every step: the fault is {fault}.", "strong")
+        return TonedText(f"It is bad from every step: the fault is {fault}.", "strong")
     place = next(place for place, rate in enumerate(report.steps) if rate.step == report.step)
     here, *later = report.steps[place:]
     then = "".join(f", and from step {rate.step} in {rate_words(rate)}" for rate in later[:1])
-    return Said(
+    return TonedText(
         f"It was decided at step {here.step}. Reruns from there are good in {rate_words(here)}{then}.", "strong"
     )
 
 
-def what_caused(report: BlameReport) -> Said:
+def what_caused(report: BlameReport) -> TonedText:
     if not report.causes:
         if not report.causes_conclusive:
-            return Said("What caused it is not known.", "warning")
+            return TonedText("What caused it is not known.", "warning")
         tried = counted(report.candidates, "thing")
-        return Said(
+        return TonedText(
             f"No cause was found: withholding did not turn it good for any of the {tried} the model saw.", "strong"
         )
     *others, last = (cause_name(cause) for cause in report.causes)
     named = f"The causes are {', '.join(others)} and {last}." if others else f"The cause is {last}."
-    return Said(named if report.causes_conclusive else f"{named} There may be more.", "strong")
+    return TonedText(named if report.causes_conclusive else f"{named} There may be more.", "strong")
 
 
 def cause_name(cause: BlameCause) -> str:

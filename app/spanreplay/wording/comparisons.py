@@ -14,10 +14,10 @@ from spanreplay.replay.check_results import CheckResult
 from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects_headline, headline
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.conversation import AnyComparison, ConversationComparison
-from spanreplay.replay.comparison.words import Words
+from spanreplay.replay.comparison.sequences import Words
 from spanreplay.text.counting import counted
 from spanreplay.text.suggestions import nearest
-from spanreplay.wording.phrases import Phrase, Said, Tone, phrase
+from spanreplay.wording.phrases import Phrase, Tone, TonedText, phrase
 from spanreplay.wording.steps import STOPPED, call_words
 
 
@@ -40,12 +40,12 @@ MARKS = {
 STALE_ANSWER = "stale: the recorded one, which knows nothing of the change"
 STALE_INPUT = "answers the old reply"
 _VERDICTS = {
-    "identical": Said("✓ identical", "good"),
-    "answer_changed": Said("≈ answer changed", "warning"),
-    "diverged": Said("✗ diverged", "bad"),
-    "failed": Said("✗ failed", "bad"),
+    "identical": TonedText("✓ identical", "good"),
+    "answer_changed": TonedText("≈ answer changed", "warning"),
+    "diverged": TonedText("✗ diverged", "bad"),
+    "failed": TonedText("✗ failed", "bad"),
 }
-_EFFECT_MARKS = {"same": Said("✓", "good"), "changed": Said("✗", "bad"), "unknown": Said("?", "warning")}
+_EFFECT_MARKS = {"same": TonedText("✓", "good"), "changed": TonedText("✗", "bad"), "unknown": TonedText("?", "warning")}
 
 
 def was_stopped(comparison: AnyComparison) -> bool:
@@ -54,11 +54,11 @@ def was_stopped(comparison: AnyComparison) -> bool:
     return comparison.verdict == "failed" and lineage is not None and lineage.interrupted
 
 
-def verdict_title(comparison: AnyComparison) -> Said:
+def verdict_title(comparison: AnyComparison) -> TonedText:
     if was_stopped(comparison):
-        return Said(f"■ {STOPPED.text}", STOPPED.tone)
+        return TonedText(f"■ {STOPPED.text}", STOPPED.tone)
     said, at = _VERDICTS[comparison.verdict], comparison.where
-    return said if at is None or comparison.verdict == "failed" else Said(f"{said.text} at {at}", said.tone)
+    return said if at is None or comparison.verdict == "failed" else TonedText(f"{said.text} at {at}", said.tone)
 
 
 def verdict_summary(comparison: AnyComparison) -> str:
@@ -69,17 +69,17 @@ def verdict_summary(comparison: AnyComparison) -> str:
     return headline(comparison) or "the same decisions and the same answer"
 
 
-def effects_title(comparison: AnyComparison) -> Said:
+def effects_title(comparison: AnyComparison) -> TonedText:
     """Name the effects, in colour only if they decide the outcome or have changed."""
     mark = _EFFECT_MARKS["unknown" if comparison.effect_comparison.empty else comparison.effects]
     stands_out = comparison.by == "effects" or comparison.effects == "changed"
-    return Said(f"{mark.text} {effects_headline(comparison)}", mark.tone if stands_out else "plain")
+    return TonedText(f"{mark.text} {effects_headline(comparison)}", mark.tone if stands_out else "plain")
 
 
-def check_title(check: CheckResult) -> Said:
+def check_title(check: CheckResult) -> TonedText:
     if check.value is None:
-        return Said(f"? unchecked: {check.check}", "warning")
-    return Said("✓ check passed", "good") if check.value else Said("✗ check failed", "bad")
+        return TonedText(f"? unchecked: {check.check}", "warning")
+    return TonedText("✓ check passed", "good") if check.value else TonedText("✗ check failed", "bad")
 
 
 def effects_facts(comparison: AnyComparison) -> Phrase:
@@ -88,9 +88,9 @@ def effects_facts(comparison: AnyComparison) -> Phrase:
     before, after = len(effects.original), len(effects.rerun)
     count = counted(after, "effect") if before == after else f"{before:,} → {counted(after, 'effect')}"
     return phrase(
-        Said(count, "quiet") if before or after else None,
-        Said("in another order", "quiet") if effects.reordered else None,
-        Said(substitutes_words(comparison), "warning"),
+        TonedText(count, "quiet") if before or after else None,
+        TonedText("in another order", "quiet") if effects.reordered else None,
+        TonedText(substitutes_words(comparison), "warning"),
     )
 
 
@@ -111,12 +111,12 @@ def effect_turn(change: EffectChange) -> str:
     return f"turn {effect.turn}" if effect and effect.turn else ""
 
 
-def turn_title(comparison: ConversationComparison, number: int) -> Said:
+def turn_title(comparison: ConversationComparison, number: int) -> TonedText:
     """Say in a word or two how one turn of the original came out."""
     if number in comparison.turns:
         return verdict_title(comparison.turns[number])
     skipped = any(later > number for later in comparison.turns) or comparison.reason is None
-    return Said("- not in the rerun", "bad") if skipped else Said("· not reached", "quiet")
+    return TonedText("- not in the rerun", "bad") if skipped else TonedText("· not reached", "quiet")
 
 
 def effects_advice(comparison: AnyComparison) -> list[str]:

@@ -11,7 +11,7 @@ from spanreplay.experiments.report import ArmRate, ChangeGroup, Measure, Report,
 from spanreplay.store.experiments import Spending, StoredExperiment
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars, dollars_apart, elapsed
-from spanreplay.wording.phrases import Said, Tone
+from spanreplay.wording.phrases import Tone, TonedText
 
 _TONES: dict[str, Tone] = {"conclusive": "good", "differs": "bad", "no_difference": "good"}
 _STATES = {
@@ -34,18 +34,18 @@ class TotalsRow(NamedTuple):
     change_value: float | None
 
 
-def conclusion_title(report: Report) -> Said:
+def conclusion_title(report: Report) -> TonedText:
     """A difference that is only checks passing more often is good news."""
     moved = [measure for measure in (report.effects, *report.checks) if measure.direction]
     is_better = any(each is not report.effects for each in moved) and not any(
         each.direction == "less" for each in report.checks
     )
     title, tone = conclusion_word(report.conclusion)
-    return Said(title, "good" if is_better else tone)
+    return TonedText(title, "good" if is_better else tone)
 
 
-def conclusion_word(conclusion: str | None) -> Said:
-    return Said((conclusion or "unfinished").replace("_", " "), _TONES.get(conclusion or "", "warning"))
+def conclusion_word(conclusion: str | None) -> TonedText:
+    return TonedText((conclusion or "unfinished").replace("_", " "), _TONES.get(conclusion or "", "warning"))
 
 
 def what_was_tried(report: Report) -> str:

@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple, TypeAlias
 Tone: TypeAlias = Literal["plain", "strong", "quiet", "good", "warning", "bad"]
 
 
-class Said(NamedTuple):
+class TonedText(NamedTuple):
     text: str
     tone: Tone = "plain"
 
 
-Phrase: TypeAlias = tuple[Said, ...]  # its parts are shown with a dot between them
+Phrase: TypeAlias = tuple[TonedText, ...]  # its parts are shown with a dot between them
 
 
-def phrase(*parts: Said | str | None) -> Phrase:
+def phrase(*parts: TonedText | str | None) -> Phrase:
     """Join parts into a phrase, leaving out empty ones."""
-    every = (part if isinstance(part, Said) else Said(part or "") for part in parts)
+    every = (part if isinstance(part, TonedText) else TonedText(part or "") for part in parts)
     return tuple(part for part in every if part.text)

@@ -1,27 +1,42 @@
-"""A step in a few words."""
+"""The words for a step: its gist, its labelled facts, and the retrievals and evaluations attached to it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import asdict
 
 from spanreplay.catalog.digests import is_loop
-from spanreplay.messages import Media, ToolCall
+from spanreplay.messages import Media, Message, Parameters, Response, ToolCall
 from spanreplay.messages.jsontext import dump_json
-from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Step, ToolStep
+from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Recording, Route, Step, ToolStep
+from spanreplay.recording.attachments import Evaluation, Retrieval, RetrievedDocument
+from spanreplay.recording.cost import cost_of
 from spanreplay.recording.recording import INTERRUPTED
-from spanreplay.recording.report import parse_for_report
-from spanreplay.wording.phrases import Phrase, Said, phrase
+from spanreplay.recording.report import parse_for_report, plain
+from spanreplay.recording.steps import Transition
+from spanreplay.text.counting import counted
+from spanreplay.wording.figures import dollars, tokens
+from spanreplay.wording.phrases import Phrase, TonedText, phrase
 
 _OUTCOMES = {
-    "answered": Said("answered", "good"),
-    "failed": Said("failed", "bad"),
-    "handed_off": Said("handed off", "quiet"),
-    "unfinished": Said("unfinished", "warning"),
-    "paused": Said("paused", "warning"),
+    "answered": TonedText("answered", "good"),
+    "failed": TonedText("failed", "bad"),
+    "handed_off": TonedText("handed off", "quiet"),
+    "unfinished": TonedText("unfinished", "warning"),
+    "paused": TonedText("paused", "warning"),
 }
-STOPPED = Said("stopped", "warning")  # a rerun, by the user or by a shutdown
-_VERDICTS = {True: Said("passed", "good"), False: Said("failed", "bad"), None: Said("not checked", "warning")}
+STOPPED = TonedText("stopped", "warning")  # a rerun, by the user or by a shutdown
+_VERDICTS = {
+    True: TonedText("passed", "good"),
+    False: TonedText("failed", "bad"),
+    None: TonedText("not checked", "warning"),
+}
+
+Facts: TypeAlias = list[tuple[str, Phrase]]
+
+_INFERRED = TonedText("inferred where shown", "quiet")
 
 
 def call_words(call: ToolCall) -> str:
@@ -38,51 +53,53 @@ def media_words(media: Media) -> str:
     return f"[{', '.join(filter(None, known))}]"
 
 
-def outcome(step: AgentStep) -> Said:
+def outcome(step: AgentStep) -> TonedText:
     return _OUTCOMES[step.outcome]
 
 
-def run_outcome(recording: Recording) -> Said | None:
+def run_outcome(recording: Recording) -> TonedText | None:
     """Name how a run ended. A stopped rerun and a loop get the words that a list has for them."""
     if recording.lineage and recording.lineage.interrupted:
         return STOPPED
     if is_loop(recording):
-        return Said("loop", "bad")
+        return TonedText("loop", "bad")
     return _OUTCOMES[recording.outcome] if recording.outcome else None
 
 
-def verdict(step: GuardrailStep) -> Said:
+def verdict(step: GuardrailStep) -> TonedText:
     return _VERDICTS[step.passed]
 
 
-def failure(error: str) -> Said:
+def failure(error: str) -> TonedText:
     return (
-        Said("stopped before it answered", "warning") if error == INTERRUPTED else Said(f"✗ {error or 'failed'}", "bad")
+        TonedText("stopped before it answered", "warning")
+        if error == INTERRUPTED
+        else TonedText(f"✗ {error or 'failed'}", "bad")
     )
 
 
 def decision(step: ModelStep) -> Phrase:
     """What the model said, and which tools it asked for."""
     if step.response is None:
-        return phrase(Said("no response in the trace", "warning") if step.error is None else failure(step.error))
+        return phrase(TonedText("no response in the trace", "warning") if step.error is None else failure(step.error))
     message = step.response.message
     names, said = ", ".join(call.name for call in message.tool_calls), message.text.strip()
     return phrase(names and f"calls {names}", said and f"“{said}”") or phrase(
-        Said("no text and no call in the trace", "quiet")
+        TonedText("no text and no call in the trace", "quiet")
     )
 
 
-def result(step: ToolStep) -> Said:
+def result(step: ToolStep) -> TonedText:
     if step.error is not None:
         return failure(step.error or step.result or "")
     if step.handoff:
-        return Said("→ hands over", "quiet")
+        return TonedText("→ hands over", "quiet")
     if step.waiting:
-        return Said("→ waits for approval", "warning")
+        return TonedText("→ waits for approval", "warning")
     if step.result is None:
-        return Said("→ no result", "warning")
+        return TonedText("→ no result", "warning")
     attached = "".join(f" [{media.modality}]" for media in step.result_media)
-    return Said(f"→ {step.result or '(empty)'}{attached}", "quiet")
+    return TonedText(f"→ {step.result or '(empty)'}{attached}", "quiet")
 
 
 def result_origin(step: ToolStep) -> str:
@@ -93,7 +110,7 @@ def gist(step: Step) -> Phrase:
     """Summarize a step on one line."""
     match step:
         case AgentStep():
-            return phrase(Said(step.name, "strong"), outcome(step))
+            return phrase(TonedText(step.name, "strong"), outcome(step))
         case ModelStep():
             return decision(step)
         case ToolStep():
@@ -142,3 +159,78 @@ def folded(count: int, wanted: Iterable[int]) -> Iterator[int | range]:
         if position < count:
             yield position
         start = position + 1
+
+
+def retrieval_words(found: Retrieval) -> Phrase:
+    """Describe a retrieval: `retrieval Index · “heat pumps” · 3 documents`."""
+    count = counted(len(found.documents), "text" if found.kind == "embedding" else "document")
+    return phrase(
+        f"{found.kind} {found.model or found.name}",
+        found.query and f"“{found.query}”",
+        TonedText(count, "quiet") if found.error is None else failure(found.error),
+    )
+
+
+def document_label(document: RetrievedDocument) -> str:
+    """Label a document with its id, its score and its vector's length, as far as the trace has them."""
+    score = None if document.score is None else f"score {document.score:g}"
+    size = counted(len(document.vector), "dimension") if document.vector else None
+    return ", ".join(filter(None, (document.id, score, size)))
+
+
+def evaluation_words(evaluation: Evaluation) -> Phrase:
+    score = None if evaluation.score is None else f"{evaluation.score:g}"
+    reason = TonedText(evaluation.explanation, "quiet") if evaluation.explanation else None
+    return phrase(f"evaluation {evaluation.name}", score, evaluation.label, reason)
+
+
+def step_facts(step: Step) -> Facts:
+    return [(label, value) for label, value in _every_fact(step) if value]
+
+
+def _every_fact(step: Step) -> Facts:
+    match step:
+        case AgentStep():
+            plan = step.blueprint
+            return [
+                ("outcome", phrase(outcome(step))),
+                ("resumes", phrase("a run that paused in an earlier trace" if step.resumed else None)),
+                ("handed by", phrase(None if step.handoff_from is None else f"step {step.handoff_from}")),
+                *_model_facts(plan.route, plan.model, plan.served_model, plan.parameters),
+                ("answers by", phrase(", ".join(plan.output_tools))),
+                *(("guardrail", phrase(dump_json(plain(guardrail)))) for guardrail in plan.guardrails),
+            ]
+        case ModelStep():
+            reply = step.response or Response(message=Message.assistant())
+            return [
+                *_model_facts(step.route, step.request.model, reply.model, step.request.parameters),
+                ("usage", phrase(tokens(reply.usage), dollars(cost_of([step]))) if reply.usage else ()),
+                ("HTTP status", phrase(str(step.status or ""))),
+                ("ended by", phrase(reply.finish_reason)),
+                ("rewritten", phrase(_rewritten(step.transition) if step.transition else None)),
+                ("not traced", phrase(TonedText(", ".join(step.lacks), "warning"), _INFERRED if step.lacks else None)),
+            ]
+        case ToolStep():
+            return [
+                ("call id", phrase(step.call_id or (step.resumes and f"{step.resumes}, asked for before the pause"))),
+                ("raised", phrase(step.error_type)),
+                ("class", phrase(step.replay_class)),
+                ("handoff", phrase("passes control to another agent" if step.handoff else None)),
+            ]
+        case GuardrailStep():
+            stage = step.stage.replace("_", " ")
+            return [("stage", phrase(stage)), ("verdict", phrase(verdict(step))), ("reason", phrase(step.reason))]
+
+
+def _rewritten(transition: Transition) -> str:
+    changed = dict.fromkeys((*transition.changed, *(["messages"] if transition.edits else [])))
+    return f"{', '.join(changed)} (by the framework, since the last call)"
+
+
+def _model_facts(route: Route, model: str | None, served: str | None, parameters: Parameters) -> Facts:
+    given = (f"{name}={dump_json(value)}" for name, value in asdict(parameters).items() if value is not None)
+    return [
+        ("model", phrase(model, f"served by {served}" if served and served != model else None)),
+        ("provider", phrase(route.provider, route.api, route.host)),
+        ("parameters", phrase(", ".join(given))),
+    ]

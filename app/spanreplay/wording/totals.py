@@ -12,13 +12,13 @@ from spanreplay.replay.comparison import Comparison
 from spanreplay.replay.comparison.conversation import AnyComparison
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars, dollars_apart, elapsed, tokens
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 
 
 class Total(NamedTuple):
     name: str
-    original: Said
-    rerun: Said
+    original: TonedText
+    rerun: TonedText
     change: str  # empty where there is none, or a side is unknown
 
 
@@ -37,13 +37,13 @@ def totals(comparison: Comparison, *, always_cost: bool = False) -> list[Total]:
     return rows
 
 
-def spending(comparison: AnyComparison) -> Said:
+def spending(comparison: AnyComparison) -> TonedText:
     if not (calls := comparison.paid_calls):
-        return Said("The rerun called no model and spent nothing.", "quiet")
+        return TonedText("The rerun called no model and spent nothing.", "quiet")
     amount = "an unknown amount" if comparison.spent is None else dollars(comparison.spent)
     used = tokens(usage_of(calls))
     spent = "may have spent" if any(call.lost_attempts for call in calls) else "spent"
-    return Said(f"The rerun {spent} {amount} on {counted(len(calls), 'live call')}{used and ': '}{used}.")
+    return TonedText(f"The rerun {spent} {amount} on {counted(len(calls), 'live call')}{used and ': '}{used}.")
 
 
 def usage_words(steps: Iterable[Step]) -> tuple[str, str, str]:
@@ -66,7 +66,9 @@ def _total(name: str, before: float | None, after: float | None, spell: Callable
     if before is not None and after is not None and before != after:
         share = f" ({(after - before) / before:+.0%})" if before else ""
         change = f"{'+' if after > before else '-'}{spell(abs(after - before)).lstrip('<')}{share}"
-    ours, theirs = (Said("unknown", "quiet") if value is None else Said(spell(value)) for value in (before, after))
+    ours, theirs = (
+        TonedText("unknown", "quiet") if value is None else TonedText(spell(value)) for value in (before, after)
+    )
     return Total(name, ours, theirs, change)
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from spanreplay.otlp import Span
 from spanreplay.recording import Recording
 from spanreplay.store.interface import Digest, Passage
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 
 
 def id_length(ids: Iterable[str]) -> int:
@@ -17,14 +17,14 @@ def id_length(ids: Iterable[str]) -> int:
     return max(8, max(shared, default=0) + 4)
 
 
-def status(digest: Digest) -> Said:
+def status(digest: Digest) -> TonedText:
     if digest.failed:
-        return Said(digest.outcome, "bad")
+        return TonedText(digest.outcome, "bad")
     if digest.ending == "paused":
-        return Said("paused", "warning")
+        return TonedText("paused", "warning")
     if not digest.step_count:
-        return Said("no agent", "quiet")
-    return Said("ok", "good") if digest.recorded else Said("partial", "warning")
+        return TonedText("no agent", "quiet")
+    return TonedText("ok", "good") if digest.recorded else TonedText("partial", "warning")
 
 
 def passage_source(passage: Passage) -> str:

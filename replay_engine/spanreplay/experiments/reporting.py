@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from spanreplay.checks.expectations import Expectations
 from spanreplay.experiments.measures import CHANGED, conclude, measure_all, passes
-from spanreplay.experiments.records import ArmName, Definition, ItemRecord, RerunFacts, RerunRecord, definition_of
+from spanreplay.experiments.records import (
+    ArmName,
+    Definition,
+    ItemRecord,
+    RerunFacts,
+    RerunRecord,
+    definition_of,
+    load_items,
+)
 from spanreplay.experiments.report import (
     ArmTotals,
     ChangeGroup,
@@ -20,6 +30,8 @@ from spanreplay.experiments.report import (
     SkippedItem,
 )
 from spanreplay.replay.check_results import CheckSpec
+from spanreplay.replay.comparison import By, ToolDeclarations
+from spanreplay.store import Store
 from spanreplay.store.experiments import StoredExperiment
 
 _MASKED_OUT = "The reason went when the store was masked."
@@ -256,4 +268,27 @@ def _totals(items: Sequence[ItemRecord], arm: ArmName) -> ArmTotals | None:
         tool_calls=sum(rerun.tool_calls for rerun in every),
         substitutes=sum(rerun.substitutes for rerun in every),
         reruns_with_substitutes=sum(rerun.substitutes > 0 for rerun in every),
+    )
+
+
+@dataclass(frozen=True)
+class FlaggedItems:
+    """The originals, worst first, and how the experiment judged them, so that their cases catch the same faults."""
+
+    references: list[str]
+    expect: Expectations
+    declared: ToolDeclarations
+    by: By
+
+
+def flagged_items(store: Store, name: str) -> FlaggedItems:
+    """An item that a check shows improved is left out: its case would expect the fault that the change mended."""
+    stored = store.experiments.get(name)
+    definition = definition_of(stored)
+    items = make_report(stored, load_items(store, name)).items
+    return FlaggedItems(
+        references=[item.original for item in items if item.flagged and not item.improved],
+        expect=definition.checks,
+        declared=ToolDeclarations.of(definition.read_only, definition.ignore),
+        by=definition.by,
     )

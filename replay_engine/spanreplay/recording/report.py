@@ -1,4 +1,4 @@
-"""Recordings and their steps as the JSON that commands print."""
+"""Recordings and their steps as the JSON that commands print, and as the text of `Replay.summary`."""
 
 from __future__ import annotations
 
@@ -17,10 +17,13 @@ from spanreplay.recording.cost import cost_of
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
+from spanreplay.text.inert import one_line
 
 _DEEPEST_ARGUMENTS = 200
 
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
+_WIDTH = 100
 
 
 def plain(value: object) -> Json:
@@ -195,3 +198,34 @@ def recording_json(recording: Recording, children: Iterable[str] = ()) -> JsonOb
         "steps": [priced_step_json(step) | attached.get(step.index, {}) for step in recording.steps],
         "gaps": [gap_json(gap) for gap in recording.gaps],
     }
+
+
+def summarize(recording: Recording) -> str:
+    usage, depths = recording.usage, dict[int | None, int]()
+    lines = [f"trace {recording.trace_id}: {usage.input_tokens} tokens in, {usage.output_tokens} out"]
+    for step in recording.steps:
+        depths[step.index] = depths.get(step.parent, -1) + 1
+        source = f" [{step.source}]" if step.source else ""
+        lines.append(
+            f"{step.index:>3} {'  ' * depths[step.index]}{step.kind} {_line(step.name)}{source}: {_line(_gist(step))}"
+        )
+    return "\n".join([*lines, *(f"gap {gap.code}: {_line(gap.message)}" for gap in recording.gaps)])
+
+
+def _gist(step: Step) -> str:
+    match step:
+        case _ if step.error is not None:
+            return f"error: {step.error}"
+        case AgentStep():
+            return step.input
+        case ModelStep(response=response):
+            calls = [f"{call.name}({call.arguments})" for call in response.message.tool_calls] if response else []
+            return ", ".join(calls) or (response.message.text if response else "no response")
+        case ToolStep():
+            return "no result" if step.result is None else step.result
+        case GuardrailStep():
+            return {True: "passed", False: "failed", None: "not checked"}[step.passed]
+
+
+def _line(text: str) -> str:
+    return one_line(text[:_WIDTH]) + ("…" if len(text) > _WIDTH else "")

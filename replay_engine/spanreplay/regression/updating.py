@@ -7,9 +7,8 @@ import dataclasses
 from spanreplay.cases.case import Case
 from spanreplay.cases.files import CaseFile
 from spanreplay.cases.folders import write_whole
-from spanreplay.cases.making import why_incomplete
+from spanreplay.cases.making import why_incomplete, with_new_run
 from spanreplay.cases.redaction import secret_warnings
-from spanreplay.cases.updating import with_new_run
 from spanreplay.errors import SpanreplayError
 from spanreplay.recording.conversation import turns_of
 from spanreplay.regression.grading import first_difference, grade

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol, TypeAlias, TypedDict, get_args, runtime_checkable
 
 from spanreplay.errors import UsageError
+from spanreplay.messages import Parameters
 from spanreplay.recording import Mode, Recording
 from spanreplay.recording.price_list import Price, parse_prices
 from spanreplay.replay.check_results import CheckResult
 from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.comparison.comparison import By, checked_by
+from spanreplay.replay.comparison.fields import expression_in
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.text.inert import one_line, tell
 from spanreplay.text.suggestions import did_you_mean
@@ -21,6 +23,8 @@ from spanreplay.text.suggestions import did_you_mean
 MissWay: TypeAlias = Literal["similar", "borrow", "simulate", "live", "error", "stop"]
 Runs: TypeAlias = Recording | Sequence[Recording]  # one run, or the turns of a conversation
 _LAST_WAYS = ("error", "stop")  # these answer every call, so nothing can follow them
+
+_IGNORABLE = ("dates", "uuids", "model", "system", "tools", "output_format", *Parameters.__struct_fields__)
 
 
 def _to_standard_error(sentence: str) -> None:
@@ -132,3 +136,25 @@ def _miss_ways(given: str | Sequence[str] | None) -> tuple[MissWay, ...]:
     if not ways or ways[-1] not in _LAST_WAYS:
         ways.append("stop")
     return tuple(dict.fromkeys(ways))
+
+
+def ignored_parts(patterns: Iterable[str]) -> tuple[str, ...]:
+    given = {pattern.strip() for pattern in patterns}
+    expressions = sorted(f"/{found}/" for found in map(expression_in, given) if found is not None)
+    return (*(part for part in _IGNORABLE if f"request:{part}" in given), *expressions)
+
+
+def require_known_parts(patterns: Iterable[str], tools: Collection[str]) -> None:
+    """Refuse a mistyped part, which would pass for a field of a tool named `request` and leave out nothing."""
+    for pattern in map(str.strip, patterns):
+        tool, colon, part = pattern.partition(":")
+        if (
+            colon
+            and tool == "request"
+            and expression_in(pattern) is None
+            and tool not in tools
+            and part not in _IGNORABLE
+        ):
+            raise UsageError(
+                f"--ignore {pattern} names no part of a request. There are: {', '.join(_IGNORABLE)}, /REGEX/."
+            )

@@ -17,8 +17,7 @@ from spanreplay.replay.comparison import Ignore, ToolDeclarations
 from spanreplay.replay.comparison.arguments import without_defaults
 from spanreplay.replay.definitions import redefined
 from spanreplay.replay.fork_point import ForkPoint
-from spanreplay.replay.ignored_parts import require_known_parts
-from spanreplay.replay.options import Options
+from spanreplay.replay.options import Options, require_known_parts
 from spanreplay.text.suggestions import did_you_mean
 
 

@@ -16,14 +16,13 @@ from spanreplay.catalog.references import read_reference
 from spanreplay.errors import UsageError
 from spanreplay.recording import Gap, Recording, Step
 from spanreplay.recording.conversation import Conversation, step_number
-from spanreplay.recording.report import step_at
+from spanreplay.recording.report import step_at, summarize
 from spanreplay.replay import fork_point
 from spanreplay.replay.conversations.replay import ConversationReplay
 from spanreplay.replay.fork import Fork
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import require_replayable
 from spanreplay.replay.result import RerunResult
-from spanreplay.replay.summary import summarize
 from spanreplay.store import Store, open_store
 
 _stores_in_use: WeakValueDictionary[tuple[object, ...], Store] = WeakValueDictionary()

@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from spanreplay.cli.check_flags import CheckFlags, takes_check_flags
-from spanreplay.cli.confirming import YesOption
+from spanreplay.cli.confirmation import (
+    DryRunOption,
+    JobsOption,
+    YesOption,
+    announce,
+    consent,
+    estimate_in_words,
+    estimate_json,
+    rerunning,
+)
 from spanreplay.cli.options import (
     CommandOnceOption,
     JsonOption,
@@ -23,16 +32,12 @@ from spanreplay.cli.options import (
     option,
 )
 from spanreplay.cli.output import print_json
-from spanreplay.cli.own_command import CommandArgument, CommandTimeoutOption, require_dashes
-from spanreplay.cli.replay_flags import ReplayFlags, takes_rerun_flags
-from spanreplay.cli.spending import (
-    DryRunOption,
-    JobsOption,
-    announce,
-    consent,
-    estimate_in_words,
-    estimate_json,
-    rerunning,
+from spanreplay.cli.replay_flags import (
+    CommandArgument,
+    CommandTimeoutOption,
+    ReplayFlags,
+    require_dashes,
+    takes_rerun_flags,
 )
 from spanreplay.text.counting import counted
 

@@ -26,9 +26,9 @@ def delete(
     """Delete a trace, or a conversation's turns, for good. One that is pinned or has reruns is refused unless told."""
     from msgspec.structs import asdict
 
-    from spanreplay.catalog.keeping import delete_turns
+    from spanreplay.catalog.conversation_retention import delete_turns
     from spanreplay.catalog.references import conversation_named
-    from spanreplay.cli.views import sweeps as view
+    from spanreplay.cli.views import retention as view
     from spanreplay.store import open_store
 
     with open_store(where) as store:

@@ -13,21 +13,20 @@ import typer
 from spanreplay.cli.check_flags import CheckFlags, Texts, takes_check_flags
 from spanreplay.cli.commands.blame import print_blame_and_exit
 from spanreplay.cli.commands.retention import opened
-from spanreplay.cli.confirming import YesOption
-from spanreplay.cli.filters import Filters, suggestions, takes_filters
-from spanreplay.cli.options import CommandOnceOption, ConversationsOption, JsonOption, Status, StoreOption, option
-from spanreplay.cli.output import print_json
-from spanreplay.cli.own_command import CommandTimeoutOption
-from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
-from spanreplay.cli.spending import (
+from spanreplay.cli.confirmation import (
     DryRunOption,
     JobsOption,
+    YesOption,
     announce,
     consent,
     estimate_in_words,
     estimate_json,
     rerunning,
 )
+from spanreplay.cli.filters import Filters, suggestions, takes_filters
+from spanreplay.cli.options import CommandOnceOption, ConversationsOption, JsonOption, Status, StoreOption, option
+from spanreplay.cli.output import print_json
+from spanreplay.cli.replay_flags import CommandTimeoutOption, ReplayFlags, takes_replay_flags
 from spanreplay.errors import UsageError
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import tell
@@ -151,7 +150,7 @@ def list_(store: StoreOption = None, as_json: JsonOption = False) -> None:
 @group.command()
 def delete(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Delete an experiment and its reruns for good. A rerun that is pinned, or has reruns of its own, stays."""
-    from spanreplay.cli.views.sweeps import warn
+    from spanreplay.cli.views.retention import warn
 
     with opened(store) as retention:
         deleted = retention.delete_experiment(name)

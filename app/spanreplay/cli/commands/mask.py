@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanreplay.cli.confirming import YesOption, confirm
+from spanreplay.cli.confirmation import YesOption, confirm
 from spanreplay.cli.options import JsonOption, Status, StoreOption
 from spanreplay.cli.output import print_json
 from spanreplay.errors import UsageError
@@ -106,18 +106,18 @@ def apply(
 ) -> None:
     """Mask the traces that are already stored. It cannot be undone. If it is stopped, run it again."""
     from spanreplay.cli.views import privacy as view
-    from spanreplay.cli.views import sweeps
+    from spanreplay.cli.views import retention as retention_view
 
     with _opened(where) as (_, privacy):
         if not (dry_run or yes):
-            with sweeps.progress() as progress:
+            with retention_view.progress() as progress:
                 preview = privacy.apply(dry_run=True, progress=progress)
             tell(view.masking_summary(preview))
             confirm("Mask them? It cannot be undone.", yes=not preview.traces)
-        with sweeps.progress() as progress:
+        with retention_view.progress() as progress:
             report = privacy.apply(dry_run=dry_run, progress=progress)
     (print_json if as_json else view.print_masked)(report)
-    sweeps.warn(report.warnings)
+    retention_view.warn(report.warnings)
     raise typer.Exit(Status.FAILED if report.failed else Status.DONE)
 
 
@@ -135,7 +135,7 @@ def erase(
     from msgspec.structs import replace
 
     from spanreplay.cli.views import privacy as view
-    from spanreplay.cli.views import sweeps
+    from spanreplay.cli.views import retention as retention_view
     from spanreplay.privacy.values import EraseRequest
 
     request = EraseRequest(dry_run=True, user=user, conversation=conversation, service=service)
@@ -147,7 +147,7 @@ def erase(
                 confirm("Erase them? It cannot be undone.", yes=yes)
             erased = privacy.erase(replace(request, dry_run=False))
     (print_json if as_json else view.print_erased)(erased)
-    sweeps.warn(erased.warnings)
+    retention_view.warn(erased.warnings)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def pin(
 
     Of a conversation, each turn that is stored by now is pinned.
     """
-    from spanreplay.catalog.keeping import pin_turns
+    from spanreplay.catalog.conversation_retention import pin_turns
     from spanreplay.catalog.references import conversation_named
     from spanreplay.cli.views.retention import print_pinned, print_pinned_turns
     from spanreplay.store import open_store

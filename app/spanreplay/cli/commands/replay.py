@@ -20,8 +20,13 @@ from spanreplay.cli.options import (
     WhichUser,
 )
 from spanreplay.cli.output import print_json
-from spanreplay.cli.own_command import CommandArgument, CommandTimeoutOption, require_dashes
-from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
+from spanreplay.cli.replay_flags import (
+    CommandArgument,
+    CommandTimeoutOption,
+    ReplayFlags,
+    require_dashes,
+    takes_replay_flags,
+)
 from spanreplay.cli.verdicts import StrictOption, exit_status
 
 if TYPE_CHECKING:
@@ -78,7 +83,7 @@ def replay(
             status = Status.FAILED if failed else max(_status(result, strict) for result in results)
             results = (*results, *controls)
         if command and not as_json:
-            from spanreplay.cli.views.own_code import print_own_code
+            from spanreplay.cli.views.reruns import print_own_code
 
             print_own_code(results)
     raise typer.Exit(status)

@@ -70,7 +70,6 @@ def set_(
     rest. Nothing is deleted until the next sweep.
     """
     from spanreplay.cli.views import retention as view
-    from spanreplay.cli.views.sweeps import warn
     from spanreplay.retention import parse_policy
     from spanreplay.retention.usage import unknown_names
 
@@ -93,7 +92,7 @@ def set_(
     else:
         view.print_set(policy, earlier)
     if usage:
-        warn(unknown_names(policy, usage))
+        view.warn(unknown_names(policy, usage))
 
 
 @group.command("list")
@@ -142,7 +141,7 @@ def apply(
 
     Ingest carries on meanwhile, and it is safe to interrupt. If another sweep is running, this one waits for it.
     """
-    from spanreplay.cli.views import sweeps as view
+    from spanreplay.cli.views import retention as view
 
     with opened(store) as retention, view.progress() as progress:
         sweep = retention.preview(progress) if dry_run else retention.sweep(progress, wait=True)
@@ -157,7 +156,7 @@ def apply(
 @group.command()
 def history(limit: filters.LimitOption = 20, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List past sweeps, newest first."""
-    from spanreplay.cli.views import sweeps as view
+    from spanreplay.cli.views import retention as view
 
     with opened(store) as retention:
         (print_json if as_json else view.print_history)(retention.history(limit))

@@ -87,9 +87,9 @@ def add(
     references: Sequence[str | ConversationSummary] = ids or ()
     with open_store(store) as opened:
         if experiment is not None:
-            from spanreplay.experiments.keeping import went_wrong
+            from spanreplay.experiments.reporting import flagged_items
 
-            wrong = went_wrong(opened, experiment)
+            wrong = flagged_items(opened, experiment)
             references, expectations, declared = (
                 wrong.references[:limit],
                 wrong.expect | expectations,

@@ -24,17 +24,18 @@ from spanreplay.cli.views.layout import (
 )
 from spanreplay.cli.views.marks import marked, marked_sides
 from spanreplay.cli.views.steps import gist, kind, source
-from spanreplay.cli.views.turns import conversation_facts, turn_table
 from spanreplay.messages.jsontext import as_text
 from spanreplay.recording import AgentStep, Step
+from spanreplay.recording.conversation import changes_in, has_stale_input, is_resumption
 from spanreplay.replay.check_results import CheckResult, cost_of_checks
 from spanreplay.replay.comparison import Comparison, Pair, json_changes
 from spanreplay.replay.comparison.conversation import AnyComparison, ConversationComparison
-from spanreplay.replay.comparison.words import word_diff
+from spanreplay.replay.comparison.sequences import word_diff
 from spanreplay.wording import steps as words
 from spanreplay.wording.comparisons import (
     MARKS,
     STALE_ANSWER,
+    STALE_INPUT,
     answer_is_stale,
     check_title,
     effect_turn,
@@ -45,6 +46,7 @@ from spanreplay.wording.comparisons import (
     hidden,
     not_checked,
     setting_name,
+    turn_title,
     verdict_summary,
     verdict_title,
 )
@@ -289,3 +291,38 @@ def _totals(comparison: Comparison, width: int) -> Iterator[Text]:
     yield from indented(table(columns, width - 2))
     if comparison.rerun.lineage:
         yield from indented(block(toned(spending(comparison)), width - 2))
+
+
+def conversation_facts(comparison: ConversationComparison, width: int) -> Iterator[Text]:
+    lineage = comparison.rerun.turns[-1].lineage
+    yield Text()
+    yield from facts(
+        [
+            ("original", line(comparison.original.reference, "cyan")),
+            ("rerun", joined(line(comparison.rerun.reference, "cyan"), lineage.mode if lineage else None)),
+            ("changed", line("; ".join(changes_in(comparison.rerun)))),
+            ("ignoring", ", ".join(comparison.ignore.patterns)),
+            ("read-only", ", ".join(comparison.declarations.read_only)),
+        ],
+        width,
+    )
+
+
+def turn_table(comparison: ConversationComparison, width: int) -> Iterator[Text]:
+    rows = []
+    for number, turn in enumerate(comparison.original.turns, 1):
+        rerun = comparison.turns[number].rerun if number in comparison.turns else None
+        said = line("resumes the pause", "dim") if is_resumption(turn) else line((rerun or turn).input)
+        note = line(STALE_INPUT if rerun and has_stale_input(rerun) else "", "yellow")
+        rows.append((line(str(number), "dim"), toned(turn_title(comparison, number)), said, note))
+    for turn in comparison.added_turns.values():
+        rows.append((Text(), line("+ only in the rerun", "green"), line(turn.input), Text()))
+    numbers, verdicts, inputs, notes = zip(*rows, strict=True)
+    columns = [
+        Column("#", numbers, right=True),
+        Column("VERDICT", verdicts),
+        Column("USER", inputs, least=16),
+        Column("", notes, spare=1),
+    ]
+    yield from heading("Turns")
+    yield from indented(table(columns, width - 2))

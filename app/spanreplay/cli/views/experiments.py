@@ -15,7 +15,7 @@ from spanreplay.text.inert import one_line
 from spanreplay.wording import experiments as words
 from spanreplay.wording.commands import command_line
 from spanreplay.wording.figures import ago
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 
 _MOST_GROUPS = 6
 _MOST_ITEMS = 10
@@ -31,7 +31,9 @@ def print_report(report: Report) -> None:
 
 def conclusion_lines(report: Report, width: int) -> Iterator[Text]:
     title = toned(
-        words.conclusion_title(report), Said(report.name, "strong"), Said(words.what_was_tried(report), "plain")
+        words.conclusion_title(report),
+        TonedText(report.name, "strong"),
+        TonedText(words.what_was_tried(report), "plain"),
     )
     yield from block(title, width, 2)
     for reason in report.reasons:

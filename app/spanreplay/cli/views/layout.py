@@ -11,7 +11,7 @@ from rich.text import Text
 
 from spanreplay.cli.output import console
 from spanreplay.text.inert import inert
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 
 WIDEST = 200
 GAP = "  "
@@ -38,7 +38,7 @@ def joined(*parts: Text | str | None, between: str = " · ") -> Text:
     return Text.assemble((between, "dim")).join(texts)
 
 
-def toned(*parts: Said, between: str = " · ") -> Text:
+def toned(*parts: TonedText, between: str = " · ") -> Text:
     return joined(*(line(text, TONES[tone]) for text, tone in parts), between=between)
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from spanreplay.cli.output import console
 from spanreplay.cli.views.layout import styled
-from spanreplay.replay.comparison.words import Words, word_diff
+from spanreplay.replay.comparison.sequences import Words, word_diff
 from spanreplay.wording.comparisons import alike
 
 _MOST_PIECES = 600

@@ -33,8 +33,8 @@ from spanreplay.recording.report import duration_ns
 from spanreplay.store.interface import Pin, TraceSummary
 from spanreplay.text.counting import counted
 from spanreplay.wording import steps as words
-from spanreplay.wording.attachments import document_label, evaluation_words, retrieval_words
 from spanreplay.wording.figures import dollars_aligned, elapsed, local_time
+from spanreplay.wording.steps import document_label, evaluation_words, retrieval_words
 from spanreplay.wording.totals import usage_words
 from spanreplay.wording.traces import reading_order, title
 

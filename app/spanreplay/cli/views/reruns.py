@@ -1,4 +1,4 @@
-"""A rerun's report, and the rates of a repeated one."""
+"""A rerun's report, what the user's own code printed, and the rates of a repeated rerun."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from spanreplay.cli.views.recording import gap_lines, turn_gap_lines
 from spanreplay.replay import Repeated, RerunResult
 from spanreplay.replay.comparison import effects_headline, headline
 from spanreplay.replay.conversations.result import AnyResult
+from spanreplay.replay.drivers.gateway import OwnCodeResult
+from spanreplay.replay.engine.coverage import Coverage
 from spanreplay.replay.rates import Rate
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars
@@ -23,6 +25,8 @@ _SIGNIFICANT = 0.05
 _MOST_OUTCOMES = 5
 _BY_STEPS = ("decided otherwise", "95% interval", "other text", "identical", "failed")
 _BY_EFFECTS = ("effects changed", "95% interval", "same", "unknown")
+
+_SHOWN_LINES = 40
 
 
 def print_rerun(result: AnyResult) -> None:
@@ -146,3 +150,29 @@ def _outcomes(name: str, results: Sequence[AnyResult], width: int) -> Iterator[T
 
 def _short_reference(result: AnyResult) -> str:
     return result.trace_id[:8] if isinstance(result, RerunResult) else result.reference
+
+
+def print_own_code(results: Sequence[AnyResult]) -> None:
+    """Of a conversation, the output is that of the last turn that ran."""
+    ends = [last for result in results if isinstance(last := result.turns[-1], OwnCodeResult)]
+    if failed := next((last for last in ends if last.verdict == "failed"), None):
+        if failed.command_output.strip() or failed.exit_status is not None:
+            emit(_output(failed.command_output))
+    elif len(ends) == 1:
+        if ends[0].exit_status is not None and ends[0].comparison.reason and ends[0].command_output.strip():
+            emit(_output(ends[0].command_output))  # it ended too soon, perhaps on an error that it caught
+        emit([*heading("Your code"), *indented(block(_tested(results[0].coverage), page_width() - 2))])
+
+
+def _tested(tested: Coverage) -> str:
+    return (
+        f"{counted(tested.requests_matched, 'request')} matched the recording, and {tested.live_calls} went live. "
+        f"{counted(tested.tools_served, 'tool call')} answered by a guard, and {tested.tools_run} run."
+    )
+
+
+def _output(output: str) -> Iterator[Text]:
+    lines = output.rstrip().split("\n")
+    left_out = max(len(lines) - _SHOWN_LINES, 0)
+    yield from heading("The command's output", f"its last {_SHOWN_LINES} lines" if left_out else "")
+    yield from indented(block("\n".join(lines[left_out:]) or "(none)", page_width() - 2))

@@ -36,9 +36,8 @@ from spanreplay.messages.jsontext import dump_json
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.report import duration_ns, plain
 from spanreplay.wording import steps as words
-from spanreplay.wording.attachments import document_label, evaluation_words, retrieval_words
-from spanreplay.wording.facts import step_facts
 from spanreplay.wording.figures import elapsed
+from spanreplay.wording.steps import document_label, evaluation_words, retrieval_words, step_facts
 
 _Facts = list[tuple[str, Text | str | None]]
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from spanreplay.catalog import keeping
+from spanreplay.catalog import conversation_retention
 from spanreplay.catalog.values import ConversationPins, ConversationSummary
 from spanreplay.receiver.files.export import encode_traces
 from spanreplay.receiver.routes import JSON
@@ -71,25 +71,27 @@ def get_conversation_links(store: Store, conversation_id: str, query: WhichConve
 
 def get_conversation_pins(store: Store, conversation_id: str, query: WhichConversation) -> ConversationPins:
     """Show each turn's pin, if one is in force."""
-    return keeping.pins_of(store, get_conversation(store, conversation_id, query))
+    return conversation_retention.pins_of(store, get_conversation(store, conversation_id, query))
 
 
 def pin_conversation(
     store: Store, conversation_id: str, query: WhichConversation, body: PinRequest
 ) -> ConversationPins:
     """Keep each turn that is stored by now from every sweep."""
-    return keeping.pin_turns(store, get_conversation(store, conversation_id, query), body.reason, body.until)
+    return conversation_retention.pin_turns(
+        store, get_conversation(store, conversation_id, query), body.reason, body.until
+    )
 
 
 def unpin_conversation(store: Store, conversation_id: str, query: WhichConversation) -> ConversationPins:
     """Remove each turn's pin. The reply holds the pins that they had."""
-    return keeping.unpin_turns(store, get_conversation(store, conversation_id, query))
+    return conversation_retention.unpin_turns(store, get_conversation(store, conversation_id, query))
 
 
 def delete_conversation(store: Store, conversation_id: str, query: DeleteConversationQuery) -> Deleted:
     """Delete a conversation's turns for good."""
     found, delete = get_conversation(store, conversation_id, query), Retention(store, digester()).delete
-    return keeping.delete_turns(store, found, delete, force=query.force, cascade=query.cascade)
+    return conversation_retention.delete_turns(store, found, delete, force=query.force, cascade=query.cascade)
 
 
 # An id may hold slashes, so the longer paths come first, and all of them before those of a trace.

@@ -21,7 +21,7 @@ from spanreplay.web.views.side_by_side import aligned_rows, marked_sides, settin
 from spanreplay.web.views.timeline import depths
 from spanreplay.wording import comparisons
 from spanreplay.wording.figures import dollars_aligned
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 from spanreplay.wording.totals import usage_words
 
 _PAGE_LENGTH = 50
@@ -105,11 +105,11 @@ def compare_page(request: PageRequest) -> Response:
     )
 
 
-def _verdict(original: Chat, rerun: Chat) -> Said:
+def _verdict(original: Chat, rerun: Chat) -> TonedText:
     try:
         return comparisons.verdict_title(compare_conversations(original.conversation, rerun.conversation))
     except NotReplayableError:
-        return Said("cannot be compared", "quiet")
+        return TonedText("cannot be compared", "quiet")
 
 
 def _chat(request: PageRequest, reference: str) -> Chat:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from spanreplay.recording import Lineage
 from spanreplay.store import TraceSummary
 from spanreplay.web.run_cache import RunCache
-from spanreplay.wording.phrases import Said
+from spanreplay.wording.phrases import TonedText
 
 _MOST_GENERATIONS = 30
 _RERUNS_SHOWN = 3  # beneath one original in the list
@@ -20,7 +20,7 @@ _RERUNS_LOOKED_AT = 12  # for one that no experiment made
 class RerunNode:
     summary: TraceSummary
     lineage: Lineage | None
-    verdict: Said | None = None  # against its parent
+    verdict: TonedText | None = None  # against its parent
     forked_at: int | None = None
     children: list[RerunNode] = field(default_factory=list)
     left_out: int = 0  # older children

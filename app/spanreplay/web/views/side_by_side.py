@@ -9,7 +9,7 @@ from spanreplay.messages.jsontext import as_text
 from spanreplay.recording import AgentStep, Step
 from spanreplay.replay.comparison import Comparison, FieldChange, Pair
 from spanreplay.replay.comparison.blueprints import BlueprintChange
-from spanreplay.replay.comparison.words import Words, word_diff
+from spanreplay.replay.comparison.sequences import Words, word_diff
 from spanreplay.web.views.sentences import with_field_names
 from spanreplay.wording.comparisons import MARKS, Mark, alike, hidden, setting_name
 from spanreplay.wording.steps import InFull, folded, in_full

@@ -14,10 +14,9 @@ from spanreplay.checks import Checks
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.experiments.blame import records
 from spanreplay.experiments.blame.evidence import Arm, Evidence
-from spanreplay.experiments.blame.fixes import OWN_COMMAND, option_words
 from spanreplay.experiments.blame.grading import sample_of, why_not_graded
 from spanreplay.experiments.blame.report import BlameReport
-from spanreplay.experiments.blame.reporting import blame_report
+from spanreplay.experiments.blame.reporting import OWN_COMMAND, blame_report, option_words
 from spanreplay.experiments.blame.search import SearchState, search
 from spanreplay.experiments.blame.suspects import Suspects
 from spanreplay.experiments.estimate import AnyRunner, Estimate, estimate_rerun

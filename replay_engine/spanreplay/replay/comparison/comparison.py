@@ -25,7 +25,7 @@ from spanreplay.replay.comparison.effects import EffectChange, EffectComparison,
 from spanreplay.replay.comparison.fields import FieldChange, Ignore
 from spanreplay.replay.comparison.pairs import SUBSTITUTES, CallChange, Pair
 from spanreplay.replay.comparison.phrases import describe
-from spanreplay.replay.comparison.words import Words, word_diff
+from spanreplay.replay.comparison.sequences import Words, word_diff
 
 if TYPE_CHECKING:
     from spanreplay.replay.comparison.conversation import ConversationComparison

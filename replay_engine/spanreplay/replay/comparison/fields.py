@@ -15,8 +15,8 @@ from spanreplay.errors import UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import Json, canonical_json, dump_json
 from spanreplay.recording.report import parse_for_report
+from spanreplay.replay.comparison.arguments import value_closeness
 from spanreplay.replay.comparison.sequences import in_order
-from spanreplay.replay.comparison.similarity import value_closeness
 
 MOST_CHANGES = 100
 _ANYTHING = "*"

@@ -15,8 +15,7 @@ from spanreplay.recording.changes import Changes
 from spanreplay.recording.conversation import Conversation, TurnStep, described_changes, is_resumption
 from spanreplay.replay import fork_point, plan
 from spanreplay.replay.fork_point import ForkPoint
-from spanreplay.replay.ignored_parts import require_known_parts
-from spanreplay.replay.options import Options
+from spanreplay.replay.options import Options, require_known_parts
 from spanreplay.replay.plan import NotChangedError, Plan
 from spanreplay.replay.repeat import control_of
 

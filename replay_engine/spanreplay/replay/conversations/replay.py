@@ -6,10 +6,10 @@ from typing import Unpack
 
 from spanreplay.recording import Recording, Step
 from spanreplay.recording.conversation import Conversation, TurnGap
+from spanreplay.recording.report import summarize
 from spanreplay.replay.conversations.fork import Address, ConversationFork
 from spanreplay.replay.conversations.result import ConversationResult
 from spanreplay.replay.options import OptionKeywords
-from spanreplay.replay.summary import summarize
 from spanreplay.store import Store
 
 

@@ -17,10 +17,9 @@ from spanreplay.replay.conversations.history import RerunHistory
 from spanreplay.replay.conversations.plan import ConversationPlan
 from spanreplay.replay.conversations.result import ConversationResult
 from spanreplay.replay.engine.coverage import Coverage, measure_turns
-from spanreplay.replay.engine.runner import Rerun, Runner
+from spanreplay.replay.engine.runner import Rerun, Runner, TurnContext
 from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.engine.tool_history import ToolHistory
-from spanreplay.replay.engine.turns import TurnContext
 from spanreplay.replay.plan import Plan
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store

@@ -15,13 +15,13 @@ from spanreplay.recording.native import new_trace_id, with_new_span_ids
 from spanreplay.recording.transitions import with_transitions
 from spanreplay.recording.tree import Node, numbered, to_tree, walk
 from spanreplay.replay.engine.findings import Findings
-from spanreplay.replay.engine.turns import TurnContext
 from spanreplay.replay.plan import Plan
 
 
 class RecordingBuilder:
-    def __init__(self, plan: Plan, findings: Findings, turn: TurnContext | None = None) -> None:
-        self._turn = turn
+    def __init__(self, plan: Plan, findings: Findings, conversation_id: str | None, user_id: str | None) -> None:
+        self._conversation_id = conversation_id
+        self._user_id = user_id
         self._plan = plan
         self._findings = findings
         self.trace_id = new_trace_id()
@@ -132,8 +132,8 @@ class RecordingBuilder:
             gaps=tuple(gap if (gap.step or 0) < len(steps) else replace(gap, step=None) for gap in gaps),
             retrievals=tuple(findings.retrievals) if steps else (),
             lineage=lineage,
-            conversation_id=self._turn.conversation_id if self._turn else None,
-            user_id=self._turn.original.user_id if self._turn else original.user_id,
+            conversation_id=self._conversation_id,
+            user_id=self._user_id,
         )
 
     def _children(self, parent: Node | None) -> list[Node]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -14,7 +16,12 @@ from spanreplay.agent import Tool
 from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import SpanreplayError
 from spanreplay.messages import Message, Request, ToolCall
-from spanreplay.recording import ModelStep, Recording
+from spanreplay.otlp.signals import TRACES, Batch
+from spanreplay.receiver.ingest import ingest
+from spanreplay.recording import ModelStep, Recording, Step
+from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.native import write_requests
+from spanreplay.recording.notices import Notice
 from spanreplay.recording.recording import INTERRUPTED
 from spanreplay.recording.tree import Node
 from spanreplay.replay.comparison import Comparison, compare
@@ -35,13 +42,27 @@ from spanreplay.replay.engine.tool_rules import (
     ToolDecision,
     ToolRules,
 )
-from spanreplay.replay.engine.turns import TurnContext
-from spanreplay.replay.engine.write_back import NotStoredError, write_back
 from spanreplay.replay.plan import Plan, with_classes
 from spanreplay.replay.result import RerunResult
 from spanreplay.store import Store
 
 CheckedResult = TypeVar("CheckedResult", bound=RerunResult)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnContext:
+    """What a rerun is told when it is one turn of a conversation."""
+
+    original: Conversation
+    number: int  # from 1
+    conversation_id: str  # the rerun's own
+    inputs: tuple[str | None, ...]  # of every turn, as changed; None for a resumption
+    tools: ToolHistory  # shared by all turns
+    # Rewrites an agent's recorded opening, and says whether that could be done exactly.
+    own_history: Callable[[tuple[Message, ...]], tuple[tuple[Message, ...], bool]]
+    # Takes this turn's result and starts the next, if there is one. It is for a driver that goes on by itself.
+    advance: Callable[[RerunResult], Rerun | None]
+    ineffective: Callable[[Sequence[Step]], tuple[Notice, ...]]  # of the whole, given this turn's steps, if it is last
 
 
 class Driver(Protocol):
@@ -107,7 +128,9 @@ class Rerun:
         self.model = model
         self.turn = turn
         self.findings = Findings()
-        self.builder = RecordingBuilder(plan, self.findings, turn)
+        conversation_id = turn.conversation_id if turn else None
+        user_id = turn.original.user_id if turn else plan.recording.user_id
+        self.builder = RecordingBuilder(plan, self.findings, conversation_id, user_id)
         self.history = turn.tools if turn else ToolHistory([plan])
         self.code = self.history.code
         self._misses = MissHandler(plan, self.history, self.findings, store, simulator)
@@ -236,3 +259,24 @@ class Rerun:
         except NotStoredError as error:
             return str(error)
         return None
+
+
+class NotStoredError(SpanreplayError):
+    """The store refused a rerun. The message names the file that holds it instead."""
+
+
+def write_back(recording: Recording, store: Store) -> None:
+    """A rerun may have cost money, so one that the store refuses is kept in a file."""
+    try:
+        for request in write_requests(recording):
+            ingest(store, Batch(TRACES, request), whole=True)
+    except (Exception, KeyboardInterrupt) as error:  # a second Ctrl-C, too, comes while a busy store is waited for
+        refusal = "Storing it was interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
+        try:
+            with tempfile.NamedTemporaryFile(prefix="spanreplay-rerun-", suffix=".pb", delete=False) as file:
+                file.writelines(request.SerializeToString() for request in write_requests(recording))
+        except OSError as fault:
+            raise NotStoredError(f"The rerun could be neither stored ({refusal}) nor saved ({fault}).") from error
+        raise NotStoredError(
+            f"The rerun was not stored: {refusal} Add it with: spanreplay import {file.name}"
+        ) from error

@@ -20,8 +20,8 @@ from spanreplay.recording import ToolStep
 from spanreplay.recording.changes import ResultEdit
 from spanreplay.recording.withholding import PLACEHOLDER
 from spanreplay.replay.comparison import nearest
+from spanreplay.replay.comparison.arguments import FLOOR, closeness
 from spanreplay.replay.comparison.fields import arguments_of, call_distance, json_changes
-from spanreplay.replay.comparison.similarity import FLOOR, closeness
 from spanreplay.replay.engine.findings import Findings
 from spanreplay.replay.engine.recorded_turns import RecordedCall
 from spanreplay.replay.engine.tool_history import ToolHistory

@@ -4,6 +4,6 @@ from spanreplay.replay.drivers.gateway.reruns import arerun_callable as arerun_c
 from spanreplay.replay.drivers.gateway.reruns import arerun_command as arerun_command
 from spanreplay.replay.drivers.gateway.reruns import rerun_callable as rerun_callable
 from spanreplay.replay.drivers.gateway.reruns import rerun_command as rerun_command
-from spanreplay.replay.drivers.gateway.result import OwnCodeResult as OwnCodeResult
 from spanreplay.replay.drivers.gateway.runs import CommandDriver as CommandDriver
 from spanreplay.replay.drivers.gateway.runs import FunctionDriver as FunctionDriver
+from spanreplay.replay.result import OwnCodeResult as OwnCodeResult

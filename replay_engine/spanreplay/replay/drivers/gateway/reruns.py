@@ -9,12 +9,12 @@ from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import UsageError
 from spanreplay.replay.conversations.fork import AnyFork
 from spanreplay.replay.conversations.runner import ConversationRunner
-from spanreplay.replay.drivers.gateway.result import OwnCodeResult
 from spanreplay.replay.drivers.gateway.runs import CommandDriver, FunctionDriver
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Driver, Runner
 from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.options import OptionKeywords
+from spanreplay.replay.result import OwnCodeResult
 
 # A conversation's fork gives a `ConversationResult`. With Any, typed code that reruns a trace need not narrow it.
 AnyOwnCodeResult: TypeAlias = OwnCodeResult | Any

@@ -5,20 +5,22 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import msgspec
 from starlette.responses import Response
 
 from spanreplay.errors import SpanreplayError
 from spanreplay.guard.protocol import VERSION, VERSION_HEADER
-from spanreplay.messages import Request
+from spanreplay.messages import Api, Request
 from spanreplay.messages.shapes import SHAPES, wire
 from spanreplay.messages.shapes.embeddings import EmbeddingRequest
+from spanreplay.messages.shapes.streams import stream_of
 from spanreplay.messages.shapes.wire import Body
 from spanreplay.providers.service import environment
 from spanreplay.recording.notices import Notice
-from spanreplay.replay.drivers.gateway.endpoints import ProviderEndpoint
 from spanreplay.replay.drivers.gateway.forwarding import OwnRequest
 from spanreplay.replay.drivers.gateway.protocol import (
     Declaration,
@@ -36,7 +38,39 @@ from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.drivers.gateway.turns import ProgramTurns
 from spanreplay.replay.engine.findings import Findings, HaltError
 
+_GEMINI_MODEL = r"/(?:models/|(?=tunedModels/))(?P<model>(?:tunedModels/)?[^/]+)"
+_PATHS: tuple[tuple[Api, str], ...] = (
+    ("openai_chat", r"/(?P<operation>chat/completions|embeddings)"),
+    ("openai_responses", r"/(?P<operation>responses)"),
+    ("anthropic_messages", r"/(?P<operation>messages)"),
+    ("gemini", rf"{_GEMINI_MODEL}:(?P<operation>(?:streamG|g)enerateContent|embedContent|batchEmbedContents)"),
+    ("bedrock_converse", r"/model/(?P<model>.+)/(?P<operation>converse|converse-stream|invoke)"),
+)
+
 _MOST_REPEATS = 10  # of a failed call, by a client that does not mark its retries
+
+
+@dataclass(frozen=True)
+class ProviderEndpoint:
+    api: Api
+    operation: str  # the end of the path
+    model: str | None  # Gemini and Bedrock name it in the path
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> ProviderEndpoint | None:
+        for api, pattern in _PATHS:
+            if request.method == "POST" and (found := re.search(f"{pattern}$", request.path)):
+                return cls(api, found["operation"], found.groupdict().get("model"))
+        return None
+
+    def reply(self, whole: Body, body: Body, request: HttpRequest) -> Response:
+        """Return a written response, whole or as the stream that the request asks for."""
+        if self.operation == "streamGenerateContent" and "alt=sse" not in request.query:
+            return json_reply([whole])
+        if self.operation in ("streamGenerateContent", "converse-stream") or body.get("stream"):
+            kind = "application/vnd.amazon.eventstream" if self.api == "bedrock_converse" else "text/event-stream"
+            return Response(b"".join(stream_of(self.api, whole, body)), media_type=kind)
+        return json_reply(whole)
 
 
 class GatewayRoutes:

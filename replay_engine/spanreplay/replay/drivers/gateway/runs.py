@@ -18,12 +18,12 @@ from spanreplay.replay.drivers.gateway.in_process import in_this_process, real_e
 from spanreplay.replay.drivers.gateway.inputs import input_of
 from spanreplay.replay.drivers.gateway.programs import ProgramExit, catching, run_command
 from spanreplay.replay.drivers.gateway.protocol import Declaration
-from spanreplay.replay.drivers.gateway.result import OwnCodeResult
 from spanreplay.replay.drivers.gateway.routes import GatewayRoutes
 from spanreplay.replay.drivers.gateway.server import GatewayAddress, reserved_address, serving
 from spanreplay.replay.drivers.gateway.turns import ProgramTurns
 from spanreplay.replay.engine.runner import Rerun
 from spanreplay.replay.engine.scheduler import CONCURRENCY
+from spanreplay.replay.result import OwnCodeResult
 
 COMMAND_TIMEOUT = 120.0
 

@@ -23,7 +23,7 @@ from spanreplay.replay.drivers.gateway.stored_responses import StoredResponses
 from spanreplay.replay.drivers.gateway.tools import ProgramTools
 from spanreplay.replay.engine.cursor import AskModel, MissedRequest, ServeReply
 from spanreplay.replay.engine.runner import Rerun
-from spanreplay.replay.ignored_parts import ignored_parts
+from spanreplay.replay.options import ignored_parts
 
 
 class Session:

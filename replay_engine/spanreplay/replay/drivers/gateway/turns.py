@@ -19,12 +19,12 @@ from spanreplay.replay.drivers.gateway.invocations import ToolInvocation
 from spanreplay.replay.drivers.gateway.permissions import OTHER_CALLS
 from spanreplay.replay.drivers.gateway.programs import ProgramExit
 from spanreplay.replay.drivers.gateway.protocol import GuardCall
-from spanreplay.replay.drivers.gateway.result import OwnCodeResult
 from spanreplay.replay.drivers.gateway.results import results_in
 from spanreplay.replay.drivers.gateway.session import Session
 from spanreplay.replay.engine.findings import HaltError
 from spanreplay.replay.engine.runner import Rerun
 from spanreplay.replay.plan import require_known_tools, tool_names
+from spanreplay.replay.result import OwnCodeResult
 
 
 class ProgramTurns:

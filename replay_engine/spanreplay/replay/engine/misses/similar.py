@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from spanreplay.messages import ToolCall
 from spanreplay.recording import ToolStep
+from spanreplay.replay.comparison.arguments import FLOOR, closeness
 from spanreplay.replay.comparison.fields import call_distance
-from spanreplay.replay.comparison.similarity import FLOOR, closeness
 from spanreplay.replay.engine.tool_history import ToolHistory
 from spanreplay.replay.plan import Plan
 

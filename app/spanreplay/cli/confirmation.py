@@ -1,4 +1,4 @@
-"""The options and the question that come before a command makes many model calls."""
+"""Asking before a command spends money or does something that cannot be undone, and showing the estimate."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanreplay.cli.confirming import confirm
 from spanreplay.cli.options import Status, option
+from spanreplay.errors import UsageError
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import inert, tell
 
@@ -19,8 +19,22 @@ if TYPE_CHECKING:
     from spanreplay.experiments.estimate import Consent, Estimate
     from spanreplay.experiments.ledger import Ledger
 
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say how many calls it expects, and their cost.")]
 JobsOption = Annotated[int | None, option("--jobs", "N", "How many reruns go at a time.", min=1)]
+
+
+def confirm(question: str, *, yes: bool, instead: str = "--yes") -> None:
+    """Return if the user agrees. `instead` names what stands for an answer where there is no terminal to ask at."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise UsageError(f"Nothing was done, since there is no terminal to ask at. Give {instead} to go ahead.")
+    sys.stdout.flush()
+    tell(f"{question} [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise UsageError("Nothing was done.")
 
 
 def consent(*, yes: bool) -> Consent:
