@@ -1,16 +1,24 @@
 """Real programs on their own recordings: unchanged they are identical, and a change of one line is caught."""
 
 import pytest
+from msgspec.structs import replace
 
 from spanreplay.messages.shapes import SHAPES
+from spanreplay.replay.drivers.gateway import rerun_callable
 from spanreplay.replay.drivers.gateway.requests import difference
 from tests.support.corpus import CORPUS, corpus_truth, corpus_wire
-from tests.support.own_code import PROGRAMS, why
+from tests.support.own_code import PROGRAMS, load, why
 from tests.support.shop import from_corpus
 
 PYDANTIC, OPENAI, ANTHROPIC = PROGRAMS
 SCENARIOS = ["refund", "parallel", "streamed", "subagent", "tool_error", "poll", "history", "structured"]
-APIS = {"completions": "openai_chat", "responses": "openai_responses", "messages": "anthropic_messages"}
+APIS = {
+    "completions": "openai_chat",
+    "responses": "openai_responses",
+    "messages": "anthropic_messages",
+    "converse": "bedrock_converse",
+    "generateContent": "gemini",
+}
 
 
 @pytest.mark.parametrize("run", [f"{source}/{scenario}" for source in PROGRAMS for scenario in SCENARIOS])
@@ -116,4 +124,16 @@ def test_what_any_framework_really_sent_matches_its_trace(run):
     recording = from_corpus(run).recording
     for step, sent in zip(recording.model_steps, corpus_wire(run), strict=True):
         request = SHAPES[APIS[sent["api"]]].read_request(sent["request"])
-        assert difference(step, recording.agent_of(step), request) is None
+        request = replace(request, model=request.model or sent["request"].get("model") or sent["request"]["modelId"])
+        # Where one span hides a whole tool loop, no request of the trace holds the turns after the first.
+        hidden = any(one.kind == "tool" and not one.result_seen for one in recording.steps[: step.index])
+        agent = recording.agent_of(step)
+        assert difference(step, agent, request, recording.gaps, ["messages"] if hidden else []) is None
+        assert difference(step, agent, replace(request, model="another"), recording.gaps).field == "model"
+
+
+def test_a_prompt_that_the_trace_may_have_left_out_is_named_and_not_compared(own):
+    program = load(PROGRAMS[OPENAI])
+    result = rerun_callable(from_corpus("ag2/refund").fork(), lambda _: program.run("refund"))
+    assert result.verdict == "identical", why(result)
+    assert any("Not compared" in said and "system prompt" in said for said in result.notices)

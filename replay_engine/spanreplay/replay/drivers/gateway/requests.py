@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import regex
@@ -15,7 +15,7 @@ from spanreplay.messages import Message, Request, Text, ToolDefinition
 from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.messages.matching import RequestDifference, request_difference
 from spanreplay.messages.revisions import is_revision
-from spanreplay.recording import AgentStep, ModelStep
+from spanreplay.recording import AgentStep, Gap, ModelStep
 from spanreplay.replay.drivers.gateway.moved_files import with_files_in_results
 
 # Some instrumentations record the provider's echo of the request, which has these filled in.
@@ -30,6 +30,7 @@ _DEFAULTS = {
 }
 _SAMPLING = ("temperature", "top_p")  # whatever records a parameter records these too,
 _RECORDED_ALONE = {"max_tokens", "tool_choice", "parallel_tool_calls"}  # but for some frameworks that keep only these
+_MODEL_PREFIX = "the start of the model's id"  # on Bedrock, its region and maker
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
 _VOLATILE = {
     "dates": re.compile(
@@ -50,13 +51,20 @@ def same_model(step: ModelStep, asked: str | None) -> bool:
     return only_the_revision and is_revision(recorded, of=asked)
 
 
-def unrecorded(step: ModelStep, agent: AgentStep, request: Request) -> Iterator[str]:
+def unrecorded(step: ModelStep, agent: AgentStep, request: Request, gaps: Sequence[Gap]) -> Iterator[str]:
     """Name the request's settings that the trace lacks, and would lack even if the original had sent them."""
+    # A fix or an update can give what the original trace left out, and then it is compared in spite of the gap.
+    not_traced = {gap.code for gap in gaps}
+    if "system_prompt" in not_traced and step.request.system is None and request.system:
+        yield "system prompt"
+    if "request_model" in not_traced and (request.model or "").endswith(f".{step.request.model}"):
+        yield _MODEL_PREFIX
     recorded = asdict(step.request.parameters)
     held = {name for name, value in recorded.items() if value is not None}
     telling = _SAMPLING if held - _RECORDED_ALONE or (held and step.route.provider == "anthropic") else ()
     for name, value in asdict(request.parameters).items():
-        if name not in held and value not in (None, _DEFAULTS.get(name)) and name not in telling:
+        may_be_left_out = name in not_traced or name not in telling
+        if name not in held and value not in (None, _DEFAULTS.get(name)) and may_be_left_out:
             yield name
     answered_in_json = agent.output is None or isinstance(parse_or_text(agent.output), dict | list)
     if request.output_format and step.request.output_format is None and answered_in_json:
@@ -66,20 +74,22 @@ def unrecorded(step: ModelStep, agent: AgentStep, request: Request) -> Iterator[
 
 
 def difference(
-    step: ModelStep, agent: AgentStep, request: Request, ignored: Collection[str] = ()
+    step: ModelStep, agent: AgentStep, request: Request, gaps: Sequence[Gap], ignored: Collection[str] = ()
 ) -> RequestDifference | None:
     recorded = with_files_in_results(step.request)
-    skip = {*step.lacks, *ignored, *unrecorded(step, agent, request)}
+    skip = {*step.lacks, *ignored, *unrecorded(step, agent, request, gaps)}
     sent = asdict(request.parameters)
     excused = {
         name: value
         for name, value in asdict(recorded.parameters).items()
         if name in skip or (value in (None, _DEFAULTS.get(name)) and sent[name] in (None, _DEFAULTS.get(name)))
     }
-    if same_model(step, request.model):
+    if same_model(step, request.model) or _MODEL_PREFIX in skip:
         skip.add("model")
     if "output schema" in skip:
         skip.add("output_format")
+    if "system prompt" in skip:
+        skip.add("system")
     tools = _unfinished(request.tools, recorded.tools)
     comparable = replace(request, parameters=replace(request.parameters, **excused), tools=tools)
     for kind in sorted(kind for kind in skip if kind in _VOLATILE or kind.startswith("/")):

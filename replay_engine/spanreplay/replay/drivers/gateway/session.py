@@ -49,7 +49,7 @@ class Session:
         self.ignored = ignored_parts(self.plan.ignore.patterns)
         self.offered_tools: set[str] = earlier.offered_tools if earlier else set()
         self._builder = rerun.builder
-        self._not_traced = {gap.code for gap in self.plan.recording.gaps} & {"temperature", "max_tokens"}
+        self._gaps = self.plan.recording.gaps
         self._results: ShownResults = ShownResults(rerun, earlier._results if earlier else None)
         self._forwarder = Forwarder(self.plan, rerun.model, self.findings)
         self._call_ids: set[str | None] = {None, ""}
@@ -95,7 +95,7 @@ class Session:
         match cursor.decide_request(found):
             case ServeReply(served):
                 if served.source != "override":
-                    self.unrecorded |= dict.fromkeys(unrecorded(served, cursor.agent.step, request))
+                    self.unrecorded |= dict.fromkeys(unrecorded(served, cursor.agent.step, request, self._gaps))
                 served = replace(served, request=request, route=own.route(served.route), lacks=())
                 answered = self._builder.add(served, node, recorded)
             case AskModel():
@@ -134,12 +134,10 @@ class Session:
         cursor = agent.cursor
         assert cursor.upcoming is not None
         recorded = cursor.upcoming.step
-        # A fix or an update can give a setting that the original trace left out.
-        unknown = [name for name in self._not_traced if getattr(recorded.request.parameters, name) is None]
-        ignored = [*self.ignored, *unknown, *also_ignored]
+        ignored = [*self.ignored, *also_ignored]
         if cursor.replies_differ or self._history_differs:
             ignored.append("messages")
-        return difference(recorded, cursor.agent.step, self._results.comparable(request), ignored)
+        return difference(recorded, cursor.agent.step, self._results.comparable(request), self._gaps, ignored)
 
     def _begin(self, agent: ProgramAgent, own: OwnRequest, request: Request) -> Node:
         """Return the agent's step, which its own first request describes."""
