@@ -1,6 +1,6 @@
 // The conformance program of the TypeScript guard. Its argument is a case's `program`.
 
-import { replayable } from "../typescript/dist/index.js";
+import { endTurn, replayable } from "../typescript/dist/index.js";
 
 const program = JSON.parse(process.argv[2]);
 const say = (event) => console.log(JSON.stringify(event));
@@ -21,6 +21,7 @@ async function asyncBody(input) {
 const revive = program.returns === "integer" ? (text) => Number(BigInt(text)) : undefined;
 const refund = replayable("refund", program.async ? asyncBody : body, { replayClass: program.replay_class, revive });
 try {
+  if (program.ends_turn) endTurn();
   say({ returned: await refund({ order_id: "A-1" }) });
 } catch (error) {
   say({ caught: error.message });

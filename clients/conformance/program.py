@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 
-from spanreplay.guard import replayable
+from spanreplay.guard import end_turn, replayable
 
 program = json.loads(sys.argv[1])
 inner = replayable(lambda: say(ran="inner"), name=program["calls"]) if "calls" in program else None
@@ -34,6 +34,8 @@ if program.get("returns") == "integer":
 options = {"replay_class": program["replay_class"]} if "replay_class" in program else {}
 refund = replayable(function, name="refund", **options)
 try:
+    if program.get("ends_turn"):
+        end_turn()
     value = refund(order_id="A-1")
     say(returned=asyncio.run(value) if program.get("async") else value)
 except Exception as error:

@@ -88,6 +88,12 @@ export function declare(name: string, replayClass: ReplayClass): void {
   } catch {}
 }
 
+/** Tells a replay that the turn is over: the agent has answered, or waits for approval. Otherwise it does nothing. */
+export function endTurn(): void {
+  const gateway = currentGateway();
+  if (gateway) send(gateway, "end_turn", {});
+}
+
 function exchange(gateway: string, topic: string, message: object): unknown {
   let status: number | undefined;
   let answer: { error?: { message?: string } };

@@ -49,5 +49,9 @@ class GuardAdvice:
         return f"a read_only guard named {name}"
 
     @property
+    def end_turn(self) -> str:
+        return "endTurn()" if self.language == "typescript" else "end_turn()"
+
+    @property
     def error_class_option(self) -> str:
         return "replayable(name, fn, { raises })" if self.language == "typescript" else "@replayable(raises=...)"

@@ -127,7 +127,7 @@ class SessionCloser:
         elif never_called:
             findings.stopped = (
                 f"Your code ended without calling {never_called[0].call.name}, as the model had asked. "
-                "If it waits for approval there, say so with end_turn()."
+                f"If it waits for approval there, say so with {self._session.tools.permissions.advice.end_turn}."
             )
         elif not left_the_recording and (unused := next(self._unused(), None)):
             findings.stopped = f"Your code ended without making the recorded call of step {unused.index}."

@@ -31,7 +31,7 @@ from spanreplay.replay.engine.tool_rules import (
 
 _NO_PAUSE = (
     "Your code called {tool} without stopping for approval, where the recorded run stopped. It was not run. "
-    "If your code does pause there, outside the guarded function, let it return or call end_turn()."
+    "If your code does pause there, outside the guarded function, let it return or call {end_turn}."
 )
 
 
@@ -127,7 +127,8 @@ class ProgramTools:
         invocation.reported = True
         number = self.invocations.index(invocation)
         if invocation.should_wait:
-            self._miss(invocation, MissedCall(_NO_PAUSE.format(tool=asked.name), ends_the_run=True))
+            reason = _NO_PAUSE.format(tool=asked.name, end_turn=self.permissions.advice.end_turn)
+            self._miss(invocation, MissedCall(reason, ends_the_run=True))
         match invocation.decision:
             case RunCode() | EnterAgent():
                 if not self.permissions.may_run(asked.name):  # another function of that name has a harmless class
