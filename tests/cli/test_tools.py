@@ -70,6 +70,25 @@ def test_list_counts_classes_and_suggests(cli):
     assert "spanreplay tools set get_order --read-only" in cli("tools", "list").out
 
 
+@pytest.mark.parametrize(
+    ("given", "warning"),
+    [
+        (["get_*", "--agent", "support"], ""),
+        (["get_ordr"], "No stored tool matches 'get_ordr' so far. Did you mean get_order?"),
+        (["gte_*"], "No stored tool matches 'gte_*' so far. Did you mean get_*?"),
+        (["pay", "--agent", "support"], "No stored tool of agent support matches 'pay' so far."),
+        (["*", "--agent", "suport"], "The store knows no agent 'suport' with tools so far. Did you mean support?"),
+    ],
+)
+def test_a_setting_that_matches_nothing_is_kept_with_a_warning(cli, given, warning):
+    store_recording(run(asks(call("get_order")), says("Ok.")))
+
+    done = cli("tools", "set", *given, "--read-only")
+
+    assert (done.status, done.err.removeprefix("warning: ").strip()) == (0, warning)
+    assert len(cli("tools", "list", "--json").json["settings"]) == 1
+
+
 def test_a_narrow_list_keeps_the_names_whole(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     store_recording(run(asks(call("update_reservation_baggages"), call("get_reservation_details")), says("Ok.")))

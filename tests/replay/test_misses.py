@@ -127,6 +127,16 @@ def test_a_read_is_repeated_only_with_no_effect_in_between(rerun):
     assert answers(result) == [("recorded", "open"), ("similar", "open"), ("recorded", "ok"), ("miss", None)]
 
 
+def test_repeats_say_once_that_a_tool_got_similar_results(live):
+    asked = [reply(search={"query": f"{query} overview"}) for query in (SUBSIDY, COST)]
+    live.answers = [*asked, reply("Done.")]
+
+    repeated = research().fork().repeat(1, on_miss="similar", read_only=READS)
+
+    assert sum("most similar" in words for words in repeated.changed[0].notices) == 2
+    assert [words[:15] for words in repeated.notices if "most similar" in words] == ["Calls of search"]
+
+
 def test_an_edited_result_does_not_come_back_through_a_similar_call(rerun):
     fork = research().fork_at(1).modify_state(4, result="withheld")
     asked = reply(search={"query": f"{SUBSIDY} overview"})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from msgspec import field
@@ -130,6 +131,13 @@ WORDS = {
     "mcp_tools_guessed": "An MCP proxy listed {tools}. If some are not its server's, name those that are with --tool.",
 }
 
+# Each of these names a step or a trace. Among many reruns, one sentence stands for all that are about the same tool.
+_FOR_SEVERAL = {
+    "similar_call": "Calls of {tool} that were not recorded got the results of the most similar recorded ones.",
+    "borrowed_call": "Results of {tool} were borrowed from several traces.",
+    "ignored_values_differ": "Calls of {tool} got the results of the closest calls; their ignored fields differed.",
+}
+
 
 class Notice(Frozen, frozen=True):
     code: str
@@ -147,3 +155,14 @@ class Notice(Frozen, frozen=True):
             return WORDS[self.code].format_map(shown)
         except KeyError:  # a later release stored it
             return " ".join([f"{self.code}:", *(f"{name}={value}" for name, value in shown.items())])
+
+
+def said_once(sentences: Iterable[str], notices: Iterable[Notice]) -> tuple[str, ...]:
+    """Join the notices of many reruns. Their `sentences` may name a turn before a notice's own words."""
+    groups: dict[str, set[str]] = {}
+    for notice in notices:
+        if notice.code in _FOR_SEVERAL:
+            groups.setdefault(_FOR_SEVERAL[notice.code].format_map(notice.fields), set()).add(str(notice))
+    joined = {words: tuple(own) for words, own in groups.items() if len(own) > 1}
+    said = (next((words for words, own in joined.items() if each.endswith(own)), each) for each in sentences)
+    return tuple(dict.fromkeys(said))

@@ -13,6 +13,8 @@ from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import AgentStep
 from spanreplay.recording.changes import Changes
+from spanreplay.recording.conversation import turns_of
+from spanreplay.recording.notices import said_once
 from spanreplay.replay.check_results import CheckSpec, pass_rate
 from spanreplay.replay.comparison import Effects, Verdict
 from spanreplay.replay.comparison.conversation import AnyComparison
@@ -85,7 +87,10 @@ class Repeated(Generic[RepeatedResult]):
 
     @property
     def notices(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(notice for run in (*self.changed, *self.controls) for notice in run.notices))
+        runs = (*self.changed, *self.controls)
+        lineages = (turn.lineage for run in runs for turn in turns_of(run.comparison.rerun) if turn.lineage)
+        noted = (notice for lineage in lineages for notice in lineage.notices)
+        return said_once((words for run in runs for words in run.notices), noted)
 
     def to_dict(self) -> JsonObject:
         """Describe the worst of the changed runs as a single rerun, and then both groups."""

@@ -48,7 +48,8 @@ def set_(
 
     For a pattern that has a setting already, an option that you leave out stays as it was.
     """
-    from spanreplay.cli.views.tools import setting_words
+    from spanreplay.catalog.tools import tools_seen
+    from spanreplay.cli.views.tools import setting_words, warn_of_no_match
     from spanreplay.replay.comparison import Ignore
     from spanreplay.replay.tool_settings import declarations_in
     from spanreplay.store import open_store
@@ -70,10 +71,12 @@ def set_(
         )
         Ignore(declarations_in(setting).ignore)  # a field that it refuses would break every later comparison
         opened.set_tool_setting(setting)
+        seen = tools_seen(opened)
     if as_json:
         print_json(setting)
     else:
         print(inert(f"{pattern}: {setting_words(setting)}"))
+    warn_of_no_match(setting, seen)
 
 
 @group.command()

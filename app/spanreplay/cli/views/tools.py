@@ -5,12 +5,32 @@ from __future__ import annotations
 import glob
 import shlex
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from rich.text import Text
 
 from spanreplay.cli.views.layout import Column, block, emit, facts, heading, indented, line, page_width, table
 from spanreplay.replay.tool_settings import is_read_only, read_only_for, why_likely_read_only
 from spanreplay.store.tools import SeenTool, ToolSetting
+from spanreplay.text.inert import tell
+from spanreplay.text.suggestions import did_you_mean
+
+
+def warn_of_no_match(setting: ToolSetting, tools: Sequence[SeenTool]) -> None:
+    """Warn of a setting that covers no stored tool. It is kept all the same, since the runs may be still to come."""
+    pattern, agent = setting.pattern, setting.agent
+    names = [tool.name for tool in tools if agent is None or agent in tool.agents]
+    if not tools or any(name == pattern or fnmatchcase(name, pattern) for name in names):
+        return
+    if agent is not None and not names:
+        agents = (name for tool in tools for name in tool.agents)
+        tell(f"warning: The store knows no agent {agent!r} with tools so far.{did_you_mean(agent, agents)}")
+        return
+    whose = "" if agent is None else f" of agent {agent}"
+    # A glob is held against the names' beginnings, since it is far shorter than they are.
+    stem = pattern.removesuffix("*")
+    known = names if stem == pattern else [f"{name[: len(stem)]}*" for name in names]
+    tell(f"warning: No stored tool{whose} matches {pattern!r} so far.{did_you_mean(pattern, known)}")
 
 
 def tools_json(tools: Sequence[SeenTool], settings: Sequence[ToolSetting]) -> dict[str, object]:
