@@ -133,7 +133,16 @@ def test_a_wrong_address_is_refused_before_anything_is_sent(cli, chat, options, 
 
 def test_an_id_of_several_conversations_is_refused_until_it_is_settled(cli, chat, tmp_path):
     store_chat(first=4, user="bob")
-    commands = (["show"], ["check"], ["replay"], ["diff", CHAT], ["export"], ["pin"], ["suite", "add", tmp_path / "c"])
+    commands = (
+        ["show"],
+        ["check"],
+        ["replay"],
+        ["diff", CHAT],
+        ["export"],
+        ["pin"],
+        ["retention", "explain"],
+        ["suite", "add", tmp_path / "c"],
+    )
 
     for command in commands:
         refused = cli(*command, CHAT)

@@ -14,7 +14,6 @@ def _store(help: str) -> Any:
     return typer.Option("--store", envvar="SPANREPLAY_STORE", metavar="WHERE", show_default=default, help=help)
 
 
-TraceId = Annotated[str, typer.Argument(metavar="ID", help="A trace id, any unique prefix of one, or a traceparent.")]
 REFERENCE_HELP = "A trace id, any unique prefix of one, a traceparent, or conversation:ID."
 Reference = Annotated[str, typer.Argument(metavar="ID", help=REFERENCE_HELP)]
 WhichService = Annotated[

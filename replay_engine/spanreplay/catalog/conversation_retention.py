@@ -1,14 +1,27 @@
-"""Pinning and deleting all the turns of a conversation."""
+"""Pinning, explaining and deleting all the turns of a conversation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
 
+from msgspec import Struct
+
 from spanreplay.catalog.values import ConversationPins, ConversationSummary, TurnPin
 from spanreplay.errors import UsageError
-from spanreplay.retention import Deleted
+from spanreplay.retention import Deleted, Explanation
 from spanreplay.store import Store
+
+
+class ConversationExplanation(Struct, frozen=True):
+    """How long each turn is kept, and why. Policies judge the turns one by one."""
+
+    conversation_id: str
+    turns: list[Explanation]
+
+
+def explain_turns(found: ConversationSummary, explain: Callable[[str], Explanation]) -> ConversationExplanation:
+    return ConversationExplanation(found.conversation_id, [explain(each) for each in found.trace_ids])
 
 
 def pins_of(store: Store, found: ConversationSummary) -> ConversationPins:

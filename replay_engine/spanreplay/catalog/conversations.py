@@ -27,6 +27,11 @@ def find_conversations(
 
 def matching_conversations(store: Store, wanted: TraceFilter) -> list[ConversationSummary]:
     """Each is whole, also where the filter picks only one of its turns. They are in the order of those turns."""
+    return [conversation for conversation, _ in page_of_conversations(store, wanted)]
+
+
+def page_of_conversations(store: Store, wanted: TraceFilter) -> list[tuple[ConversationSummary, TraceSummary]]:
+    """Each comes with its newest matching turn, which gives it its place. The next page starts `before` the last."""
     return list(islice(_matching(store, wanted), wanted.limit))
 
 
@@ -49,7 +54,7 @@ def conversations_with_id(
     return sorted(found, key=lambda each: each.last_turn_at, reverse=True)
 
 
-def _matching(store: Store, wanted: TraceFilter) -> Iterator[ConversationSummary]:
+def _matching(store: Store, wanted: TraceFilter) -> Iterator[tuple[ConversationSummary, TraceSummary]]:
     unlisted: dict[str, ConversationSummary] = {}  # by the id of each turn
     looked_up: set[tuple[str | None, str]] = set()
     turns = replace(wanted, in_conversation=True, reruns=bool(wanted.reruns))
@@ -63,7 +68,17 @@ def _matching(store: Store, wanted: TraceFilter) -> Iterator[ConversationSummary
         if conversation := unlisted.get(trace.trace_id):
             for trace_id in conversation.trace_ids:
                 del unlisted[trace_id]
-            yield conversation
+            if not _is_on_earlier_page(store, turns, conversation, trace):
+                yield conversation, trace
+
+
+def _is_on_earlier_page(store: Store, wanted: TraceFilter, found: ConversationSummary, turn: TraceSummary) -> bool:
+    """Whether a later turn than this one matches too, and comes before the page's start."""
+    if wanted.before is None or turn.trace_id == found.trace_ids[-1]:
+        return False
+    later = found.trace_ids[found.trace_ids.index(turn.trace_id) + 1 :]
+    of_its_id = replace(wanted, before=None, conversation=found.conversation_id)
+    return any(trace.trace_id in later for trace in every_match(store, of_its_id))
 
 
 def _by_user(newest_first: Sequence[TraceSummary]) -> Iterator[ConversationSummary]:

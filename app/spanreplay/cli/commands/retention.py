@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from spanreplay.cli import filters
-from spanreplay.cli.options import JsonOption, StoreOption, TraceId
+from spanreplay.cli.options import JsonOption, Reference, StoreOption, WhichService, WhichUser
 from spanreplay.cli.output import print_json
 
 if TYPE_CHECKING:
@@ -123,12 +123,25 @@ def pins(store: StoreOption = None, as_json: JsonOption = False) -> None:
 
 
 @group.command()
-def explain(trace_id: TraceId, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Say when a trace will go, and why."""
+def explain(
+    trace_id: Reference,
+    service: WhichService = None,
+    user: WhichUser = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say when a trace or each turn will go, and why."""
+    from spanreplay.catalog.conversation_retention import explain_turns
+    from spanreplay.catalog.references import conversation_named
     from spanreplay.cli.views import retention as view
+    from spanreplay.store import open_store
 
-    with opened(store) as retention:
-        (print_json if as_json else view.print_explanation)(retention.explain(trace_id))
+    with open_store(store) as source:
+        explain_trace = retention_of(source).explain
+        if found := conversation_named(source, trace_id, service=service, user=user):
+            (print_json if as_json else view.print_explained_turns)(explain_turns(found, explain_trace))
+        else:
+            (print_json if as_json else view.print_explanation)(explain_trace(trace_id))
 
 
 @group.command()

@@ -19,6 +19,7 @@ from spanreplay.text.units import format_size
 from spanreplay.wording.figures import ago, elapsed, local_time
 
 if TYPE_CHECKING:
+    from spanreplay.catalog.conversation_retention import ConversationExplanation
     from spanreplay.retention import Deleted, Explanation, Policy, Progress, Sweep
     from spanreplay.store import Pin
 
@@ -93,6 +94,12 @@ def print_pins(pins: Sequence[Pin]) -> None:
         Column("REASON", [line(pin.reason) for pin in pins], least=12),
     ]
     emit(table(columns, page_width()))
+
+
+def print_explained_turns(explained: ConversationExplanation) -> None:
+    for number, turn in enumerate(explained.turns, 1):
+        print(f"Turn {number}" if number == 1 else f"\nTurn {number}")
+        print_explanation(turn)
 
 
 def print_explanation(explanation: Explanation) -> None:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from spanreplay.catalog import conversation_retention
+from spanreplay.catalog.conversation_retention import ConversationExplanation
 from spanreplay.catalog.values import ConversationPins, ConversationSummary
 from spanreplay.receiver.files.export import encode_traces
 from spanreplay.receiver.routes import JSON
@@ -88,6 +89,12 @@ def unpin_conversation(store: Store, conversation_id: str, query: WhichConversat
     return conversation_retention.unpin_turns(store, get_conversation(store, conversation_id, query))
 
 
+def explain_conversation(store: Store, conversation_id: str, query: WhichConversation) -> ConversationExplanation:
+    """Say how long each turn is kept, and why."""
+    found = get_conversation(store, conversation_id, query)
+    return conversation_retention.explain_turns(found, Retention(store, digester()).explain)
+
+
 def delete_conversation(store: Store, conversation_id: str, query: DeleteConversationQuery) -> Deleted:
     """Delete a conversation's turns for good."""
     found, delete = get_conversation(store, conversation_id, query), Retention(store, digester()).delete
@@ -99,6 +106,7 @@ OPERATIONS = (
     Operation("GET", f"{_PATH}/run", "read", get_turns),
     Operation("GET", f"{_PATH}/spans", "read", get_conversation_spans),
     Operation("GET", f"{_PATH}/links", "read", get_conversation_links),
+    Operation("GET", f"{_PATH}/retention", "read", explain_conversation),
     Operation("GET", f"{_PATH}/pin", "read", get_conversation_pins),
     Operation("PUT", f"{_PATH}/pin", "write", pin_conversation),
     Operation("DELETE", f"{_PATH}/pin", "write", unpin_conversation),

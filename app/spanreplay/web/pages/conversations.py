@@ -7,13 +7,15 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from spanreplay.catalog.conversations import matching_conversations
+from spanreplay.catalog.conversations import page_of_conversations
 from spanreplay.catalog.references import original_of
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.recording.conversation import changes_in, has_stale_input, is_resumption
 from spanreplay.replay.comparison.conversation import compare_conversations
 from spanreplay.web.pages.compare import compared_as_asked, overview
+from spanreplay.web.pages.fork import conversation_edit_address
 from spanreplay.web.pages.pins_and_cases import pin_and_case_of
+from spanreplay.web.pages.runs import PAGE_LENGTH, cursor_after, page_start
 from spanreplay.web.request import PageRequest
 from spanreplay.web.run_cache import Chat
 from spanreplay.web.views.filter_form import FilterForm
@@ -24,7 +26,6 @@ from spanreplay.wording.figures import dollars_aligned
 from spanreplay.wording.phrases import TonedText
 from spanreplay.wording.totals import usage_words
 
-_PAGE_LENGTH = 50
 _MOST_RERUNS = 15
 
 
@@ -32,12 +33,12 @@ def list_page(request: PageRequest) -> Response:
     form = FilterForm.of(request)
     found, problem, suggestions = [], None, []
     try:
-        wanted = form.wanted(limit=_PAGE_LENGTH + 1)
-        found = matching_conversations(request.store, wanted)
+        wanted = form.wanted(before=page_start(request), limit=PAGE_LENGTH + 1)
+        found = page_of_conversations(request.store, wanted)
         suggestions = [] if found else form.suggestions(request, wanted)
     except UsageError as error:
         problem = str(error)
-    shown = found[:_PAGE_LENGTH]
+    shown = [conversation for conversation, _ in found[:PAGE_LENGTH]]
     return request.render(
         "conversations/list.html",
         status=400 if problem else 200,
@@ -45,7 +46,7 @@ def list_page(request: PageRequest) -> Response:
         problem=problem,
         suggestions=suggestions,
         rows=list(zip(shown, dollars_aligned([each.cost for each in shown]), strict=True)),
-        more=len(found) > len(shown),
+        older=cursor_after(found[PAGE_LENGTH - 1][1]) if len(found) > PAGE_LENGTH else None,
     )
 
 
@@ -79,7 +80,6 @@ def compare_page(request: PageRequest) -> Response:
     turns = comparison.turns.values()
     lineages = [turn.rerun.lineage for turn in turns if turn.rerun.lineage] if related else []
     notices = (notice for each in lineages for notice in each.notices if notice.code != "input_answers_old_reply")
-    job = request.jobs.job_that_made(rerun.id)
     return request.render(
         "conversations/compare.html",
         status=400 if problem else 200,
@@ -93,7 +93,7 @@ def compare_page(request: PageRequest) -> Response:
         notes=list(
             dict.fromkeys([*(note for turn in turns for note in comparisons.not_checked(turn)), *map(str, notices)])
         ),
-        edit_address=job.edit_url if job and related else None,
+        edit_address=conversation_edit_address(request, original, rerun) if related else None,
         pin_and_case=pin_and_case_of(request, rerun),
         usages=[usage_words(each.conversation.steps) for each in (original, rerun)],
         aligned_rows=aligned_rows,

@@ -15,7 +15,7 @@ from spanreplay.replay.engine.scheduler import SchedulerFullError
 from spanreplay.web.jobs import ANY_KEY, LiveOffError
 from spanreplay.web.pages.errors import status_of
 from spanreplay.web.request import PageRequest, redirect
-from spanreplay.web.run_cache import Run
+from spanreplay.web.run_cache import Chat, Run
 from spanreplay.web.views.fork_form import ForkForm
 
 _MOST_UNPRICED_CALLS = 50
@@ -36,7 +36,8 @@ def page(request: PageRequest) -> Response:
         edits = job.edits
     elif rerun_id := request.query.get("like"):
         lineage = request.runs.run(rerun_id).recording.lineage
-        edits = form.edits_for(lineage) if lineage else None
+        if lineage and (edits := form.edits_for(lineage)):
+            edits = {**sent, **edits}
     if edits is not None:
         form = _form(request, run, form.step, edits)
     return _render(request, run, form, left_behind=left_behind)
@@ -63,6 +64,20 @@ def edit_address(request: PageRequest, original: Run, rerun: Run) -> str | None:
     if ForkForm(original.recording, step, {}, mode=lineage.mode).edits_for(lineage) is None:
         return None
     return f"{original.url}/steps/{step.index}/fork?like={rerun.id}"
+
+
+def conversation_edit_address(request: PageRequest, original: Chat, rerun: Chat) -> str | None:
+    """Return the same for a conversation's rerun: the form of the turn at its fork, set to go on from there."""
+    if job := request.jobs.job_that_made(rerun.id):
+        return job.edit_url
+    lineages = {turn.trace_id: turn.lineage for turn in rerun.conversation.turns if turn.lineage}
+    forked = next((turn_id for turn_id, each in lineages.items() if each.fork_span_id), next(iter(lineages)))
+    parent_id = lineages.pop(forked).parent_trace_id
+    edits_other_turns = any(each.change and each.change.of_one_run.described for each in lineages.values())
+    if edits_other_turns or parent_id not in original.conversation.trace_ids:
+        return None
+    address = edit_address(request, request.runs.run(parent_id), request.runs.run(forked))
+    return address and f"{address}&conversation=on"
 
 
 def _form(request: PageRequest, run: Run, step: Step, sent: Mapping[str, str]) -> ForkForm:

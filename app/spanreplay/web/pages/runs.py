@@ -40,7 +40,7 @@ def page(request: PageRequest) -> Response:
     form = FilterForm.of(request)
     found, problem, suggestions = Found([]), None, []
     try:
-        before = _position(cursor) if (cursor := request.query.get("before")) else None
+        before = page_start(request)
         wanted = form.wanted(before=before, limit=PAGE_LENGTH + 1, passages=True)  # one more tells if there are more
         found = request.store.find_within(filter_form.INDEXING_SECONDS, wanted, DIGESTER)
         suggestions = [] if found.page else form.suggestions(request, wanted)
@@ -59,19 +59,21 @@ def page(request: PageRequest) -> Response:
         costs={trace.trace_id: cost for trace, cost in zip(shown, costs, strict=True)},
         digits=id_length(trace.trace_id for trace in shown),
         suggestions=suggestions,
-        older=_cursor(last) if last else None,
+        older=cursor_after(last) if last else None,
         gave_up_after=found.gave_up_after,
     )
 
 
-def _cursor(last: TraceSummary) -> str:
+def cursor_after(last: TraceSummary) -> str:
     """Return the cursor of the next page. It names a trace, not an offset, so late pages are as fast as the first."""
     return f"{last.started_at.astimezone(UTC):%Y%m%dT%H%M%S.%fZ}-{last.trace_id}"
 
 
-def _position(cursor: str) -> tuple[datetime, str]:
+def page_start(request: PageRequest) -> tuple[datetime, str] | None:
+    if not (cursor := request.query.get("before")):
+        return None
     moment, _, trace_id = cursor.partition("-")
     try:
         return datetime.strptime(moment, "%Y%m%dT%H%M%S.%fZ").replace(tzinfo=UTC), trace_id
     except ValueError:
-        raise UsageError("The address of this page is damaged. Start again from the newest runs.") from None
+        raise UsageError("The address of this page is damaged. Start again from the newest.") from None
