@@ -71,13 +71,13 @@ def print_tour(tour: Tour, model_url: str, kept: Path | None) -> None:
 
 
 def print_console(tour: Tour, service: Service, model_url: str) -> None:
-    url, turns = service.http_endpoint, tour.conversation.trace_ids
+    url, first_turn = service.http_endpoint, tour.conversation.trace_ids[0][:8]
     _say(_SCRIPTED.format(model_url), "dim")
     emit([Text(), Text.assemble("The console is at ", (url, "bold cyan")), Text()])
     pages = {
-        "A refund that was refused": f"/runs/{turns[-1][:8]}",
+        "A refund that was refused": f"/conversations/{first_turn}",
         "The step to blame": f"/experiments/{tour.blame.name}",
-        "A fix": f"/compare/{turns[-1][:8]}/{tour.fixed.result.turns[-1].trace_id[:8]}",
+        "A fix": f"/conversations/{first_turn}/compare/{tour.fixed.result.turns[0].trace_id[:8]}",
         "The fix on all runs": f"/experiments/{tour.experiment.name}",
     }
     emit(facts([(title, line(url + path, "cyan")) for title, path in pages.items()], page_width()))
