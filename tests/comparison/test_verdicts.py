@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from spanreplay.errors import NotReplayableError
 from spanreplay.recording import Gap
-from spanreplay.replay.comparison import compare, headline
+from spanreplay.replay.comparison import compare
 from tests.support.recordings import agent, answers_with, as_rerun, asks, call, fails, guardrail, recording, run, says
 
 
@@ -134,7 +134,7 @@ def test_an_output_tools_arguments_are_the_answer():
     original, rerun = (run(look(), answers_with("final", {"total": n}), output_tools=("final",)) for n in (1, 2))
     comparison = compare(original, rerun)
     assert (comparison.verdict, comparison.diverged_at, comparison.calls) == ("answer_changed", 3, ())
-    assert headline(comparison) == "total 1 → 2"
+    assert comparison.headline == "total 1 → 2"
     assert outcome(original, run(look(), says('{"total":1.0}'))) == ("identical", None)
 
 
@@ -150,7 +150,7 @@ def test_a_sub_agents_change_is_found_inside_it():
     assert outcome(DELEGATED, delegating(refund(), says("Refunded."), result="Refunded.")) == ("diverged", 4)
     reworded = compare(DELEGATED, delegating(look(), says("Settled."), result="Settled."))
     assert (reworded.verdict, reworded.diverged_at) == ("diverged", 6)
-    assert "sub-agent answers in other words" in headline(reworded)
+    assert "sub-agent answers in other words" in reworded.headline
     assert outcome(DELEGATED, delegating(look(), says("Settled."))) == ("answer_changed", 6)
 
 

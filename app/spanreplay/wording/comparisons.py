@@ -11,7 +11,7 @@ from typing import NamedTuple
 from spanreplay.recording import GuardrailStep, Recording
 from spanreplay.recording.conversation import turns_of
 from spanreplay.replay.check_results import CheckResult
-from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects_headline, headline
+from spanreplay.replay.comparison import Comparison, EffectChange, Pair, effects_headline
 from spanreplay.replay.comparison.blueprints import BlueprintChange
 from spanreplay.replay.comparison.conversation import AnyComparison, ConversationComparison
 from spanreplay.replay.comparison.sequences import Words
@@ -66,7 +66,7 @@ def verdict_summary(comparison: AnyComparison) -> str:
         return "it was interrupted before its end, so nothing was tested"
     if comparison.verdict == "failed":
         return "nothing was tested"
-    return headline(comparison) or "the same decisions and the same answer"
+    return comparison.headline or "the same decisions and the same answer"
 
 
 def effects_title(comparison: AnyComparison) -> TonedText:

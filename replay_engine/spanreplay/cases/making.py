@@ -17,7 +17,7 @@ from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
 from spanreplay.recording.conversation import Conversation, changes_in, has_stale_input, title_of, turns_of, with_turns
 from spanreplay.recording.read import read_trace
 from spanreplay.recording.transitions import with_transitions
-from spanreplay.replay.comparison import ToolDeclarations, headline
+from spanreplay.replay.comparison import ToolDeclarations
 from spanreplay.replay.comparison.conversation import AnyComparison, compare_any
 from spanreplay.replay.plan import require_replayable
 from spanreplay.replay.tool_settings import declarations_for
@@ -71,7 +71,7 @@ def effect_of(original: Recording | Conversation, fixed: Recording | Conversatio
     comparison = compare_any(original, fixed, ToolDeclarations.of((), ignore))
     if comparison.verdict != "diverged":
         return None
-    return headline(comparison) if isinstance(fixed, Recording) else f"{comparison.where}: {headline(comparison)}"
+    return comparison.headline if isinstance(fixed, Recording) else f"{comparison.where}: {comparison.headline}"
 
 
 def stored_case(store: Store, subject: str | Recording | Conversation, declared: ToolDeclarations = _NOTHING) -> Case:

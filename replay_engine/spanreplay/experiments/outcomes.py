@@ -9,7 +9,6 @@ from spanreplay.experiments.selection import checksum
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import usage_known, usage_of
-from spanreplay.replay.comparison import Comparison, headline
 from spanreplay.replay.comparison.conversation import AnyComparison
 from spanreplay.replay.comparison.effects import EffectComparison
 from spanreplay.replay.comparison.phrases import shortened
@@ -59,7 +58,7 @@ def record_of(result: AnyResult) -> RerunRecord:
         suggested_ignores=effects.suggested_ignores,
     )
     quotes = {
-        "summary": (effects.summary if comparison.by == "effects" else _headline(comparison)) if changed else None,
+        "summary": (effects.summary if comparison.by == "effects" else comparison.headline) if changed else None,
         "answer": shortened(result.output or "", _LONGEST_ANSWER) if False in facts.checks else None,
         "error": comparison.reason or " ".join(map(str, ineffective)),
         **{f"check_{place}": check.reason for place, check in enumerate(result.checks) if check.value is not True},
@@ -77,10 +76,6 @@ def _notices(result: AnyResult) -> Iterator[str]:
         yield from (str(each) for each in (lineage.notices if lineage else ()) if each.code not in _ROUTINE_NOTICES)
         if turn.store_refusal:
             yield turn.store_refusal
-
-
-def _headline(comparison: AnyComparison) -> str | None:
-    return headline(comparison) if isinstance(comparison, Comparison) else comparison.headline
 
 
 def _labels(comparison: AnyComparison) -> Iterator[str]:

@@ -9,7 +9,7 @@ from spanreplay.checks.protocol import Transcript
 from spanreplay.recording import ModelStep, ToolStep
 from spanreplay.recording.conversation import turns_of
 from spanreplay.regression.outcomes import Cause, Outcome
-from spanreplay.replay.comparison import Comparison, effects_headline, headline
+from spanreplay.replay.comparison import Comparison, effects_headline
 from spanreplay.replay.comparison.conversation import AnyComparison
 from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.drivers.gateway import OwnCodeResult
@@ -49,7 +49,7 @@ def grade(path: Path, case: Case, result: AnyResult, *, strict: bool, accepted: 
 
 
 def first_difference(comparison: AnyComparison) -> str:
-    what = headline(comparison) or "the run differs"
+    what = comparison.headline or "the run differs"
     return what if comparison.where is None else f"{comparison.where}: {what}"
 
 
@@ -71,7 +71,7 @@ def _differences(comparison: AnyComparison, strict: bool) -> list[str]:
     first, reason = turn.first if turn else None, comparison.reason
     if first and reason and first.rerun and first.rerun.error == reason:  # no decision changed before it was stopped
         return [f"{comparison.where}: {reason}", *_after_edit(comparison)]
-    also = [reason] if reason and reason != headline(comparison) else []
+    also = [reason] if reason and reason != comparison.headline else []
     return [first_difference(comparison), *_after_edit(comparison), *also]
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import UsageError
 from spanreplay.messages import Message, ToolCall
 from spanreplay.messages.jsontext import as_text, parse_or_text
@@ -15,13 +14,12 @@ from spanreplay.recording.changes import ResultEdit
 from spanreplay.recording.conversation import step_number
 from spanreplay.recording.report import step_at
 from spanreplay.replay.comparison import Comparison, ToolDeclarations, compare
-from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.runner import Runner
 from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.fork_base import ForkBase, checked_text, result_text
 from spanreplay.replay.options import OptionKeywords
 from spanreplay.replay.plan import Plan, make_plan
-from spanreplay.replay.repeat import Repeated, control_of, repeat, require_repeatable
+from spanreplay.replay.repeat import control_of, require_repeatable
 from spanreplay.replay.result import RerunResult
 from spanreplay.replay.tool_settings import declarations_for
 from spanreplay.store import Store
@@ -30,7 +28,7 @@ _CALL = '{"name": "lookup", "arguments": {"id": 7}}'
 
 
 @dataclass(frozen=True)
-class Fork(ForkBase):
+class Fork(ForkBase[RerunResult]):
     recording: Recording = field(repr=False)
     store: Store | None = field(default=None, repr=False)
     at: int | None = None  # None: from the start
@@ -110,37 +108,16 @@ class Fork(ForkBase):
         return declarations_for(self.recording, self.store.tool_settings() if self.store else ())
 
     def runner(self, scheduler: Scheduler, *, ask_anew: bool = False, **options: Unpack[OptionKeywords]) -> Runner:
-        """Check the rerun for a scheduler's driver and budget, and return what runs it."""
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=ask_anew, **options)
         return scheduler.runner(plan, self.store)
 
     def repeat_runners(
         self, scheduler: Scheduler, times: int, *, control: bool = True, **options: Unpack[OptionKeywords]
     ) -> list[Runner]:
-        """Return what runs the change live, and then what runs its control if there is a change."""
         options["mode"] = options.get("mode") or self.mode or "live"
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
         require_repeatable(plan, times)
         return [scheduler.runner(each, self.store) for each in (plan, control_of(plan) if control else None) if each]
-
-    def rerun(self, **options: Unpack[OptionKeywords]) -> RerunResult:
-        """Run the agent loop, store the run as a child of the original, and compare the two."""
-        return run_blocking(self.arerun(**options))
-
-    async def arerun(self, **options: Unpack[OptionKeywords]) -> RerunResult:
-        return await self.runner(Scheduler.from_options(REBUILT_AGENT, options), **options).run()
-
-    def repeat(
-        self, times: int, *, done: Callable[[RerunResult], None] | None = None, **options: Unpack[OptionKeywords]
-    ) -> Repeated:
-        """Rerun this many times, beside as many reruns from the same step without the change."""
-        return run_blocking(self.arepeat(times, done=done, **options))
-
-    async def arepeat(
-        self, times: int, *, done: Callable[[RerunResult], None] | None = None, **options: Unpack[OptionKeywords]
-    ) -> Repeated:
-        scheduler = Scheduler.from_options(REBUILT_AGENT, options)
-        return await repeat(scheduler, self.repeat_runners(scheduler, times, **options), times, done)
 
     def compare(self, rerun: RerunResult | Recording, *, ignore: Iterable[str] | None = None) -> Comparison:
         """Compare a rerun with the original. By default it ignores what the rerun ignored."""

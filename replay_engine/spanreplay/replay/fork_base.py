@@ -1,15 +1,16 @@
-"""What the forks of a run and of a conversation share: the changes that name no step."""
+"""What the forks of a run and of a conversation share: the changes that name no step, and rerunning."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Generic, Self, Unpack
 
 from msgspec import structs
 
 from spanreplay.agent import Tool
+from spanreplay.agent.blocking import run_blocking
 from spanreplay.agent.settings import checked_parameters
 from spanreplay.agent.signatures import plain
 from spanreplay.agent.tools import ToolLike, by_name
@@ -18,11 +19,14 @@ from spanreplay.messages.jsontext import as_text
 from spanreplay.recording import Mode
 from spanreplay.recording.changes import Changes
 from spanreplay.replay.comparison import ToolDeclarations
+from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
+from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.options import OptionKeywords, Options
+from spanreplay.replay.repeat import Repeatable, Repeated, RepeatedResult, repeat
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForkBase(ABC):
+class ForkBase(ABC, Generic[RepeatedResult]):
     changes: Changes = field(default_factory=Changes)
     code: Mapping[str, Tool] = field(default_factory=dict)
     override_code: Mapping[str, Tool] = field(default_factory=dict)
@@ -85,6 +89,37 @@ class ForkBase(ABC):
     def with_determinism(self, mode: Mode = "deterministic") -> Self:
         """Set the mode: `recorded`, `live` or `deterministic`."""
         return replace(self, mode=mode)
+
+    @abstractmethod
+    def runner(
+        self, scheduler: Scheduler, *, ask_anew: bool = False, **options: Unpack[OptionKeywords]
+    ) -> Repeatable[RepeatedResult]:
+        """Check the rerun for a scheduler's driver and budget, and return what runs it."""
+
+    @abstractmethod
+    def repeat_runners(
+        self, scheduler: Scheduler, times: int, *, control: bool = True, **options: Unpack[OptionKeywords]
+    ) -> Sequence[Repeatable[RepeatedResult]]:
+        """Return what runs the change live, and then what runs its control if there is a change."""
+
+    def rerun(self, **options: Unpack[OptionKeywords]) -> RepeatedResult:
+        """Run the agent loop, store each run as a child of its original, and compare the rerun with the original."""
+        return run_blocking(self.arerun(**options))
+
+    async def arerun(self, **options: Unpack[OptionKeywords]) -> RepeatedResult:
+        return await self.runner(Scheduler.from_options(REBUILT_AGENT, options), **options).run()
+
+    def repeat(
+        self, times: int, *, done: Callable[[RepeatedResult], None] | None = None, **options: Unpack[OptionKeywords]
+    ) -> Repeated[RepeatedResult]:
+        """Rerun this many times, beside as many reruns from the same step without the change."""
+        return run_blocking(self.arepeat(times, done=done, **options))
+
+    async def arepeat(
+        self, times: int, *, done: Callable[[RepeatedResult], None] | None = None, **options: Unpack[OptionKeywords]
+    ) -> Repeated[RepeatedResult]:
+        scheduler = Scheduler.from_options(REBUILT_AGENT, options)
+        return await repeat(scheduler, self.repeat_runners(scheduler, times, **options), times, done)
 
     def _with(self, **changes: Any) -> Self:
         return replace(self, changes=structs.replace(self.changes, **changes))

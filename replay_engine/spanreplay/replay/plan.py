@@ -129,7 +129,7 @@ def make_plan(
     """Check a fork against its options. With `ask_anew`, `own_code` goes live at the fork even if nothing differs."""
     check_code(changes, options, code, override_code, own_code=own_code)
     forked = at is not None or resume or bool(changes.edited_steps)
-    mode = options.mode or ("live" if forked or changes.described else "recorded")
+    mode = mode_of(changes, options, forked=forked)
     require_replayable(recording, mode, model_given=changes.model is not None)
     if resume:
         fork = fork_point.after_last_good_step(recording)
@@ -148,7 +148,8 @@ def make_plan(
         override_code=override_code,
         options=options,
         own_code=own_code,
-        live_from_first_difference=own_code and not (ask_anew or forked or needs_the_model(changes, options, mode)),
+        live_from_first_difference=own_code
+        and waits_for_a_difference(changes, options, forked=forked, ask_anew=ask_anew),
     )
     require_known_parts(plan.ignore.patterns, tool_names(recording.steps))
     check_mode(plan)
@@ -162,9 +163,16 @@ def make_plan(
     return plan
 
 
-def needs_the_model(changes: Changes, options: Options, mode: Mode) -> bool:
-    """None of these shows in a program's own request, so waiting for that to differ would never test them."""
-    return bool(changes.for_the_model) or not options.pin or mode == "deterministic"
+def mode_of(changes: Changes, options: Options, *, forked: bool) -> Mode:
+    """Return the mode that was asked for. By default a plain replay is recorded, and a fork or a change is live."""
+    return options.mode or ("live" if forked or changes.described else "recorded")
+
+
+def waits_for_a_difference(changes: Changes, options: Options, *, forked: bool, ask_anew: bool) -> bool:
+    """Whether the user's program is served from the recording until one of its requests differs."""
+    # None of these shows in a program's own request, so waiting for that to differ would never test them.
+    needs_the_model = bool(changes.for_the_model) or not options.pin or options.mode == "deterministic"
+    return not (ask_anew or forked or needs_the_model)
 
 
 def require_replayable(recording: Recording, mode: Mode, *, model_given: bool = False) -> None:

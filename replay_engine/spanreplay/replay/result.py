@@ -23,11 +23,40 @@ if TYPE_CHECKING:
     from spanreplay.store import Store
 
 
-class SavableResult:
+class ResultBase:
     """What the results of a run's rerun and of a conversation's share."""
 
     comparison: AnyComparison
+    checks: tuple[CheckResult, ...]
     store: Store | None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def diverged_at(self) -> int | None:
+        """The first step that differs. In a conversation it counts within `diverged_turn`."""
+        return self.comparison.diverged_at
+
+    @property
+    def effects(self) -> Effects:
+        return self.comparison.effects
+
+    @property
+    def effect_changes(self) -> tuple[EffectChange, ...]:
+        return self.comparison.effect_changes
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether it is judged by effects, with no effect in either run and no check."""
+        return self.comparison.shows_nothing and not self.checks
+
+    @property
+    def spent(self) -> float | None:
+        """What the rerun and its checks paid, in US dollars. None where a price is unknown."""
+        rerun, checks = self.comparison.spent, cost_of_checks(self.checks)
+        return None if rerun is None or checks is None else rerun + checks
 
     def save_as_test(
         self,
@@ -66,7 +95,7 @@ class SavableResult:
 
 
 @dataclass(frozen=True)
-class RerunResult(SavableResult):
+class RerunResult(ResultBase):
     mode: Mode
     comparison: Comparison
     coverage: Coverage = field(default_factory=Coverage, repr=False)
@@ -107,33 +136,6 @@ class RerunResult(SavableResult):
     @property
     def parent_trace_id(self) -> str:
         return self.comparison.original.trace_id
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.comparison.verdict
-
-    @property
-    def diverged_at(self) -> int | None:
-        return self.comparison.diverged_at
-
-    @property
-    def effects(self) -> Effects:
-        return self.comparison.effects
-
-    @property
-    def effect_changes(self) -> tuple[EffectChange, ...]:
-        return self.comparison.effect_changes
-
-    @property
-    def shows_nothing(self) -> bool:
-        """Whether it is judged by effects, with no effect in either run and no check."""
-        return self.comparison.shows_nothing and not self.checks
-
-    @property
-    def spent(self) -> float | None:
-        """What the rerun and its checks paid, in US dollars. None where a price is unknown."""
-        rerun, checks = self.comparison.spent, cost_of_checks(self.checks)
-        return None if rerun is None or checks is None else rerun + checks
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -13,7 +13,7 @@ from spanreplay.cli.views.comparison import print_comparison
 from spanreplay.cli.views.layout import Column, block, emit, heading, indented, line, page_width, table
 from spanreplay.cli.views.recording import gap_lines, turn_gap_lines
 from spanreplay.replay import Repeated, RerunResult
-from spanreplay.replay.comparison import effects_headline, headline
+from spanreplay.replay.comparison import effects_headline
 from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 from spanreplay.replay.engine.coverage import Coverage
@@ -140,7 +140,7 @@ def _outcomes(name: str, results: Sequence[AnyResult], width: int) -> Iterator[T
             if result.effects != "same":
                 alike.setdefault(effects_headline(result.comparison), []).append(_short_reference(result))
         elif result.verdict != "identical":
-            alike.setdefault(headline(result.comparison) or result.verdict, []).append(_short_reference(result))
+            alike.setdefault(result.comparison.headline or result.verdict, []).append(_short_reference(result))
     if alike:
         yield from heading(name.capitalize())
     for what, ids in sorted(alike.items(), key=lambda item: -len(item[1]))[:_MOST_OUTCOMES]:

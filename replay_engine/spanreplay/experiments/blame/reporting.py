@@ -14,7 +14,6 @@ from spanreplay.experiments.blame.statistics import interval
 from spanreplay.experiments.blame.suspects import Candidate, Suspects
 from spanreplay.messages.jsontext import as_text, dump_json
 from spanreplay.recording.changes import Changes
-from spanreplay.recording.conversation import Conversation
 from spanreplay.replay.comparison.phrases import shortened
 from spanreplay.replay.options import Options
 from spanreplay.store.experiments import StoredExperiment
@@ -37,7 +36,7 @@ def blame_report(
     options: Sequence[str],
 ) -> BlameReport:
     """`options` are the words that the command for a fix ends in."""
-    subject, candidates = suspects.subject, suspects.candidates
+    candidates = suspects.candidates
     named = [(each, arm) for arm in state.causes for each in arm.withheld]
     main = max(named, key=lambda pair: (_PREFERRED.index(candidates[pair[0]].withheld.kind), pair[0]), default=None)
     cause_at = candidates[main[0]].at if main else None
@@ -45,7 +44,7 @@ def blame_report(
     step = state.step.position
     return BlameReport(
         name=stored.name,
-        reference=subject.reference if isinstance(subject, Conversation) else subject.trace_id,
+        reference=suspects.reference,
         trace_ids=tuple(turn.trace_id for turn in suspects.turns),
         checks=tuple(map(str, checks.specs)),
         model_labelled=any(spec.model_labelled for spec in checks.specs),
@@ -99,9 +98,15 @@ def _rate(tally: GradeCounts) -> GoodRate:
 
 def fix_command(suspects: Suspects, causes: Sequence[Candidate], step: int | None, options: Sequence[str]) -> list[str]:
     """`causes` are to be replaced together. Without any, it tries a rule at the deciding `step`, a position."""
-    subject = suspects.subject
-    reference = subject.reference if isinstance(subject, Conversation) else subject.trace_id
-    return ["spanreplay", "replay", reference, *_change(suspects, causes, step), "--repeat", _REPEATS, *options]
+    return [
+        "spanreplay",
+        "replay",
+        suspects.reference,
+        *_change(suspects, causes, step),
+        "--repeat",
+        _REPEATS,
+        *options,
+    ]
 
 
 def _change(suspects: Suspects, causes: Sequence[Candidate], step: int | None) -> list[str]:

@@ -41,6 +41,10 @@ class Suspects:
         results = list(self._results())
         self.candidates = sorted((*results, *self._given(results)), key=lambda candidate: candidate.first_seen)
 
+    @property
+    def reference(self) -> str:
+        return self.subject.reference if isinstance(self.subject, Conversation) else self.subject.trace_id
+
     def address(self, at: TurnStep) -> int | str:
         """Return a step as commands take it: its number, or TURN.STEP in a conversation."""
         return str(at) if isinstance(self.subject, Conversation) else at.step

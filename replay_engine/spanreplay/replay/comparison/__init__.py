@@ -7,7 +7,6 @@ from spanreplay.replay.comparison.comparison import checked_by as checked_by
 from spanreplay.replay.comparison.comparison import compare as compare
 from spanreplay.replay.comparison.comparison import effects_headline as effects_headline
 from spanreplay.replay.comparison.comparison import effects_json as effects_json
-from spanreplay.replay.comparison.comparison import headline as headline
 from spanreplay.replay.comparison.declarations import ToolDeclarations as ToolDeclarations
 from spanreplay.replay.comparison.effects import EffectChange as EffectChange
 from spanreplay.replay.comparison.effects import Effects as Effects

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import dropwhile, takewhile
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, Step, ToolStep
-from spanreplay.recording.conversation import TurnStep
+from spanreplay.recording.conversation import Conversation, TurnStep
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import duration_ns, milliseconds, plain, usage_json, usage_known, usage_of
 from spanreplay.replay.comparison.align import Alignment
@@ -26,9 +27,6 @@ from spanreplay.replay.comparison.fields import FieldChange, Ignore
 from spanreplay.replay.comparison.pairs import SUBSTITUTES, CallChange, Pair
 from spanreplay.replay.comparison.phrases import describe
 from spanreplay.replay.comparison.sequences import Words, word_diff
-
-if TYPE_CHECKING:
-    from spanreplay.replay.comparison.conversation import ConversationComparison
 
 Verdict: TypeAlias = Literal["identical", "answer_changed", "diverged", "failed"]
 By: TypeAlias = Literal["steps", "effects"]
@@ -44,8 +42,50 @@ class AfterEdit:
         return f"after the edit at step {self.edited_at}, {self.summary}"
 
 
+class ComparisonBase(ABC):
+    """What the comparisons of two runs and of two conversations share."""
+
+    rerun: Recording | Conversation
+    pairs: tuple[Pair, ...]
+    by: By
+
+    @property
+    @abstractmethod
+    def effect_comparison(self) -> EffectComparison: ...
+
+    @property
+    @abstractmethod
+    def after_edit(self) -> AfterEdit | None: ...
+
+    @property
+    @abstractmethod
+    def paid_calls(self) -> tuple[ModelStep, ...]: ...
+
+    @property
+    def effects(self) -> Effects:
+        return self.effect_comparison.verdict
+
+    @property
+    def effect_changes(self) -> tuple[EffectChange, ...]:
+        return self.effect_comparison.changes
+
+    @property
+    def substitutes(self) -> tuple[Step, ...]:
+        """The rerun's steps whose result was similar, borrowed or simulated."""
+        return tuple(step for step in self.rerun.steps if step.source in SUBSTITUTES)
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether it goes by effects, and neither run has one."""
+        return self.by == "effects" and self.effect_comparison.empty
+
+    @property
+    def spent(self) -> float | None:
+        return cost_of(self.paid_calls)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(ComparisonBase):
     verdict: Verdict
     diverged_at: int | None  # in the original's numbering
     first: Pair | None = field(repr=False)  # the pair that stands there
@@ -68,6 +108,18 @@ class Comparison:
         return None if self.diverged_at is None else f"step {self.diverged_at}"
 
     @property
+    def headline(self) -> str | None:
+        """The first difference in a few words, such as `refund_order: amount 129.5 → 64.75`. It holds trace text."""
+        pair = self.first
+        if pair is None:
+            return self.reason
+        if pair.status == "unused":
+            return "the rerun ended before this step"
+        if pair.status == "reworded" and self.verdict == "diverged" and self.reason is None:
+            return "a sub-agent answers in other words, so its tool has another result"
+        return describe(pair, *self.parting)
+
+    @property
     def turns(self) -> dict[int, Comparison]:
         """A run is one turn, so that this can be read like the comparison of two conversations."""
         return {1: self}
@@ -81,7 +133,7 @@ class Comparison:
         return {
             "verdict": self.verdict,
             "diverged_at": self.diverged_at,
-            "first_difference": headline(self),
+            "first_difference": self.headline,
             "reason": self.reason,
             **effects_json(self),
             "original": _run_json(original),
@@ -111,14 +163,6 @@ class Comparison:
             "pairs": [pair.to_dict() for pair in self.pairs],
         }
 
-    @property
-    def effects(self) -> Effects:
-        return self.effect_comparison.verdict
-
-    @property
-    def effect_changes(self) -> tuple[EffectChange, ...]:
-        return self.effect_comparison.changes
-
     @cached_property
     def effect_comparison(self) -> EffectComparison:
         """Steps beneath a tool that only one of the runs went into are left out, as they are from the verdict."""
@@ -147,16 +191,6 @@ class Comparison:
         }
         steps = (replace(step, source=first[step.index]) if step.index in first else step for step in self.rerun.steps)
         return replace(self.rerun, steps=tuple(steps))
-
-    @property
-    def substitutes(self) -> tuple[Step, ...]:
-        """The rerun's steps whose result was similar, borrowed or simulated."""
-        return tuple(step for step in self.rerun.steps if step.source in SUBSTITUTES)
-
-    @property
-    def shows_nothing(self) -> bool:
-        """Whether it goes by effects, and neither run has one."""
-        return self.by == "effects" and self.effect_comparison.empty
 
     @property
     def strict_failures(self) -> list[str]:
@@ -221,10 +255,6 @@ class Comparison:
     def paid_calls(self) -> tuple[ModelStep, ...]:
         """The live calls, and those of a simulator."""
         return (*self.live_calls, *(self.rerun.lineage.simulator_calls if self.rerun.lineage else ()))
-
-    @property
-    def spent(self) -> float | None:
-        return cost_of(self.paid_calls)
 
     @cached_property
     def same_bill(self) -> bool:
@@ -318,21 +348,7 @@ def checked_by(given: object) -> By:
     return "steps" if given == "steps" else "effects"
 
 
-def headline(comparison: Comparison | ConversationComparison) -> str | None:
-    """The first difference in a few words, such as `refund_order: amount 129.5 → 64.75`. It holds trace text."""
-    if not isinstance(comparison, Comparison):
-        return comparison.headline
-    pair = comparison.first
-    if pair is None:
-        return comparison.reason
-    if pair.status == "unused":
-        return "the rerun ended before this step"
-    if pair.status == "reworded" and comparison.verdict == "diverged" and comparison.reason is None:
-        return "a sub-agent answers in other words, so its tool has another result"
-    return describe(pair, *comparison.parting)
-
-
-def effects_headline(comparison: Comparison | ConversationComparison) -> str:
+def effects_headline(comparison: ComparisonBase) -> str:
     """The effects in a few words. It holds trace text."""
     effects = comparison.effect_comparison
     if effects.verdict == "changed":
@@ -346,7 +362,7 @@ def effects_headline(comparison: Comparison | ConversationComparison) -> str:
     return "the same effects"
 
 
-def effects_json(comparison: Comparison | ConversationComparison) -> JsonObject:
+def effects_json(comparison: ComparisonBase) -> JsonObject:
     """The fields about effects, which stand at the top level of both a diff and a replay."""
     effects, after_edit = comparison.effect_comparison, comparison.after_edit
     return {

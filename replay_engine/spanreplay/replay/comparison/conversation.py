@@ -10,29 +10,28 @@ from typing import TypeAlias, get_args
 
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
-from spanreplay.recording import ModelStep, Recording, Step, ToolStep
+from spanreplay.recording import ModelStep, Recording, ToolStep
 from spanreplay.recording.conversation import Conversation, TurnStep, has_stale_input
-from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import usage_json, usage_of
 from spanreplay.replay.comparison.comparison import (
     AfterEdit,
     By,
     Comparison,
+    ComparisonBase,
     Verdict,
     after_first_edit,
     checked_by,
     compare,
     effects_json,
-    headline,
 )
 from spanreplay.replay.comparison.declarations import ToolDeclarations
-from spanreplay.replay.comparison.effects import Effect, EffectChange, EffectComparison, Effects, effects_of
+from spanreplay.replay.comparison.effects import Effect, EffectComparison, effects_of
 from spanreplay.replay.comparison.fields import Ignore
-from spanreplay.replay.comparison.pairs import SUBSTITUTES, Pair
+from spanreplay.replay.comparison.pairs import Pair
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConversationComparison:
+class ConversationComparison(ComparisonBase):
     """It has the members of a `Comparison` that make sense for several turns."""
 
     original: Conversation = field(repr=False)
@@ -103,14 +102,14 @@ class ConversationComparison:
     def headline(self) -> str | None:
         """The first difference in a few words. It holds trace text."""
         if self.first:
-            return headline(self.first)
+            return self.first.headline
         if self.diverged_turn is None:
             return self.reason
         return (
             "the original has no such turn" if self.diverged_turn in self.added_turns else "the rerun lacks this turn"
         )
 
-    @property
+    @cached_property
     def pairs(self) -> tuple[Pair, ...]:
         return tuple(pair for turn in self.turns.values() for pair in turn.pairs)
 
@@ -132,25 +131,9 @@ class ConversationComparison:
     def _effects_of(self, turn: Recording) -> list[Effect]:
         return effects_of(turn, self.declarations)
 
-    @property
-    def effects(self) -> Effects:
-        return self.effect_comparison.verdict
-
     @cached_property
     def after_edit(self) -> AfterEdit | None:
         return after_first_edit(list(self.turns.items()))
-
-    @property
-    def effect_changes(self) -> tuple[EffectChange, ...]:
-        return self.effect_comparison.changes
-
-    @property
-    def substitutes(self) -> tuple[Step, ...]:
-        return tuple(step for step in self.rerun.steps if step.source in SUBSTITUTES)
-
-    @property
-    def shows_nothing(self) -> bool:
-        return self.by == "effects" and self.effect_comparison.empty
 
     @property
     def strict_failures(self) -> list[str]:
@@ -167,10 +150,6 @@ class ConversationComparison:
     @property
     def paid_calls(self) -> tuple[ModelStep, ...]:
         return tuple(call for turn in self.turns.values() for call in turn.paid_calls)
-
-    @property
-    def spent(self) -> float | None:
-        return cost_of(self.paid_calls)
 
     def turn_json(self, number: int) -> JsonObject:
         return {"turn": number, "stale_input": has_stale_input(self.turns[number].rerun)}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, Unpack
 
-from spanreplay.agent.blocking import run_blocking
 from spanreplay.errors import UsageError
 from spanreplay.recording.changes import Changes
 from spanreplay.recording.conversation import Conversation, TurnStep
@@ -16,12 +15,11 @@ from spanreplay.replay.comparison.conversation import ConversationComparison, co
 from spanreplay.replay.conversations.plan import ConversationPlan, make_conversation_plan
 from spanreplay.replay.conversations.result import ConversationResult
 from spanreplay.replay.conversations.runner import ConversationRunner
-from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.scheduler import Scheduler
 from spanreplay.replay.fork import Fork
 from spanreplay.replay.fork_base import ForkBase
 from spanreplay.replay.options import OptionKeywords
-from spanreplay.replay.repeat import Repeated, repeat, require_repeatable
+from spanreplay.replay.repeat import require_repeatable
 from spanreplay.replay.tool_settings import declarations_for
 from spanreplay.store import Store
 
@@ -29,7 +27,7 @@ Address: TypeAlias = str | int | tuple[int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConversationFork(ForkBase):
+class ConversationFork(ForkBase[ConversationResult]):
     """Its changes hold in every turn from the fork on. A step is given as "TURN.STEP"."""
 
     conversation: Conversation = field(repr=False)
@@ -93,38 +91,17 @@ class ConversationFork(ForkBase):
     def runner(
         self, scheduler: Scheduler, *, ask_anew: bool = False, **options: Unpack[OptionKeywords]
     ) -> ConversationRunner:
-        """Check the rerun for a scheduler's driver and budget, and return what runs it."""
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=ask_anew, **options)
         return ConversationRunner(plan, scheduler, self.store)
 
     def repeat_runners(
         self, scheduler: Scheduler, times: int, *, control: bool = True, **options: Unpack[OptionKeywords]
     ) -> list[ConversationRunner]:
-        """Return what runs the change live, and then what runs its control if there is a change."""
         options["mode"] = options.get("mode") or self.mode or "live"
         plan = self.plan(own_code=scheduler.driver.own_code, ask_anew=True, **options)
         require_repeatable(plan.turns[-1], times)
         plans = (plan, plan.control if control else None)
         return [ConversationRunner(each, scheduler, self.store) for each in plans if each]
-
-    def rerun(self, **options: Unpack[OptionKeywords]) -> ConversationResult:
-        """Run the turns in order, store each as a child of its original, and compare the two conversations."""
-        return run_blocking(self.arerun(**options))
-
-    async def arerun(self, **options: Unpack[OptionKeywords]) -> ConversationResult:
-        return await self.runner(Scheduler.from_options(REBUILT_AGENT, options), **options).run()
-
-    def repeat(
-        self, times: int, *, done: Callable[[ConversationResult], None] | None = None, **options: Unpack[OptionKeywords]
-    ) -> Repeated[ConversationResult]:
-        """Rerun this many times, beside as many reruns from the same step without the change."""
-        return run_blocking(self.arepeat(times, done=done, **options))
-
-    async def arepeat(
-        self, times: int, *, done: Callable[[ConversationResult], None] | None = None, **options: Unpack[OptionKeywords]
-    ) -> Repeated[ConversationResult]:
-        scheduler = Scheduler.from_options(REBUILT_AGENT, options)
-        return await repeat(scheduler, self.repeat_runners(scheduler, times, **options), times, done)
 
     def compare(
         self, rerun: ConversationResult | Conversation, *, ignore: Iterable[str] | None = None

@@ -67,7 +67,7 @@ def make_conversation_plan(
     start = TurnStep(len(conversation.turns), 0) if resume else at or min(edited, default=TurnStep(1, 0))
     if edited and (first := min(edited)).turn < start.turn:
         raise UsageError(f"Turn {first.turn} is edited, but comes before the fork. Fork at {first} or earlier.")
-    mode = options.mode or ("live" if forked or changes.described else "recorded")
+    mode = plan.mode_of(changes, options, forked=forked)
     for number, turn in enumerate(conversation.turns, 1):
         plan.require_replayable(turn, mode if number >= start.turn else "recorded", model_given=bool(changes.model))
     forked_turn = conversation.turns[start.turn - 1]
@@ -89,7 +89,7 @@ def make_conversation_plan(
         options=options,
         own_code=own_code,
         live_from_first_difference=own_code
-        and not (ask_anew or forked or plan.needs_the_model(changes, options, mode)),
+        and plan.waits_for_a_difference(changes, options, forked=forked, ask_anew=ask_anew),
     )
     turns = []
     for number, turn in enumerate(conversation.turns, 1):

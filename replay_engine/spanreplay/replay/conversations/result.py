@@ -10,16 +10,15 @@ from spanreplay.recording import Mode
 from spanreplay.recording.conversation import Conversation, TurnGap
 from spanreplay.recording.notices import Notice
 from spanreplay.recording.report import gap_json, plain, usage_json
-from spanreplay.replay.check_results import CheckResult, cost_of_checks
-from spanreplay.replay.comparison import EffectChange, Effects, Verdict
+from spanreplay.replay.check_results import CheckResult
 from spanreplay.replay.comparison.conversation import ConversationComparison
 from spanreplay.replay.engine.coverage import Coverage
-from spanreplay.replay.result import RerunResult, SavableResult
+from spanreplay.replay.result import RerunResult, ResultBase
 from spanreplay.store import Store
 
 
 @dataclass(frozen=True)
-class ConversationResult(SavableResult):
+class ConversationResult(ResultBase):
     """It has the members of a `RerunResult` that make sense for several turns."""
 
     mode: Mode
@@ -47,34 +46,8 @@ class ConversationResult(SavableResult):
         return all(turn.stored for turn in self.turns)
 
     @property
-    def verdict(self) -> Verdict:
-        return self.comparison.verdict
-
-    @property
     def diverged_turn(self) -> int | None:
         return self.comparison.diverged_turn
-
-    @property
-    def diverged_at(self) -> int | None:
-        """The step within `diverged_turn`."""
-        return self.comparison.diverged_at
-
-    @property
-    def effects(self) -> Effects:
-        return self.comparison.effects
-
-    @property
-    def effect_changes(self) -> tuple[EffectChange, ...]:
-        return self.comparison.effect_changes
-
-    @property
-    def shows_nothing(self) -> bool:
-        return self.comparison.shows_nothing and not self.checks
-
-    @property
-    def spent(self) -> float | None:
-        rerun, checks = self.comparison.spent, cost_of_checks(self.checks)
-        return None if rerun is None or checks is None else rerun + checks
 
     @property
     def output(self) -> str | None:
