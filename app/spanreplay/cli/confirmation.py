@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanreplay.cli.options import Status, option
+from spanreplay.cli.options import Status
 from spanreplay.errors import UsageError
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import inert, tell
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say how many calls it expects, and their cost.")]
-JobsOption = Annotated[int | None, option("--jobs", "N", "How many reruns go at a time.", min=1)]
 
 
 def confirm(question: str, *, yes: bool, instead: str = "--yes") -> None:

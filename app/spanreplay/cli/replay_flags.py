@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from spanreplay.cli.options import expanding
+from spanreplay.cli.options import expanding, option
 from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption
 from spanreplay.errors import UsageError
 from spanreplay.text.files import read_text
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from spanreplay.replay.options import OptionKeywords
     from spanreplay.replay.replay import AnyReplay
 
+JobsOption = Annotated[int | None, option("--jobs", "N", "How many reruns go at a time.", min=1)]
 CommandArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[-- COMMAND...]", help="Your own agent code, to run in place of the rebuilt agent."),
@@ -32,55 +33,51 @@ CommandTimeoutOption = Annotated[
 ]
 
 
-def _option(name: str, metavar: str | None, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
 @dataclass(frozen=True)
 class ReplayFlags:
     mode: Annotated[
         Literal["recorded", "live", "deterministic"] | None,
-        _option("--mode", None, "By default recorded for a plain replay, and live for a fork or a change."),
+        option("--mode", None, "By default recorded for a plain replay, and live for a fork or a change."),
     ] = None
     fork_at: Annotated[
         str | None,
-        _option("--fork-at", "STEP", "Hold the steps before this one as recorded. In a conversation: TURN.STEP."),
+        option("--fork-at", "STEP", "Hold the steps before this one as recorded. In a conversation: TURN.STEP."),
     ] = None
-    resume: Annotated[bool, _option("--resume", None, "Go on from the last good step of a run that failed.")] = False
-    prompt: Annotated[str | None, _option("--prompt", "TEXT", "Replace the system prompt.")] = None
-    prompt_file: Annotated[Path | None, _option("--prompt-file", "FILE", "Read the new prompt from a file.")] = None
+    resume: Annotated[bool, option("--resume", None, "Go on from the last good step of a run that failed.")] = False
+    prompt: Annotated[str | None, option("--prompt", "TEXT", "Replace the system prompt.")] = None
+    prompt_file: Annotated[Path | None, option("--prompt-file", "FILE", "Read the new prompt from a file.")] = None
     prompt_append: Annotated[
-        list[str] | None, _option("--prompt-append", "TEXT", "Add a paragraph to the run's own system prompt.")
+        list[str] | None, option("--prompt-append", "TEXT", "Add a paragraph to the run's own system prompt.")
     ] = None
     prompt_replace: Annotated[
-        tuple[str, str] | None, _option("--prompt-replace", "OLD NEW", "Replace a text in the run's own system prompt.")
+        tuple[str, str] | None, option("--prompt-replace", "OLD NEW", "Replace a text in the run's own system prompt.")
     ] = None
     input: Annotated[
-        str | None, _option("--input", "TEXT", "Replace the user's input; in a conversation, of the turn forked at.")
+        str | None, option("--input", "TEXT", "Replace the user's input; in a conversation, of the turn forked at.")
     ] = None
-    model: Annotated[str | None, _option("--model", "NAME", "Use another model, of any provider.")] = None
-    provider: Annotated[str | None, _option("--provider", "NAME", "Send to this provider.")] = None
+    model: Annotated[str | None, option("--model", "NAME", "Use another model, of any provider.")] = None
+    provider: Annotated[str | None, option("--provider", "NAME", "Send to this provider.")] = None
     settings: Annotated[
-        list[str] | None, _option("--set", "KEY=VALUE", "Set a model parameter, or unset it with null.")
+        list[str] | None, option("--set", "KEY=VALUE", "Set a model parameter, or unset it with null.")
     ] = None
-    no_pin: Annotated[bool, _option("--no-pin", None, "Ask for the model's alias, not the recorded revision.")] = False
+    no_pin: Annotated[bool, option("--no-pin", None, "Ask for the model's alias, not the recorded revision.")] = False
     results: Annotated[
-        list[str] | None, _option("--result", "STEP=TEXT", "Replace one recorded tool result or model reply.")
+        list[str] | None, option("--result", "STEP=TEXT", "Replace one recorded tool result or model reply.")
     ] = None
-    stubs: Annotated[list[str] | None, _option("--stub", "TOOL=TEXT", "Answer every call of a tool with this.")] = None
-    dropped: Annotated[list[str] | None, _option("--drop-tool", "TOOL", "Stop offering a tool to the model.")] = None
+    stubs: Annotated[list[str] | None, option("--stub", "TOOL=TEXT", "Answer every call of a tool with this.")] = None
+    dropped: Annotated[list[str] | None, option("--drop-tool", "TOOL", "Stop offering a tool to the model.")] = None
     tools: Annotated[
-        list[str] | None, _option("--tools", "MODULE", "Supply tool code from a module or file. This runs none of it.")
+        list[str] | None, option("--tools", "MODULE", "Supply tool code from a module or file. This runs none of it.")
     ] = None
     live_tools: Annotated[
-        bool, _option("--live-tools", None, "Run supplied tools that are read_only or idempotent.")
+        bool, option("--live-tools", None, "Run supplied tools that are read_only or idempotent.")
     ] = False
     allowed: Annotated[
-        list[str] | None, _option("--allow-tool", "TOOL", "Let a side-effecting or provider-hosted tool run.")
+        list[str] | None, option("--allow-tool", "TOOL", "Let a side-effecting or provider-hosted tool run.")
     ] = None
     on_miss: Annotated[
         str | None,
-        _option(
+        option(
             "--on-miss",
             "WAY,...",
             "What answers a call that was not recorded, tried in order: similar, borrow, simulate, live, and then "
@@ -88,21 +85,21 @@ class ReplayFlags:
         ),
     ] = None
     simulator_model: Annotated[
-        str | None, _option("--simulator-model", "NAME", "The model for --on-miss simulate, if not the rerun's own.")
+        str | None, option("--simulator-model", "NAME", "The model for --on-miss simulate, if not the rerun's own.")
     ] = None
     read_only: ReadOnlyOption = None
     by: ByOption = None
     ignore: IgnoreOption = None
-    repeat: Annotated[int | None, _option("--repeat", "N", "Run the change N times, beside N unchanged controls.")] = (
+    repeat: Annotated[int | None, option("--repeat", "N", "Run the change N times, beside N unchanged controls.")] = (
         None
     )
-    max_cost: Annotated[float | None, _option("--max-cost", "USD", "Stop before spending more than this.")] = None
-    max_calls: Annotated[int | None, _option("--max-calls", "N", "Stop before making more live model calls.")] = None
+    max_cost: Annotated[float | None, option("--max-cost", "USD", "Stop before spending more than this.")] = None
+    max_calls: Annotated[int | None, option("--max-calls", "N", "Stop before making more live model calls.")] = None
     prices: Annotated[
-        list[str] | None, _option("--price", "MODEL=IN,OUT", "A model's price, in US dollars a million tokens.")
+        list[str] | None, option("--price", "MODEL=IN,OUT", "A model's price, in US dollars a million tokens.")
     ] = None
-    max_steps: Annotated[int | None, _option("--max-steps", "N", "The most live model calls an agent may make.")] = None
-    timeout: Annotated[float | None, _option("--timeout", "SECONDS", "How long one model call may take.")] = None
+    max_steps: Annotated[int | None, option("--max-steps", "N", "The most live model calls an agent may make.")] = None
+    timeout: Annotated[float | None, option("--timeout", "SECONDS", "How long one model call may take.")] = None
 
     def fork(self, replay: AnyReplay) -> AnyFork:
         if self.resume and self.fork_at is not None:
@@ -215,7 +212,7 @@ takes_replay_flags = expanding("flags", ReplayFlags)
 takes_rerun_flags = expanding("flags", ReplayFlags, without=_CHANGES)
 
 
-def require_dashes(name: str, command: list[str] | None) -> None:
-    """Refuse a second id, which would otherwise be run as a program."""
+def require_dashes(name: str, command: list[str] | None, takes: str = "id") -> None:
+    """Refuse a second argument, which would otherwise be run as a program."""
     if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
-        raise UsageError(f"{name} takes one id. To run {command[0]} as your own code, put -- before it.")
+        raise UsageError(f"{name} takes one {takes}. To run {command[0]} as your own code, put -- before it.")

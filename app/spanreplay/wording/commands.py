@@ -10,10 +10,11 @@ from spanreplay.text.inert import inert
 
 def command_line(lines: Iterable[Iterable[str]]) -> str:
     """Quote a command so that it is the same after being shown, copied and pasted."""
-    return " \\\n  ".join(" ".join(map(_quoted, words)) for words in lines)
+    return " \\\n  ".join(" ".join(map(shell_word, words)) for words in lines)
 
 
-def _quoted(word: str) -> str:
+def shell_word(word: str) -> str:
+    """Quote one word of such a command."""
     if _can_be_pasted(word):
         return shlex.quote(word)
     escaped = "".join(each if _can_be_pasted(each) and each not in "'\\" else _in_octal(each) for each in word)

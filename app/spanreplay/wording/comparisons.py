@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -17,6 +16,7 @@ from spanreplay.replay.comparison.conversation import AnyComparison, Conversatio
 from spanreplay.replay.comparison.sequences import Words
 from spanreplay.text.counting import counted
 from spanreplay.text.suggestions import nearest
+from spanreplay.wording.commands import shell_word
 from spanreplay.wording.phrases import Phrase, Tone, TonedText, phrase
 from spanreplay.wording.steps import STOPPED, call_words
 
@@ -122,7 +122,7 @@ def turn_title(comparison: ConversationComparison, number: int) -> TonedText:
 def effects_advice(comparison: AnyComparison) -> list[str]:
     effects, advice = comparison.effect_comparison, []
     if patterns := effects.suggested_ignores:
-        options = " ".join(f"--ignore {shlex.quote(pattern)}" for pattern in patterns)
+        options = " ".join(f"--ignore {shell_word(pattern)}" for pattern in patterns)
         advice.append(f"Only the wording of an argument differs. If that does not matter, add {options}")
     if effects.changes and comparison.by == "effects" and not comparison.declarations.read_only:
         advice.append("Every call counts as an effect until its tool is declared with --read-only or `tools set`.")

@@ -17,6 +17,7 @@ from spanreplay.messages.matching import RequestDifference
 from spanreplay.messages.parts import Frozen
 from spanreplay.recording import ModelStep, Recording, ToolStep
 from spanreplay.replay.check_results import CheckSpec
+from spanreplay.text.inert import clipped
 from spanreplay.text.suggestions import nearest
 
 LISTS = ("contains", "not_contains", "matches", "called", "not_called", "paused", "check", "judge")
@@ -237,7 +238,7 @@ def _waiting_calls(run: Recording) -> set[str]:
 
 
 def _quoted(text: str) -> str:
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
+    return repr(clipped(text, _LONGEST_QUOTE))
 
 
 BUILT_IN: dict[str, Callable[[Any, CheckContext], CheckAnswer]] = {

@@ -11,14 +11,13 @@ from msgspec.structs import replace
 from spanreplay.experiments.records import ArmName, Definition, ItemRecord, RerunFacts
 from spanreplay.experiments.report import ArmRate, Conclusion, ItemCounts, Measure
 from spanreplay.experiments.statistics import (
-    SIGNIFICANCE,
     PairedRates,
     detectable_difference,
     difference_interval,
     holm_adjusted,
     paired_p_value,
 )
-from spanreplay.replay.rates import Rate, wilson_interval
+from spanreplay.replay.rates import SIGNIFICANCE, Rate, wilson_interval
 from spanreplay.text.counting import counted
 
 LARGEST_MISS = 0.10  # that `no_difference` allows

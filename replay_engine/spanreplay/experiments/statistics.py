@@ -7,9 +7,8 @@ from math import comb, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from spanreplay.replay.rates import Rate
+from spanreplay.replay.rates import SIGNIFICANCE, Rate
 
-SIGNIFICANCE = 0.05
 _POWER = 0.8
 _LARGEST_EXACT_VARIANCE = 250  # beyond it the normal curve is as good, and the exact sum takes seconds
 _NORMAL = NormalDist()

@@ -17,7 +17,7 @@ from spanreplay.recording.cost import cost_of
 from spanreplay.recording.gaps import Gap
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.steps import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
-from spanreplay.text.inert import one_line
+from spanreplay.text.inert import clipped, one_line
 
 _DEEPEST_ARGUMENTS = 200
 
@@ -228,4 +228,4 @@ def _gist(step: Step) -> str:
 
 
 def _line(text: str) -> str:
-    return one_line(text[:_WIDTH]) + ("…" if len(text) > _WIDTH else "")
+    return one_line(clipped(text, _WIDTH))

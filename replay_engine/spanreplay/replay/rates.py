@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import comb, sqrt
 
+SIGNIFICANCE = 0.05
 _Z = 1.959964  # 95%
 
 

@@ -19,6 +19,11 @@ def one_line(text: str) -> str:
     return _ACTIVE_OR_BREAK.sub(" ", text)
 
 
+def clipped(text: str, length: int) -> str:
+    """Cut a text after `length` characters, and mark the cut."""
+    return text if len(text) <= length else text[:length] + "…"
+
+
 def tell(message: str) -> None:
     """Say something on standard error, where it cannot spoil a result."""
     print(inert(message), file=sys.stderr, flush=True)

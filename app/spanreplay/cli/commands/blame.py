@@ -13,7 +13,6 @@ import typer
 from spanreplay.cli.check_flags import CheckFlags, takes_check_flags
 from spanreplay.cli.confirmation import (
     DryRunOption,
-    JobsOption,
     YesOption,
     announce,
     consent,
@@ -35,6 +34,7 @@ from spanreplay.cli.output import print_json
 from spanreplay.cli.replay_flags import (
     CommandArgument,
     CommandTimeoutOption,
+    JobsOption,
     ReplayFlags,
     require_dashes,
     takes_rerun_flags,

@@ -15,7 +15,6 @@ from spanreplay.cli.commands.blame import print_blame_and_exit
 from spanreplay.cli.commands.retention import opened
 from spanreplay.cli.confirmation import (
     DryRunOption,
-    JobsOption,
     YesOption,
     announce,
     consent,
@@ -23,10 +22,10 @@ from spanreplay.cli.confirmation import (
     estimate_json,
     rerunning,
 )
-from spanreplay.cli.filters import Filters, suggestions, takes_filters
+from spanreplay.cli.filters import Filters, pick, takes_filters
 from spanreplay.cli.options import CommandOnceOption, ConversationsOption, JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
-from spanreplay.cli.replay_flags import CommandTimeoutOption, ReplayFlags, takes_replay_flags
+from spanreplay.cli.replay_flags import CommandTimeoutOption, JobsOption, ReplayFlags, takes_replay_flags
 from spanreplay.errors import UsageError
 from spanreplay.text.counting import counted
 from spanreplay.text.inert import tell
@@ -34,8 +33,7 @@ from spanreplay.text.inert import tell
 if TYPE_CHECKING:
     from spanreplay.experiments import Report
     from spanreplay.experiments.running import ExperimentRun
-    from spanreplay.experiments.selection import Pick, Selection
-    from spanreplay.store import Store
+    from spanreplay.experiments.selection import Selection
 
 app = typer.Typer()
 group = typer.Typer(help="Try a change on many stored runs, beside a control.", no_args_is_help=True)
@@ -181,23 +179,10 @@ def _selection(references: Sequence[str], filters: Filters, conversations: bool,
     if references:
         return Selection.of(references, whole_conversations=conversations)
     given = sorted((name, str(value)) for name, value in vars(filters).items() if value)
-    return Selection(repr((given, conversations, limit)), partial(_pick, filters, conversations, limit))
-
-
-def _pick(filters: Filters, conversations: bool, limit: int | None, store: Store) -> Sequence[Pick]:
-    from spanreplay.catalog.conversations import matching_conversations
-    from spanreplay.catalog.digests import DIGESTER
-
-    most = limit or _DEFAULT_LIMIT
-    wanted = filters.wanted(reruns=False, limit=most + 1)
-    found: Sequence[Pick] = matching_conversations(store, wanted) if conversations else store.find(wanted, DIGESTER)
-    noun = "conversation" if conversations else "run"
-    if not found:
-        advice = suggestions(store, wanted) or " `spanreplay list` shows what there is."
-        raise UsageError(f"No {noun} fits these filters.{advice}")
-    if limit is None and len(found) > most:
-        tell(f"More than {most} {noun}s fit, so the newest are tried. --limit takes more.")
-    return found[:most]
+    picker = partial(
+        pick, filters=filters, limit=limit, default_limit=_DEFAULT_LIMIT, reruns=False, conversations=conversations
+    )
+    return Selection(repr((given, conversations, limit)), picker)
 
 
 def _announce(running: ExperimentRun, *, dry_run: bool, as_json: bool) -> None:

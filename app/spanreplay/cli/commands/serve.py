@@ -26,7 +26,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _A_DAY = 86400
 
 
-def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
+def _setting(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
     """Define an option that is also read from a variable: --grpc-port from SPANREPLAY_GRPC_PORT."""
     variable = "SPANREPLAY_" + flag.removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, envvar=variable, metavar=metavar, help=help, **more)
@@ -34,51 +34,51 @@ def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
 
 @app.command()
 def serve(
-    host: Annotated[str, _option("--host", "ADDRESS", "The address to listen on.")] = "127.0.0.1",
-    grpc_port: Annotated[int, _option("--grpc-port", "PORT", "0 picks a free port.", min=0, max=65535)] = 4317,
-    http_port: Annotated[int, _option("--http-port", "PORT", "0 picks a free port.", min=0, max=65535)] = 4318,
-    tls_cert: Annotated[str | None, _option("--tls-cert", "FILE", "A PEM certificate chain for both ports.")] = None,
-    tls_key: Annotated[str | None, _option("--tls-key", "FILE", "Its key, unless that file holds it too.")] = None,
-    no_auth: Annotated[bool, _option("--no-auth", None, "Ask nobody for a token, even beyond loopback.")] = False,
+    host: Annotated[str, _setting("--host", "ADDRESS", "The address to listen on.")] = "127.0.0.1",
+    grpc_port: Annotated[int, _setting("--grpc-port", "PORT", "0 picks a free port.", min=0, max=65535)] = 4317,
+    http_port: Annotated[int, _setting("--http-port", "PORT", "0 picks a free port.", min=0, max=65535)] = 4318,
+    tls_cert: Annotated[str | None, _setting("--tls-cert", "FILE", "A PEM certificate chain for both ports.")] = None,
+    tls_key: Annotated[str | None, _setting("--tls-key", "FILE", "Its key, unless that file holds it too.")] = None,
+    no_auth: Annotated[bool, _setting("--no-auth", None, "Ask nobody for a token, even beyond loopback.")] = False,
     allowed_hosts: Annotated[
-        list[str] | None, _option("--allow-host", "NAME", "A host name that browsers may use. Can be repeated.")
+        list[str] | None, _setting("--allow-host", "NAME", "A host name that browsers may use. Can be repeated.")
     ] = None,
     max_request_size: Annotated[
-        str, _option("--max-request-size", "SIZE", "The largest request, after decompression.")
+        str, _setting("--max-request-size", "SIZE", "The largest request, after decompression.")
     ] = "64MiB",
-    max_trace_spans: Annotated[int, _option("--max-trace-spans", "N", "The most spans in a trace.", min=1)] = 200_000,
-    max_trace_size: Annotated[str, _option("--max-trace-size", "SIZE", "The largest trace, as it was sent.")] = "1GiB",
-    slow_client: Annotated[str, _option("--slow-client", "DURATION", "How long a request may take to come.")] = "30s",
+    max_trace_spans: Annotated[int, _setting("--max-trace-spans", "N", "The most spans in a trace.", min=1)] = 200_000,
+    max_trace_size: Annotated[str, _setting("--max-trace-size", "SIZE", "The largest trace, as it was sent.")] = "1GiB",
+    slow_client: Annotated[str, _setting("--slow-client", "DURATION", "How long a request may take to come.")] = "30s",
     sweep_every: Annotated[
-        str, _option("--sweep-every", "DURATION", "How often to apply the retention policies, or off.")
+        str, _setting("--sweep-every", "DURATION", "How often to apply the retention policies, or off.")
     ] = "10min",
     index_workers: Annotated[
         int | None,
-        _option(
+        _setting(
             "--index-workers", "N", "Most indexing processes: one a core, up to 2, or 4 on PostgreSQL.", min=1, max=8
         ),
     ] = None,
     live_budget: Annotated[
         float | None,
-        _option("--live-budget", "USD", "Let the console rerun on live models, for at most this a period."),
+        _setting("--live-budget", "USD", "Let the console rerun on live models, for at most this a period."),
     ] = None,
     live_budget_period: Annotated[
-        str, _option("--live-budget-period", "DURATION", "How long a live call counts against --live-budget.")
+        str, _setting("--live-budget-period", "DURATION", "How long a live call counts against --live-budget.")
     ] = "30d",
     prices: Annotated[
         list[str] | None,
-        _option("--price", "[MODEL=]IN,OUT", "A model's price for --live-budget, in US dollars a million tokens."),
+        _setting("--price", "[MODEL=]IN,OUT", "A model's price for --live-budget, in US dollars a million tokens."),
     ] = None,
     log_format: Annotated[
         Literal["text", "json"],
-        _option("--log-format", None, "How the log on standard error is written.", case_sensitive=False),
+        _setting("--log-format", None, "How the log on standard error is written.", case_sensitive=False),
     ] = "text",
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"],
-        _option("--log-level", None, "How much is logged. debug may show trace content.", case_sensitive=False),
+        _setting("--log-level", None, "How much is logged. debug may show trace content.", case_sensitive=False),
     ] = "info",
     store: DatabaseOption = None,
-    as_json: Annotated[bool, _option("--json", None, "Print the endpoints as one JSON value, once ready.")] = False,
+    as_json: Annotated[bool, _setting("--json", None, "Print the endpoints as one JSON value, once ready.")] = False,
 ) -> None:
     """Receive traces and logs over OTLP/gRPC and OTLP/HTTP, and serve them, until Ctrl-C or SIGTERM.
 

@@ -11,10 +11,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanreplay.cli.check_flags import CheckFlags, ExpectFlags, Texts, takes_check_flags, takes_expect_flags
-from spanreplay.cli.filters import Filters, suggestions, takes_filters
+from spanreplay.cli.filters import Filters, pick, takes_filters
 from spanreplay.cli.options import CommandOnceOption, ConversationsOption, JsonOption, Status, StoreOption, option
 from spanreplay.cli.output import print_json
-from spanreplay.cli.replay_flags import ReplayFlags, takes_replay_flags
+from spanreplay.cli.replay_flags import (
+    CommandArgument,
+    CommandTimeoutOption,
+    JobsOption,
+    ReplayFlags,
+    require_dashes,
+    takes_replay_flags,
+)
 from spanreplay.cli.verdicts import ByOption, IgnoreOption, ReadOnlyOption, StrictOption
 from spanreplay.errors import UsageError
 from spanreplay.text.inert import tell
@@ -24,13 +31,12 @@ if TYPE_CHECKING:
 
     from spanreplay.catalog.values import ConversationSummary
     from spanreplay.regression.outcomes import SuiteResult
-    from spanreplay.store import Store
 
 app = typer.Typer()
 suite = typer.Typer(help="Keep runs as regression cases, and run them.", no_args_is_help=True)
 app.add_typer(suite, name="suite")
 
-_INTERRUPTED = 130
+_DEFAULT_LIMIT = 20
 _EXIT_STATUS = {
     "differs": Status.DIFFERS,
     "invalid": Status.WRONG_CALL,
@@ -74,7 +80,7 @@ def add(
     from spanreplay.catalog.references import conversation_id_in
     from spanreplay.cli.views.suites import print_added
     from spanreplay.replay.comparison import ToolDeclarations
-    from spanreplay.store import open_store
+    from spanreplay.store import TraceSummary, open_store
 
     service = user = None
     if any(map(conversation_id_in, ids or ())):  # these two then say which conversation is meant
@@ -89,17 +95,21 @@ def add(
         if experiment is not None:
             from spanreplay.experiments.reporting import flagged_items
 
-            wrong = flagged_items(opened, experiment)
-            references, expectations, declared = (
-                wrong.references[:limit],
-                wrong.expect | expectations,
-                wrong.declared | declared,
-            )
-            by, note = by or wrong.by, note or f"Went wrong in the experiment {experiment}."
+            flagged = flagged_items(opened, experiment)
+            references = flagged.references[:limit]
+            expectations = flagged.expect | expectations
+            declared = flagged.declared | declared
+            by = by or flagged.by
+            note = note or f"Went wrong in the experiment {experiment}."
             if not references:
                 tell(f"No item went wrong in {experiment}, so there is nothing to add.")
         elif not ids:
-            references = _picked(opened, filters, limit, reruns=bool(reruns), conversations=conversations)
+            picked = pick(
+                opened, filters, limit, default_limit=_DEFAULT_LIMIT, reruns=bool(reruns), conversations=conversations
+            )
+            references = [each.trace_id if isinstance(each, TraceSummary) else each for each in picked]
+            if filters.conversation and not conversations:
+                tell("Each turn becomes a case on its recorded history. For one case of them all, add --conversations.")
         added = add_cases(
             opened,
             folder,
@@ -120,30 +130,6 @@ def add(
     raise typer.Exit(Status.NOT_REPLAYABLE if added.refused else Status.DONE)
 
 
-def _picked(
-    store: Store, filters: Filters, limit: int | None, *, reruns: bool, conversations: bool
-) -> Sequence[str | ConversationSummary]:
-    from spanreplay.catalog.conversations import matching_conversations
-    from spanreplay.catalog.digests import DIGESTER
-
-    most, noun = limit or 20, "conversation" if conversations else "run"
-    wanted = filters.wanted(reruns=reruns, limit=most + 1)
-    found: Sequence[str | ConversationSummary]
-    if conversations:
-        found = matching_conversations(store, wanted)
-    else:
-        found = [trace.trace_id for trace in store.find(wanted, DIGESTER)]
-    if not found:
-        listing = "conversations" if conversations else "list"
-        advice = suggestions(store, wanted) or f" `spanreplay {listing}` shows what there is."
-        raise UsageError(f"No {noun} fits these filters.{advice}")
-    if limit is None and len(found) > most:
-        tell(f"More than {most} {noun}s fit, so the newest are added. --limit takes more.")
-    if filters.conversation and not conversations:
-        tell("Each turn becomes a case on its recorded history. For one case of them all, add --conversations.")
-    return found[:most]
-
-
 @suite.command()
 @takes_check_flags
 @takes_replay_flags
@@ -151,17 +137,12 @@ def run(
     path: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of cases, or one case file.")],
     flags: ReplayFlags,
     checks: CheckFlags,
-    command: Annotated[
-        Texts, typer.Argument(metavar="[-- COMMAND...]", help="Your own program, to run for each case.")
-    ] = None,
+    command: CommandArgument = None,
     strict: StrictOption = False,
     update: Annotated[bool, option("--update", None, "Rewrite the cases to expect what the runs now do.")] = False,
     junit: Annotated[Path | None, option("--junit", "FILE", "Also write the result as JUnit XML.")] = None,
-    jobs: Annotated[int | None, option("--jobs", "N", "How many cases run at a time.", min=1)] = None,
-    command_timeout: Annotated[
-        float | None,
-        option("--command-timeout", "SECONDS", "How long the command may take for a case, besides live calls."),
-    ] = None,
+    jobs: JobsOption = None,
+    command_timeout: CommandTimeoutOption = None,
     command_once: CommandOnceOption = False,
     verbose: Annotated[bool, option("--verbose", None, "Show each failure's steps beside the case's.")] = False,
     as_json: JsonOption = False,
@@ -177,8 +158,7 @@ def run(
     from spanreplay.regression.running import SuiteConfig
     from spanreplay.regression.suite import Suite
 
-    if command and sys.argv[-len(command) - 1 : -len(command)] != ["--"]:
-        raise UsageError(f"suite run takes one folder or file. To run {command[0]} as your own code, put -- before it.")
+    require_dashes("suite run", command, takes="folder or file")
     cases = Suite(path)
     with redirect_stdout(sys.stderr), suite_progress(len(cases.cases)) as done:
         config = SuiteConfig(
@@ -202,9 +182,9 @@ def run(
     raise typer.Exit(_exit_status(result))
 
 
-def _exit_status(result: SuiteResult) -> int:
+def _exit_status(result: SuiteResult) -> Status:
     if result.interrupted:
-        return _INTERRUPTED
+        return Status.INTERRUPTED
     statuses = (_EXIT_STATUS[outcome.cause] for outcome in result.outcomes if outcome.cause)
     if result.tested_nothing and any(outcome.result and outcome.result.shows_nothing for outcome in result.outcomes):
         return Status.FAILED

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from spanreplay.recording.conversation import Conversation, TurnStep
 from spanreplay.service import Service
 from spanreplay.text.counting import counted
 from spanreplay.wording import blame as blame_words
+from spanreplay.wording.commands import shell_word
 
 _SCRIPTED = "The model in this demo is a script on {}. No key is used and nothing leaves this machine."
 
@@ -42,7 +42,7 @@ def tour_json(tour: Tour) -> JsonObject:
 
 def print_tour(tour: Tour, model_url: str, kept: Path | None) -> None:
     width, reference = page_width() - 2, tour.conversation.reference
-    change = f"--prompt-append {shlex.quote(FIX)}"
+    change = f"--prompt-append {shell_word(FIX)}"
     _say(_SCRIPTED.format(model_url), "dim")
 
     chat = _transcript(tour.conversation, width)
@@ -66,7 +66,7 @@ def print_tour(tour: Tour, model_url: str, kept: Path | None) -> None:
     command = f"suite add cases {fixed.reference}"
     _chapter("6. Keep it as a test of your own code, which needs no model", command, facts(totals, width))
 
-    command = f"list --store {shlex.quote(str(kept))}" if kept else "demo --serve"
+    command = f"list --store {shell_word(str(kept))}" if kept else "demo --serve"
     _chapter("Next", command, block("docs/tutorial.md takes you through these steps yourself.", width))
 
 

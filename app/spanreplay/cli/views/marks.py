@@ -9,6 +9,7 @@ from rich.text import Text
 from spanreplay.cli.output import console
 from spanreplay.cli.views.layout import styled
 from spanreplay.replay.comparison.sequences import Words, word_diff
+from spanreplay.text.inert import clipped
 from spanreplay.wording.comparisons import alike
 
 _MOST_PIECES = 600
@@ -23,9 +24,7 @@ def marked(diff: Sequence[Words], *, context: int) -> Text:
         return _drawn(diff, context, _INLINE)
     before, after = ("".join(words.text for words in diff if words.change != other) for other in ("added", "removed"))
     sides = (("-", before, "red"), ("+", after, "green"))
-    return Text("\n").join(
-        styled(f"{sign} {_clipped(text, 4 * context)}", style) for sign, text, style in sides if text
-    )
+    return Text("\n").join(styled(f"{sign} {clipped(text, 4 * context)}", style) for sign, text, style in sides if text)
 
 
 def marked_sides(before: str, after: str, *, context: int) -> tuple[Text, Text]:
@@ -35,10 +34,6 @@ def marked_sides(before: str, after: str, *, context: int) -> tuple[Text, Text]:
         return styled(before, "red"), styled(after, "green")
     left, right = (_drawn(diff, context, {side: _APART[side]}) for side in ("removed", "added"))
     return left, right
-
-
-def _clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[:length] + "…"
 
 
 def _drawn(diff: Sequence[Words], context: int, styles: dict[str, str]) -> Text:

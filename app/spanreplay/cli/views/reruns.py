@@ -17,11 +17,10 @@ from spanreplay.replay.comparison import effects_headline
 from spanreplay.replay.conversations.result import AnyResult
 from spanreplay.replay.drivers.gateway import OwnCodeResult
 from spanreplay.replay.engine.coverage import Coverage
-from spanreplay.replay.rates import Rate
+from spanreplay.replay.rates import SIGNIFICANCE, Rate
 from spanreplay.text.counting import counted
 from spanreplay.wording.figures import dollars
 
-_SIGNIFICANT = 0.05
 _MOST_OUTCOMES = 5
 _BY_STEPS = ("decided otherwise", "95% interval", "other text", "identical", "failed")
 _BY_EFFECTS = ("effects changed", "95% interval", "same", "unknown")
@@ -120,7 +119,7 @@ def _conclusion(repeated: Repeated[AnyResult]) -> str:
         did = "had other effects" if repeated.changed[0].comparison.by == "effects" else "decided otherwise"
         return f"With nothing changed, {changed.count} of {changed.total} reruns {did} than the original."
     # Each check is one more chance for luck, so each comparison must clear a higher bar (Bonferroni).
-    bar = _SIGNIFICANT / (1 + len(repeated.check_rates))
+    bar = SIGNIFICANCE / (1 + len(repeated.check_rates))
     moved = [
         f"`{rates.check}` passes {'more' if (rates.changed.value or 0) > (rates.control.value or 0) else 'less'} often "
         f"with the change (p = {rates.p_value:.2g})."

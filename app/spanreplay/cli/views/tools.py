@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
@@ -14,6 +13,7 @@ from spanreplay.replay.tool_settings import is_read_only, read_only_for, why_lik
 from spanreplay.store.tools import SeenTool, ToolSetting
 from spanreplay.text.inert import tell
 from spanreplay.text.suggestions import did_you_mean
+from spanreplay.wording.commands import shell_word
 
 
 def warn_of_no_match(setting: ToolSetting, tools: Sequence[SeenTool]) -> None:
@@ -66,7 +66,7 @@ def print_tools(tools: Sequence[SeenTool], settings: Sequence[ToolSetting]) -> N
         rows = ((setting.pattern, setting_words(setting)) for setting in settings)
         lines += [*heading("Settings"), *indented(facts(rows, width - 2))]
     if first := next((tool for tool in tools if _suggestion(tool, settings)), None):
-        command = f"spanreplay tools set {shlex.quote(glob.escape(first.name))} --read-only"
+        command = f"spanreplay tools set {shell_word(glob.escape(first.name))} --read-only"
         advice = block(line("A suggestion is a guess. If it is right, declare it:", "dim"), width)
         lines += [Text(), *advice, *indented([line(command)])]
     emit(lines)

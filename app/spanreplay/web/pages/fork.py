@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 
 from starlette.responses import Response
@@ -17,6 +16,7 @@ from spanreplay.web.pages.errors import status_of
 from spanreplay.web.request import PageRequest, redirect
 from spanreplay.web.run_cache import Chat, Run
 from spanreplay.web.views.fork_form import ForkForm
+from spanreplay.wording.commands import shell_word
 
 _MOST_UNPRICED_CALLS = 50
 
@@ -123,7 +123,7 @@ def _command(request: PageRequest, form: ForkForm, *, priced: bool) -> str:
     budget, model_url, store = request.jobs.budget, request.jobs.model_url, ("--store", request.service_url)
     if budget is None or form.values["mode"] == "recorded":
         return form.command(store)
-    server = f"OPENAI_BASE_URL={shlex.quote(model_url)} \\\nOPENAI_API_KEY={ANY_KEY} \\\n" if model_url else ""
+    server = f"OPENAI_BASE_URL={shell_word(model_url)} \\\nOPENAI_API_KEY={ANY_KEY} \\\n" if model_url else ""
     prices = (("--price", price) for price in request.jobs.prices)
     cap = ("--max-cost", f"{budget.limit:g}") if priced else ("--max-calls", str(_MOST_UNPRICED_CALLS))
     return server + form.command(cap, *prices, store)

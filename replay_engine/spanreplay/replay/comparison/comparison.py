@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import dropwhile, takewhile
-from typing import Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from msgspec.structs import replace
 
@@ -46,8 +46,12 @@ class ComparisonBase(ABC):
     """What the comparisons of two runs and of two conversations share."""
 
     rerun: Recording | Conversation
-    pairs: tuple[Pair, ...]
     by: By
+
+    if TYPE_CHECKING:  # a real property would keep `Comparison` from having it as a field
+
+        @property
+        def pairs(self) -> tuple[Pair, ...]: ...
 
     @property
     @abstractmethod

@@ -109,7 +109,7 @@ class ConversationComparison(ComparisonBase):
             "the original has no such turn" if self.diverged_turn in self.added_turns else "the rerun lacks this turn"
         )
 
-    @cached_property
+    @property
     def pairs(self) -> tuple[Pair, ...]:
         return tuple(pair for turn in self.turns.values() for pair in turn.pairs)
 
