@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from spanreplay.experiments.blame.causes import Sighting
+from spanreplay.experiments.blame.causes import CandidateInfo
 from spanreplay.experiments.blame.evidence import Evidence, Sample
 from spanreplay.experiments.blame.search import search
 from spanreplay.experiments.blame.statistics import interval
@@ -25,7 +25,7 @@ def searched(rate, seed=0, *, steps=STEPS, stretches=None, talks=False, met=lamb
     """`rate` gives an arm's chance to be good, or a grade. Returns the end state, and the model calls that it took."""
     rng, evidence = random.Random(seed), Evidence()
     seen = [("paragraph", 0), ("user_turn", 0), *(("tool_result", step) for step in range(1, steps))]
-    candidates = [Sighting(kind, step, step if talks else steps - 1) for kind, step in seen]
+    candidates = [CandidateInfo(kind, step, step if talks else steps - 1) for kind, step in seen]
     while (state := search(evidence, stretches or [range(steps)], candidates)).wanted:
         for arm in state.wanted:
             chance = rate(arm.start, set(arm.withheld))

@@ -123,10 +123,6 @@ class PostgresServer:
             self.process.wait(60)
             self.process = None
 
-    def restart(self, mode="immediate"):
-        self.stop(mode)
-        self.start()
-
     @contextmanager
     def database(self, options=""):
         name = f"test_{uuid.uuid4().hex}"

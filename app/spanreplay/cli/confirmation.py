@@ -37,7 +37,7 @@ def confirm(question: str, *, yes: bool, instead: str = "--yes") -> None:
 
 
 def consent(*, yes: bool) -> Consent:
-    """Asks at the terminal, unless there is a cap or --yes."""
+    """Return a consent that asks at the terminal, unless there is a cap or --yes."""
     from spanreplay.experiments.estimate import Consent
 
     instead = "--max-cost, --max-calls or --yes"
@@ -45,7 +45,7 @@ def consent(*, yes: bool) -> Consent:
 
 
 def estimate_in_words(estimate: Estimate) -> str:
-    """Such as `about 1,600 model calls, which may cost about $0.21`."""
+    """Describe an estimate: `about 1,600 model calls, which may cost about $0.21`."""
     from spanreplay.wording.figures import dollars
 
     calls = f"about {counted(estimate.calls, 'model call')}"
@@ -61,7 +61,7 @@ def estimate_json(estimate: Estimate) -> dict[str, object]:
 
 
 def announce(lines: Sequence[str], estimate: Estimate, ledger: Ledger, *, dry_run: bool) -> None:
-    """Say what is to come, with what is spent already and whether the cap will last. A dry run's is its result."""
+    """Print the estimate, the spending so far and whether the cap will last. A dry run prints to standard output."""
     from spanreplay.wording.experiments import spending_words
 
     said, budget = list(lines), ledger.budget

@@ -49,7 +49,6 @@ TEMPLATES.filters |= {
     "ago": figures.ago,
     "as_text": as_text,
     "counted": counted,
-    "dollars": figures.dollars,
     "editable": _editable,
     "elapsed": figures.elapsed,
     "exact_time": figures.exact_time,

@@ -130,7 +130,10 @@ def effects_advice(comparison: AnyComparison) -> list[str]:
 
 
 def _mistyped_declarations(comparison: AnyComparison) -> list[str]:
-    """A pattern may be meant for other runs, so it is named only if it is nearly the name of a changed effect."""
+    """Find the patterns that look mistyped.
+
+    A pattern may be meant for other runs, so it is named only if it is nearly the name of a changed effect.
+    """
     changed = {change.call.name for change in comparison.effect_changes}
     agents = (agent for turn in (*turns_of(comparison.original), *turns_of(comparison.rerun)) for agent in turn.agents)
     known = changed | {tool.name for agent in agents for tool in agent.blueprint.tools}

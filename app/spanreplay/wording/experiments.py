@@ -35,7 +35,7 @@ class TotalsRow(NamedTuple):
 
 
 def conclusion_title(report: Report) -> TonedText:
-    """A difference that is only checks passing more often is good news."""
+    """Name the conclusion. A difference is shown as good if it is only that checks pass more often."""
     moved = [measure for measure in (report.effects, *report.checks) if measure.direction]
     is_better = any(each is not report.effects for each in moved) and not any(
         each.direction == "less" for each in report.checks
@@ -88,7 +88,7 @@ def percent(share: float) -> str:
 
 
 def difference_words(measure: Measure) -> str:
-    """In percentage points, with the 95% interval."""
+    """Format a difference in percentage points, with its 95% interval."""
     low, high = measure.interval
     return "" if measure.difference is None else f"{signed(measure.difference)} ({signed(low)} to {signed(high)})"
 

@@ -1,4 +1,4 @@
-"""Times and money, as short as they can be said."""
+"""Short formats for times, token counts and money."""
 
 from __future__ import annotations
 

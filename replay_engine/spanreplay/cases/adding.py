@@ -58,7 +58,9 @@ def add_cases(
     service: str | None = None,
     user: str | None = None,
 ) -> Added:
-    """Add a case for each reference. An unknown one stops all before any is written; one that makes no case does not.
+    """Add a case for each reference.
+
+    An unknown reference raises before any file is written. A run that cannot be a case is skipped and reported.
 
     Warnings are said at once, so that no file with a secret is left unannounced by an error in a later run.
     """

@@ -38,7 +38,7 @@ class Case(Frozen, frozen=True, kw_only=True):
 
     @property
     def conversation_id(self) -> str | None:
-        """None for the case of a single run, even if that was a turn."""
+        """The conversation's id. It is None for the case of a single run, even if that run was a turn."""
         return self.run.conversation_id if isinstance(self.run, Conversation) else None
 
     @property

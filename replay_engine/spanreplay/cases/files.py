@@ -35,7 +35,7 @@ _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 
 
 def file_name(case: Case) -> str:
-    """The agent, the input's first plain words and the start of the trace id, in letters that any system takes."""
+    """Build a portable file name from the agent, the input's first words and the start of the trace id."""
     run = turns_of(case.run)[0]
     agent = "-".join(re.findall(r"[a-z0-9]+", _ascii(run.agents[0].name if run.agents else "")))[:24].strip("-")
     asked = "" if likely_secrets(run.input) else _ascii(run.input)
@@ -174,7 +174,7 @@ def _require_format(version: int) -> None:
 
 
 def require_sound(case: Case) -> None:
-    """Refuse what would never run, or could never fail."""
+    """Refuse a case with an expectation that would never run, or could never fail."""
     if flaw := next(case.expect.flaws(case.known_tools), None):
         place, message = flaw
         raise FlawError(("expect", *place), message)

@@ -32,7 +32,7 @@ def fixed_turns(turns: Sequence[tuple[Recording, Recording | None]]) -> list[Rec
 
 
 def _changes(rerun: Recording, original: Recording | None) -> dict[str, Changed]:
-    """By the agent's name: the same code runs wherever that agent does."""
+    """Return what changed for each agent, by its name, since the same code runs wherever that agent does."""
     changes: dict[str, Changed] = {}
     for agent, was, _ in _counterparts(rerun, original):
         changes.setdefault(agent.name, {}).update(_changed(was, agent))
@@ -69,12 +69,12 @@ def _as_fixed(rerun: Recording, original: Recording | None, forked: tuple[Record
 
 
 def _as_made(original: Recording | None) -> Recording | None:
-    """An original may be a rerun itself."""
+    """Return the original, rewritten as fixed if it is a rerun itself."""
     return fixed_turns([(original, None)])[0] if original else None
 
 
 def _for_held_turn(changed: Changed, was: Settings, change: Changes | None) -> Changed:
-    """A prompt may differ from turn to turn, as with the time in it, so the change is made to this turn's own."""
+    """Apply the change to this turn's own prompt, which may differ from the others, as when it holds the time."""
     if change is None or "system" not in changed:
         return changed
     old, new = was["system"], change.applied_to(Request(system=was["system"])).system
@@ -82,7 +82,10 @@ def _for_held_turn(changed: Changed, was: Settings, change: Changes | None) -> C
 
 
 def _drops_tools(change: Changes | None, changed: Changed) -> bool:
-    """For a rerun that was stored without its change, a tool that is no longer on offer tells it."""
+    """Whether the rerun dropped a tool.
+
+    If it was stored without its change, look for a tool that is no longer offered.
+    """
     if change is not None:
         return bool(change.dropped_tools)
     before, after = changed.get("tools", ((), ()))
@@ -191,7 +194,7 @@ def _changed_call(call: ModelStep, changed: Changed) -> ModelStep:
 
 
 def _as_asked(call: ModelStep, like: ModelStep | None, agent: AgentStep, changed: Changed) -> ModelStep:
-    """A live call as it was before the replay fitted it to the provider and the mode."""
+    """Return a live call as it was before the replay adapted it to the provider and the mode."""
     sent = _of_call(call)
     usual = (_of_call(like) if like else _of_agent(agent)) | {key: new for key, (_, new) in changed.items()}
     pinned = sent["model"] in (

@@ -66,7 +66,7 @@ class CaseFolder:
 
     @cached_property
     def _by_trace(self) -> dict[tuple[str, bool], Path]:
-        """The files by their first trace id and whether they hold a conversation, since people rename and move them."""
+        """Index the files by their first trace id and whether they hold a conversation, since people rename files."""
         paths: dict[tuple[str, bool], Path] = {}
         for path in case_paths(self.path) if self.path.exists() else ():
             with suppress(CaseError):

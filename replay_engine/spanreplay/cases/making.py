@@ -67,7 +67,7 @@ def with_originals(
 
 
 def effect_of(original: Recording | Conversation, fixed: Recording | Conversation, ignore: Sequence[str]) -> str | None:
-    """The first decision that a fix changed."""
+    """Describe the first decision that a fix changed."""
     comparison = compare_any(original, fixed, ToolDeclarations.of((), ignore))
     if comparison.verdict != "diverged":
         return None
@@ -89,7 +89,7 @@ def _parent_of(store: Store, run: Recording) -> Recording | None:
 
 
 def as_file(case: Case) -> tuple[str, str]:
-    """The file's name and text, as for a download."""
+    """Return the file's name and text, for a download."""
     return file_name(case), case_text(case)
 
 

@@ -103,7 +103,7 @@ def redacted(case: Case, patterns: Sequence[str]) -> tuple[Case, list[int]]:
 
 
 def _matches(text: str, patterns: Sequence[regex.Pattern[str]]) -> list[tuple[int, int, str]]:
-    """Where each value stands in the text, in order. What the most unescaped view shows comes first."""
+    """Find each value's positions in the text, in order. Matches in the most unescaped form come first."""
     taken = bytearray(len(text))
     matches = []
     for view, offsets in reversed(list(views(text))):
@@ -128,7 +128,10 @@ def _is_json(text: str) -> bool:
 
 
 class _StandIns(dict[str, str]):
-    """A number stays a number and an address an address, since JSON and a tool's argument types need that."""
+    """The replacements for redacted values.
+
+    A number stays a number and an address an address, since JSON and a tool's argument types need that.
+    """
 
     def __init__(self, everything: str) -> None:
         self._everything, self._numbers = everything, count(1)

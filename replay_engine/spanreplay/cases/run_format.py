@@ -1,4 +1,4 @@
-"""How a case file writes a recording, with nothing said twice.
+"""The format of a recording inside a case file. It leaves out whatever repeats an earlier step.
 
 Steps stand beneath the step that holds them. A model call is taken to be its agent's previous one plus the reply and
 the results, and lists only where it was otherwise. In the same way, a conversation's turn is written against the turns
@@ -43,7 +43,7 @@ _REPLY_KEYS = ("reply", "finish_reason", "usage")
 
 
 class _ImpliedCall:
-    """An agent's next model call, as far as the file does not say otherwise."""
+    """The defaults for an agent's next model call. The file holds only what differs from them."""
 
     def __init__(self, agent: AgentStep) -> None:
         blueprint = agent.blueprint
@@ -63,7 +63,7 @@ class _ImpliedCall:
 
 
 class _EarlierTurns:
-    """What a turn need not say again. A single run has nothing before it."""
+    """The content of the earlier turns, which a turn leaves out. It is empty for a single run."""
 
     def __init__(self, conversation_id: str | None = None) -> None:
         self.texts = dict.fromkeys(_TEXTS) | {"conversation_id": conversation_id}
@@ -137,7 +137,7 @@ def _write_call(step: ModelStep, thread: _ImpliedCall) -> dict[str, Any]:
 
 
 def _write_conversation(messages: Sequence[Message], known: list[Message]) -> Iterator[dict[str, Any]]:
-    """New messages, between ranges of the known ones."""
+    """Write new messages in full, and known ones as ranges."""
     start = end = 0
     for message in messages:
         found = next((at for at in range(end, len(known)) if known[at] == message), None)
@@ -186,7 +186,7 @@ def read_run(data: object, place: Place) -> Recording | Conversation:
 
 
 def _require_count(run: dict[str, Any], noun: str, found: int, place: Place) -> None:
-    """A run that has lost its end is still a run, and would pass with fewer decisions."""
+    """Refuse a truncated run, which would still load and would pass with fewer decisions."""
     key = f"{noun}_count"
     if (count := typed(run.get(key), int, (*place, key))) != found:
         advice = f"Restore the file if it was cut short. If you added or removed {noun}s, correct the number."

@@ -1,4 +1,4 @@
-"""A set of checks, ready to be put to runs."""
+"""A set of checks, and evaluating it on a run."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class Checks:
         options: Options | None = None,
         ignore: Ignore | None = None,
     ) -> tuple[CheckResult, ...]:
-        """Put each check to a run, or to the turns of a conversation. A run with no original is its own."""
+        """Evaluate each check on a run, or on a conversation's turns. Without an original, the run serves as one."""
         options = options or Options()
         budget = budget or Budget(options.max_cost, max_calls=options.max_calls)
         whole = CheckContext(_transcript(run), _transcript(original or run), ignore or Ignore(options.ignore))

@@ -66,7 +66,7 @@ class Expectations(Frozen, frozen=True, kw_only=True):
         return nested
 
     def specs(self, turn: int | None = None) -> tuple[CheckSpec, ...]:
-        """One for each check. Those about tools come first, since a wrong call is often why an answer is wrong."""
+        """Return a spec for each check. Tool checks come first, since a wrong call is often why an answer is wrong."""
         given = [(name, item) for name in ("not_called", "called", "paused") for item in getattr(self, name)]
         given += [("output", self.output)] if self.output is not None else []
         given += [(name, item) for name in ("contains", "not_contains", "matches") for item in getattr(self, name)]
@@ -164,7 +164,7 @@ def _contains(text: str, context: CheckContext) -> CheckAnswer:
 
 
 def _not_contains(text: str, context: CheckContext) -> CheckAnswer:
-    """Every turn's answer counts. A run that broke down has not kept the rule merely by saying nothing."""
+    """Check every turn's answer. A run that failed does not pass merely because it said nothing."""
     if any(text in (turn.output or "") for turn in context.run.turns):
         return CheckAnswer(False, f"the answer contains {_quoted(text)}, and must not")
     if context.run.output is None and not _waiting_calls(context.run.turns[-1]):

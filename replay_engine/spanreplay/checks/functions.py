@@ -42,7 +42,7 @@ class SuppliedFunctions:
             self._functions[reference] = _function_in(self._modules[_module_key(module)], module, name)
 
     def _reference_of(self, function: CheckFunction) -> str:
-        """Lambdas have no name to tell them apart, so they are numbered."""
+        """Name a function. Lambdas are numbered, since they all have the same name."""
         name = getattr(function, "__name__", type(function).__name__).strip("<>")
         reference = f"{getattr(function, '__module__', None) or 'code'}:{name}"
         return f"{reference}_{len(self._functions) + 1}" if reference in self._functions else reference
@@ -63,7 +63,7 @@ class SuppliedFunctions:
 
 
 def _module_key(module: str) -> str:
-    """One spelling for `tests/checks.py`, `./tests/checks.py` and `tests.checks`."""
+    """Return the same key for `tests/checks.py`, `./tests/checks.py` and `tests.checks`."""
     return ".".join(PurePath(module.removesuffix(".py")).parts)
 
 
@@ -90,7 +90,7 @@ def _as_given(transcript: Transcript) -> Recording | Transcript:
 
 
 def _as_answer(name: str, returned: object) -> CheckAnswer:
-    """Only a real True passes: a score of 0.1 or the text "no" is true to Python."""
+    """Convert a function's result. Only True passes, since Python would take a score of 0.1 or "no" as true."""
     value, reason = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
     if isinstance(value, bool) or (value is None and reason):
         return CheckAnswer(value, f"{name}: {reason}" if reason else f"{name} returned {value}")

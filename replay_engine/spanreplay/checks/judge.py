@@ -96,7 +96,10 @@ class JudgeModel:
 
 
 def _request(statement: str, run: Transcript) -> Request:
-    """The statement is the only instruction. Nothing is cut, since a verdict on part of a run could be wrong."""
+    """Build the judge's request.
+
+    The statement is the only instruction. Nothing is cut, since a verdict on part of a run could be wrong.
+    """
     data = dump_json({"turns": [_turn_json(turn) for turn in run.turns]})
     return Request(system=_PROMPT.format(statement=statement), messages=(Message.user(data),), output_format=_REPLY)
 
@@ -112,7 +115,7 @@ def _turn_json(turn: Recording) -> JsonObject:
 
 
 def _read_reply(statement: str, reply: str) -> CheckAnswer:
-    """The whole reply must be the verdict. One found inside other text may have been quoted from the run."""
+    """Parse the verdict. It must be the whole reply, since one inside other text may be quoted from the run."""
     fenced = _FENCED.fullmatch(reply.strip())
     verdict = parse_or_text(fenced[1] if fenced else reply)
     if not isinstance(verdict, dict) or not isinstance(passed := verdict.get("pass"), bool):

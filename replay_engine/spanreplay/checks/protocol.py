@@ -1,4 +1,4 @@
-"""What every check is given, and what it gives back."""
+"""The input and the result of a check."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Transcript:
 
     @property
     def why_uncheckable(self) -> str | None:
-        """Why its end is not the agent's own. Such a run can break a rule, but cannot be said to have kept one."""
+        """Say why the run did not reach its own end. Such a run can fail a check, but cannot pass one."""
         for turn in self.turns:
             if turn.lineage and (turn.lineage.failure or turn.lineage.stopped):
                 return "the run ended early"

@@ -29,7 +29,7 @@ _CHARACTERS_A_TOKEN = 4
 
 
 class Estimate(Frozen, frozen=True):
-    """Estimates add up, and can be multiplied by a number of reruns. A simulator's calls cannot be foreseen."""
+    """Expected model calls and their cost, without a simulator's. Estimates can be added, and multiplied by a count."""
 
     calls: int = 0
     cost: float = 0.0  # US dollars, of the calls whose price is known
@@ -76,7 +76,7 @@ def _one_call(model: str | None, cost: float | None) -> Estimate:
 
 
 def _likely_usage(step: ModelStep) -> Usage:
-    """No call is taken to be cached: a changed prompt or model begins with an empty cache."""
+    """Estimate a call's tokens with none cached, since a changed prompt or model begins with an empty cache."""
     recorded = step.response.usage if step.response else None
     if recorded and recorded.input_tokens:
         return Usage(input_tokens=recorded.input_tokens, output_tokens=recorded.output_tokens)
@@ -86,7 +86,7 @@ def _likely_usage(step: ModelStep) -> Usage:
 
 @dataclass(frozen=True)
 class Consent:
-    """What lets work spend money: a cap, `yes`, or the answer to a question."""
+    """The user's permission to spend money: a cap, `yes`, or the answer to a question."""
 
     yes: bool = False
     ask: Callable[[], None] | None = None  # raises if the user does not agree

@@ -31,12 +31,12 @@ _MOST_FAILURES_IN_A_ROW = 10
 
 
 def with_defaults(options: OptionKeywords) -> OptionKeywords:
-    """An experiment goes by effects and past misses, unless it is told otherwise."""
+    """Add an experiment's defaults to the options: compare by effects, and go on past misses."""
     return _DEFAULTS | options
 
 
 class StoredBudget(Budget):
-    """A budget that is written down before it is spent, so that no crash gives any of it back.
+    """A budget that is stored before it is spent, so that a crash cannot renew it.
 
     It is written a little ahead, to spare a write for each call. A crash forfeits that: 1% of each cap at the most,
     and the highest price of the calls that were under way.
@@ -102,7 +102,7 @@ class StoredBudget(Budget):
 
 
 class Ledger:
-    """The handle of the process that runs an experiment, of any kind.
+    """The stored progress and budget of a running experiment or blame.
 
     Making one writes nothing, so plans can be checked on `scheduler` and the user asked first. Entering it creates
     the experiment, or takes it over from an earlier process. Leaving it saves what was really spent.
@@ -145,7 +145,10 @@ class Ledger:
             self._update(entries=some)
 
     def stop_if_out_of_budget(self) -> bool:
-        """Ask this of a rerun that failed. If so, it was only cut short, and is still to be made."""
+        """Stop if the budget refused a call, and return whether it did.
+
+        The rerun that it cut short is still to be made.
+        """
         self.stopped = self.budget.refusal or self.stopped
         return self.budget.refusal is not None
 
@@ -160,7 +163,7 @@ class Ledger:
         self._update(item_count=count)
 
     def finish(self, conclusion: str) -> None:
-        """`conclusion` is one word, which lists show."""
+        """Mark the experiment as finished. `conclusion` is one word, which lists show."""
         self._update(conclusion=conclusion, spending=self.budget.spending)
 
     def _update(self, **fields: Any) -> None:

@@ -26,7 +26,7 @@ _EARLY_SIGNIFICANCE = 0.001  # for a look before the end, so that looking often 
 
 @dataclass(frozen=True)
 class Question:
-    """What a measure asks of each run. None is no answer."""
+    """The yes-or-no question that a measure asks of each run. None means that the run has no answer."""
 
     of_rerun: Callable[[RerunFacts], bool | None]
     of_original: Callable[[ItemRecord], bool | None]
@@ -79,7 +79,10 @@ def measure_all(items: Sequence[ItemRecord], definition: Definition, *, finished
 
 
 def _measure(question: Question, items: Sequence[ItemRecord], tests: int, *, blind: int = 0) -> Measure:
-    """Items without an answer, and `blind` ones, could all have gone one way, so they add to what could be missed."""
+    """Measure one question over the items.
+
+    Items without an answer, and `blind` ones, could all have gone one way, so they add to what could be missed.
+    """
     pairs = [question.paired(item) for item in items]
     known = [pair for pair in pairs if pair]
     controlled = [pair for item, pair in zip(items, pairs, strict=True) if pair and item.facts.control]
@@ -194,5 +197,5 @@ def points(difference: float) -> str:
 
 
 def signed(difference: float) -> str:
-    """In percentage points."""
+    """Format a difference in percentage points, with its sign."""
     return f"{difference * 100:+.1f}"

@@ -96,7 +96,7 @@ class Planner:
         self._tools_named: set[str] = set()
 
     def plan(self, item: ItemRecord) -> PlannedItem:
-        fork, options = self._fitted(fork_of(self._reader, item, self._change))
+        fork, options = self._without_foreign_tools(fork_of(self._reader, item, self._change))
         changed, *controls = fork.repeat_runners(self._scheduler, 1, control=self._wants_control, **options)
         runners: dict[ArmName, AnyRunner] = {"change": changed}
         control = self._control(fork, options, controls) if self._wants_control else None
@@ -105,7 +105,7 @@ class Planner:
         return PlannedItem(item, fork, runners, control[0] if control else None)
 
     def require_known_tools(self) -> None:
-        """Refuse a tool's name, in a change or in a check, that is a slip for all the items so far."""
+        """Refuse a tool's name, in a change or in a check, that none of the items so far has."""
         if self._tools_seen:
             require_tools(sorted(self._tools_named), self._tools_seen, "these runs")
         if isinstance(checks := self._options.get("checks"), Checks):
@@ -114,7 +114,10 @@ class Planner:
     def _control(
         self, fork: AnyFork, options: OptionKeywords, unchanged: Sequence[AnyRunner]
     ) -> tuple[ControlKind, AnyRunner] | None:
-        """Where the fork changes nothing, the change is the model's alias or the user's program, if anything."""
+        """Choose the control and its runner.
+
+        Where the fork changes nothing, the change is the model's alias or the user's program, if anything.
+        """
         if unchanged:
             return "unchanged", unchanged[0]
         if not options.get("pin", True):
@@ -124,8 +127,8 @@ class Planner:
             return "rebuilt", fork.repeat_runners(self._scheduler.with_driver(REBUILT_AGENT), 1, **options)[0]
         return None
 
-    def _fitted(self, fork: AnyFork) -> tuple[AnyFork, OptionKeywords]:
-        """Leave out what concerns only tools that this run lacks. Other runs may have them."""
+    def _without_foreign_tools(self, fork: AnyFork) -> tuple[AnyFork, OptionKeywords]:
+        """Remove the changes to tools that this run lacks. Other runs may have them."""
         options, changes = self._options.copy(), fork.changes
         known = tool_names(fork.subject.steps) | fork.code.keys()
         self._tools_seen |= known

@@ -108,7 +108,7 @@ class ItemRecord:
         return [rerun for (its_arm, _), rerun in sorted(self.reruns.items()) if its_arm == arm]
 
     def missing(self, repeat: int, *, with_retries: bool = False) -> list[tuple[ArmName, int]]:
-        """The reruns still to be made. The arms take turns, so that a provider's bad minute falls on both."""
+        """Return the reruns still to be made. The arms alternate, so that a provider's outage affects both."""
         if self.facts.skipped or any(rerun.facts.not_changed for rerun in self.reruns.values()):
             return []
         every = ((arm, number) for number in range(repeat) for arm in self.arms)

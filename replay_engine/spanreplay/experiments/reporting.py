@@ -103,7 +103,10 @@ def make_report(stored: StoredExperiment, items: Sequence[ItemRecord]) -> Report
 
 
 def _changes(definition: Definition, items: Iterable[ItemRecord]) -> tuple[str, ...]:
-    """The definition says only that the prompt changed. The items say how, if it is the same way in all."""
+    """Describe the experiment's changes.
+
+    The definition says only that the prompt changed. The items say how, if it is the same way in all.
+    """
     spelled = {item.quotes["prompt"] for item in items if "prompt" in item.quotes}
     prompt = spelled.pop() if len(spelled) == 1 else "prompt"
     program = [f"through {definition.program}"] if definition.program else []
@@ -228,7 +231,7 @@ def _happenings(item: ItemRecord, arm: ArmName, specs: Sequence[CheckSpec]) -> I
 
 
 def _groups(worst_first: Sequence[ItemRecord], specs: Sequence[CheckSpec]) -> tuple[ChangeGroup, ...]:
-    """Those that the change has most in excess of the control come first."""
+    """Group the items by what changed, sorted by how much more often that came with the change than the control."""
     members: dict[tuple[GroupKind, str], list[str]] = {}
     for item in worst_first:
         for key in dict.fromkeys(_happenings(item, "change", specs)):
@@ -282,7 +285,10 @@ class FlaggedItems:
 
 
 def flagged_items(store: Store, name: str) -> FlaggedItems:
-    """An item that a check shows improved is left out: its case would expect the fault that the change mended."""
+    """Return the items to keep as regression cases.
+
+    An item that a check shows improved is left out: its case would expect the fault that the change mended.
+    """
     stored = store.experiments.get(name)
     definition = definition_of(stored)
     items = make_report(stored, load_items(store, name)).items

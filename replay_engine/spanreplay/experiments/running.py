@@ -64,7 +64,10 @@ class ExperimentConfig:
 
 
 class ExperimentRun:
-    """One process's go at an experiment. Making one checks every item and estimates the rest; it writes nothing."""
+    """An experiment as one process runs it.
+
+    The constructor checks each item and estimates the cost; it writes nothing.
+    """
 
     def __init__(
         self, store: Store, name: str, config: ExperimentConfig, *, planned: Callable[[], None] = lambda: None
@@ -131,7 +134,7 @@ class ExperimentRun:
                     item.skip(cause, shortened(str(error), LONGEST_QUOTE))
             else:
                 any_planned = True
-                self._take_in(plan)
+                self._record_plan(plan)
                 total += plan.estimate(self._config.repeat)
             if self.ledger.goes_on and item.facts != before:
                 self._unsaved.append(item)
@@ -141,8 +144,11 @@ class ExperimentRun:
         self._planner.require_known_tools()
         return total
 
-    def _take_in(self, plan: PlannedItem) -> None:
-        """A finished item is planned too, so that another change is never taken for the one that was run."""
+    def _record_plan(self, plan: PlannedItem) -> None:
+        """Record an item's plan, and refuse a change other than the one that was run.
+
+        Finished items are checked too.
+        """
         item = plan.record
         if item.facts.change not in (None, plan.change_checksum):
             raise name_taken(self.ledger.name, "differs in its change")
@@ -151,7 +157,7 @@ class ExperimentRun:
             item.quotes = {**item.quotes, **plan.quotes, "reason": ""}
 
     def _tasks(self, done: Callable[[], None]) -> Iterator[Callable[[], Awaitable[None]]]:
-        """Items are read again one at a time, so that any number of them fits in memory."""
+        """Yield the reruns to make. Items are read one at a time, so that any number of them fits in memory."""
         for item in self.items:
             for task in self._tasks_of(item, done):
                 if self.ledger.stopped:
@@ -206,7 +212,7 @@ def _cause(error: SpanreplayError) -> SkipCause:
 
 
 def _earlier(store: Store, name: str) -> StoredExperiment | None:
-    """One that was stopped while its items were being stored begins anew."""
+    """Return the stored experiment to continue. One that stopped while its items were being stored starts over."""
     try:
         stored = store.experiments.get(name)
     except UnknownExperimentError:

@@ -24,13 +24,13 @@ _MOST_PACKED_BYTES = 32 * 2**20
 
 
 def checksum(text: str) -> int:
-    """Enough to notice that a text has changed, and too short to tell what it was."""
+    """Return a checksum that shows when a text has changed, and is too short to reveal the text."""
     return zlib.crc32(text.encode(errors="replace")) & 0xFFFF
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What picks the items. It is used once: an experiment that goes on keeps the items that it has."""
+    """The rule that picks the items. It is applied once: a continued experiment keeps the items that it has."""
 
     words: str  # the same for the same command, whenever it is given
     pick: Callable[[Store], Iterable[Pick]]
@@ -103,7 +103,7 @@ class ItemReader:
 
 
 def _read(store: Store, item: ItemRecord) -> Recording | Conversation:
-    """A conversation has the turns that it had when it was picked."""
+    """Read an item. A conversation has the turns that it had when it was picked."""
     if not item.facts.conversation:
         return read_trace(store.load(item.trace_id))
     conversation_id = conversation_id_in(item.reference)

@@ -19,7 +19,10 @@ _NO_WHOLE_ANSWER = {"refusal": "the model refused to answer", "length": "a reply
 
 
 def grade(path: Path, case: Case, result: AnyResult, *, strict: bool, accepted: bool = False) -> Outcome:
-    """With `accepted`, the rerun's decisions are now the case's, so only its checks can fail it."""
+    """Decide whether a rerun passes its case.
+
+    With `accepted`, the rerun's decisions are now the case's, so only its checks can fail it.
+    """
     comparison = result.comparison
     differences = [] if accepted else _differences(comparison, strict)
     unmet = [*(check.reason for check in result.checks if check.value is False), *_unanswered(case, result)]

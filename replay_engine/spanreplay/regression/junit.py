@@ -19,7 +19,10 @@ def write_junit(result: SuiteResult, name: str, path: Path) -> None:
 
 
 def _xml(result: SuiteResult, name: str) -> str:
-    """An unchecked case is skipped. A suite that tested nothing gets a failure of its own, or it would show green."""
+    """Build the XML.
+
+    An unchecked case is skipped. A suite that tested nothing gets a failure of its own, or it would show green.
+    """
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=inert(name), time=f"{result.seconds:.3f}")
     for outcome in result.outcomes:

@@ -34,7 +34,7 @@ _LONGEST_ANSWER = 200
 
 
 class CaseTests:
-    """One for a session, so that all its cases share one budget."""
+    """The runner of one pytest session's cases, which share a budget."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._pytest, self._given = config, config.option
@@ -60,7 +60,7 @@ class CaseTests:
         return SuiteConfig(options=options, strict=given.spanreplay_strict)
 
     def run_file(self, path: Path) -> Outcome:
-        """The command and the tool modules are found from pytest's root folder, wherever pytest was started."""
+        """Run a case file. The command and the tool modules are found from pytest's root folder."""
         if why := why_misnamed(path):
             pytest.fail(inert(why), pytrace=False)
         command = self._given.spanreplay_command or self._pytest.getini("spanreplay_command")
@@ -89,7 +89,7 @@ class CaseTests:
     def run_function(
         self, path: Path, function: Callable[[str], object], *, strict: bool = False, **own: Unpack[OptionKeywords]
     ) -> Outcome:
-        """In the test's own thread, where its other fixtures live."""
+        """Run a case through a function in the test's own thread, where its other fixtures live."""
         asks_a_model = own.get("mode") in ("live", "deterministic")
         if asks_a_model and self._given.spanreplay_mode == "recorded":
             pytest.skip("This test calls a model. --spanreplay-mode=live lets it.")
@@ -107,7 +107,7 @@ class CaseTests:
         return grade(path, case, result, strict=strict or self._config.strict)
 
     def _options(self, tools: set[str], **own: Unpack[OptionKeywords]) -> OptionKeywords:
-        """A tool that the session allows need not be in every case."""
+        """Return a case's options. A tool that the session allows need not be in every case."""
         allowed = [name for name in self._config.options["allow_tools"] if name in tools]
         return {**self._config.options, "allow_tools": allowed, **own}
 
@@ -117,7 +117,7 @@ def failure_text(outcome: Outcome) -> str:
 
 
 def changed_answer(outcome: Outcome) -> str | None:
-    """On one line, for the session's summary."""
+    """Describe a changed answer on one line, for the session's summary."""
     if outcome.result is None or not outcome.answer_changed:
         return None
     changed = next((turn for turn in outcome.result.turns if turn.comparison.answer_changed), outcome.result)

@@ -65,7 +65,7 @@ class SuiteConfig:
 
 
 class CaseRunner:
-    """One for a suite, whose cases share a budget. `all_tools` are the names that any of them knows."""
+    """The runner of one suite's cases, which share a budget. `all_tools` are the tool names of all the cases."""
 
     def __init__(self, config: SuiteConfig, budget: Budget | None, all_tools: set[str]) -> None:
         self._config, self._all_tools = config, all_tools
@@ -75,7 +75,7 @@ class CaseRunner:
     async def outcome(self, file: CaseFile, case: Case) -> Outcome:
         started, config = time.monotonic(), self._config
         try:
-            fork, options = self._fitted(config.change(replay_of(case.run)), case)
+            fork, options = self._without_foreign_tools(config.change(replay_of(case.run)), case)
             runner = fork.runner(self.scheduler, ask_anew=config.repeat is not None, **options)
             if config.repeat is not None:  # repeating never makes a suite live
                 require_repeatable(runner.plans[-1], config.repeat, code_may_vary=True)
@@ -95,8 +95,8 @@ class CaseRunner:
             outcome, trace_id=case.trace_id, conversation_id=case.conversation_id, seconds=time.monotonic() - started
         )
 
-    def _fitted(self, fork: AnyFork, case: Case) -> tuple[AnyFork, OptionKeywords]:
-        """Leave out what concerns only the tools of other cases. A name that no case knows stays, and is refused."""
+    def _without_foreign_tools(self, fork: AnyFork, case: Case) -> tuple[AnyFork, OptionKeywords]:
+        """Remove the changes to tools that only other cases have. A name that no case knows stays, and is refused."""
         changes, options, steps = fork.changes, options_for(case, self._config.options, self._all_tools), case.run.steps
         foreign = idle = self._all_tools - tool_names(steps) - fork.code.keys()
         if not changes.for_the_model and (options.get("mode") or fork.mode or "recorded") == "recorded":

@@ -79,7 +79,7 @@ class Suite:
     def run(
         self, config: SuiteConfig, *, budget: Budget | None = None, done: Callable[[Outcome], None] = lambda _: None
     ) -> SuiteResult:
-        """After Ctrl-C the result holds what had finished, and the rest as failed."""
+        """Run the cases. After Ctrl-C the result holds those that had finished, and the rest as failed."""
         started, interrupted = time.monotonic(), False
         runner = CaseRunner(config, budget, self.tool_names)
         outcomes = {path: Outcome.of_error(path, error) for path, error in self.broken.items()}

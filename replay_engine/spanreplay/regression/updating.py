@@ -17,7 +17,7 @@ from spanreplay.replay.conversations.result import AnyResult
 
 
 def updated(outcome: Outcome, file: CaseFile, case: Case, result: AnyResult, *, strict: bool) -> Outcome:
-    """Rewrite the file to expect this run, unless the run is nothing to expect."""
+    """Rewrite the case's file to expect this rerun, unless the rerun is unfit to be a case."""
     comparison = result.comparison
     settings = [change.setting for turn in comparison.turns.values() for change in turn.blueprint_changes]
     if comparison.by == "effects":  # every live run takes its own path, and that is no reason to rewrite a file

@@ -22,7 +22,7 @@ class CheckSpec(Frozen, frozen=True):
     turn: int | None = None  # of a conversation, counted from 1; None for all of it
 
     def __str__(self) -> str:
-        """A label that may be cut short, so tell checks apart by their specs."""
+        """Return a label. It may be cut short, so tell checks apart by their specs."""
         label = shortened(" ".join([self.name.replace("_", " "), *map(as_text, self.arguments)]), _LONGEST_LABEL)
         return label if self.turn is None else f"turn {self.turn}: {label}"
 

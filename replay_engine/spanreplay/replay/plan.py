@@ -74,7 +74,7 @@ class Plan:
         return without_defaults(call, self.definitions)
 
     def call_key(self, call: ToolCall) -> tuple[str, str]:
-        """Equal for calls that differ only in spelling, in ignored fields, or in defaults that one spells out."""
+        """Return a key that calls share if they differ only in spelling, ignored fields or spelled-out defaults."""
         return self.ignore.call_key(self.without_defaults(call))
 
     def counted(self, call: ToolCall) -> ToolCall:

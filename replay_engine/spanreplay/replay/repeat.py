@@ -120,7 +120,10 @@ def tells_something(comparison: AnyComparison) -> bool:
 
 
 def decided_otherwise(comparison: AnyComparison) -> bool:
-    """Another tool result is no decision. If it counted, every stub and edit would seem to work every time."""
+    """Whether the agent made another decision than in the original.
+
+    Another tool result is no decision. If it counted, every stub and edit would seem to work every time.
+    """
     if comparison.by == "effects":
         return comparison.effects == "changed"
     decided = comparison.reason is not None or any(pair.is_decision for pair in comparison.pairs)

@@ -29,7 +29,7 @@ _stores_in_use: WeakValueDictionary[tuple[object, ...], Store] = WeakValueDictio
 
 
 class Replay:
-    """Reruns are written back to `store`. Without one a replay works on the recording alone."""
+    """A loaded run. Its reruns are written back to `store`; without one it works on the recording alone."""
 
     def __init__(self, recording: Recording, store: Store | None = None) -> None:
         if not isinstance(recording, Recording):

@@ -125,7 +125,10 @@ def _announce(running: BlameRun, *, dry_run: bool, as_json: bool) -> None:
 def print_blame_and_exit(
     report: BlameReport, source: Store, store: str | None, as_json: bool, command: Sequence[str] = ()
 ) -> NoReturn:
-    """The command for a fix gets what is never stored: the `store` option as it was given, and the own `command`."""
+    """Print a blame's report, and exit with its status.
+
+    The command for a fix gets what is never stored: the `store` option as it was given, and the own `command`.
+    """
     from msgspec.structs import replace
 
     from spanreplay.cli.views.blame import print_blame

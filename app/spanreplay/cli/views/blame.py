@@ -17,7 +17,7 @@ _BAR = 10
 
 
 def print_blame(report: BlameReport, turns: Sequence[Recording]) -> None:
-    """`turns` are those that are still stored."""
+    """Print the report. `turns` are the blamed runs that are still stored."""
     width = page_width()
     lines = [*block(toned(words.when_decided(report)), width), *block(toned(words.what_caused(report)), width)]
     lines += heading("Steps", f"good means: {'; '.join(report.checks)}")

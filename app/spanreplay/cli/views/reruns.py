@@ -152,7 +152,7 @@ def _short_reference(result: AnyResult) -> str:
 
 
 def print_own_code(results: Sequence[AnyResult]) -> None:
-    """Of a conversation, the output is that of the last turn that ran."""
+    """Print what the user's code tested, or its output if it failed. For a conversation that is the last turn's."""
     ends = [last for result in results if isinstance(last := result.turns[-1], OwnCodeResult)]
     if failed := next((last for last in ends if last.verdict == "failed"), None):
         if failed.command_output.strip() or failed.exit_status is not None:

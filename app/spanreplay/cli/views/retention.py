@@ -150,7 +150,7 @@ def _amount(gone: Sweep | Deleted) -> str:
 
 
 def print_deleted(deleted: Deleted, turns: int | None = None) -> None:
-    """`turns` is how many a deleted conversation had."""
+    """Print what was deleted. `turns` is the number of turns, if it was a conversation."""
     others = deleted.traces - (turns or 1)
     reruns = f" and {counted(others, 'rerun')}" if others else ""
     print(f"Deleted {counted(turns, 'turn') if turns else deleted.trace_ids[0]}{reruns} ({_amount(deleted)}).")

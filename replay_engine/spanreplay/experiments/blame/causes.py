@@ -1,4 +1,4 @@
-"""What caused it? The search for the things whose removal turns the run good."""
+"""The search for causes: the inputs whose removal turns the run good."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _AT_A_TIME = 2
 _MOST_GROUPS = 16  # past this many candidates, neighbours are withheld together
 
 
-class Sighting(NamedTuple):
+class CandidateInfo(NamedTuple):
     """What the search knows of a candidate. Steps are positions among the model steps."""
 
     kind: WithheldKind
@@ -36,7 +36,7 @@ class Sighting(NamedTuple):
 class CauseSearch:
     """One pass over the evidence. `candidates` are in the order that the model first saw them."""
 
-    def __init__(self, evidence: Evidence, candidates: Sequence[Sighting], deciding_step: int | None) -> None:
+    def __init__(self, evidence: Evidence, candidates: Sequence[CandidateInfo], deciding_step: int | None) -> None:
         self._evidence = evidence
         self._candidates = candidates
         self._deciding_step = deciding_step
@@ -59,11 +59,17 @@ class CauseSearch:
         return tuple(each for each in group if self._candidates[each].kind == kind)
 
     def _without_user_turns(self, group: Iterable[int]) -> Group:
-        """An agent that is asked nothing does nothing, which would hide what the rest of a group does."""
+        """Remove the user's turns from a group.
+
+        An agent that is asked nothing does nothing, which would hide what the rest of a group does.
+        """
         return tuple(each for each in group if self._candidates[each].kind != "user_turn")
 
     def _cleared(self) -> Group:
-        """Rule out in groups what the model saw while the run was still open: one by one, that would cost the most."""
+        """Rule out the candidates seen up to the deciding step.
+
+        They are tested in groups, since their reruns cost most.
+        """
         if (step := self._deciding_step) is None:
             return ()
         early = tuple(each for each, candidate in enumerate(self._candidates) if candidate.first_seen <= step)
@@ -75,7 +81,10 @@ class CauseSearch:
         return self._harmless(self._without_user_turns(early))
 
     def _harmless(self, group: Group) -> Group:
-        """A group without which the run is never good may hold both a cause and something that a good run needs."""
+        """Return the group's members that are no cause, by bisecting it.
+
+        A group without which the run is never good may hold both a cause and something that a good run needs.
+        """
         if len(group) < 2:
             return ()
         arm = self._arm(group)

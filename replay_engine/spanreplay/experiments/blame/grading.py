@@ -15,7 +15,10 @@ _SET_BY_THE_RERUN = ("model", "parameters", "tools", "output_format")  # pinned,
 
 
 def sample_of(result: AnyResult, arm: Arm, suspects: Suspects, *, own_step_limit: bool) -> Sample:
-    """`own_step_limit` says that the user chose the limit on model calls, which a good run may then reach too."""
+    """Grade a rerun.
+
+    `own_step_limit` says that the user chose the limit on model calls, which a good run may then reach too.
+    """
     turns = [turn.recording for turn in result.turns]
     grade = _grade(result, turns, arm, suspects, own_step_limit)
     return Sample(
@@ -58,7 +61,10 @@ def _grade(result: AnyResult, turns: list[Recording], arm: Arm, suspects: Suspec
 
 
 def _hit_the_step_limit(turn: Recording) -> bool:
-    """The default limit is far above the recorded number of calls, so such a rerun went round in circles."""
+    """Whether the rerun stopped at the limit on model calls.
+
+    The default limit is far above the recorded number of calls, so such a rerun went round in circles.
+    """
     last = turn.steps[-1] if turn.steps else None
     no_miss = all(step.source != "miss" for step in turn.steps)
     return no_miss and isinstance(last, ToolStep) and last.result is not None

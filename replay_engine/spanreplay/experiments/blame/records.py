@@ -39,7 +39,7 @@ def load_samples(store: Store, name: str) -> Iterator[tuple[Sample, str | None]]
 
 
 def report_entries(report: BlameReport) -> Iterator[ExperimentEntry]:
-    """Every turn has an entry, so that the blame can be found from any of them."""
+    """Yield the report's entry and one for each further turn, so that the blame can be found from any turn."""
     facts: dict[str, Any] = report.to_dict()
     quotes = {name: dump_json(facts.pop(name)) for name in _QUOTED}
     quotes |= {f"cause_{place}": cause.pop("text") for place, cause in enumerate(facts["causes"])}
@@ -48,7 +48,7 @@ def report_entries(report: BlameReport) -> Iterator[ExperimentEntry]:
 
 
 def stored_report(store: Store, experiment: StoredExperiment) -> BlameReport:
-    """Raises if it is no blame, or its run has been deleted."""
+    """Read a blame's report. Raises if the experiment is no blame, or its run has been deleted."""
     name = experiment.name
     if experiment.kind != KIND:
         raise UsageError(f"{name} is no blame. Read it with: spanreplay experiment show {name}")

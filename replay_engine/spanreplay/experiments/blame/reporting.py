@@ -35,7 +35,7 @@ def blame_report(
     checks: Checks,
     options: Sequence[str],
 ) -> BlameReport:
-    """`options` are the words that the command for a fix ends in."""
+    """Build the report. `options` are appended to the command that tries a fix."""
     candidates = suspects.candidates
     named = [(each, arm) for arm in state.causes for each in arm.withheld]
     main = max(named, key=lambda pair: (_PREFERRED.index(candidates[pair[0]].withheld.kind), pair[0]), default=None)
@@ -97,7 +97,10 @@ def _rate(tally: GradeCounts) -> GoodRate:
 
 
 def fix_command(suspects: Suspects, causes: Sequence[Candidate], step: int | None, options: Sequence[str]) -> list[str]:
-    """`causes` are to be replaced together. Without any, it tries a rule at the deciding `step`, a position."""
+    """Build the `replay` command that tries a fix.
+
+    `causes` are to be replaced together. Without any, it tries a rule at the deciding `step`, a position.
+    """
     return [
         "spanreplay",
         "replay",

@@ -45,7 +45,7 @@ _MOST_SWEPT = 16
 
 
 class BlameRun:
-    """One process's go at a blame. Making one checks all that it can; it sends and stores nothing."""
+    """A blame as one process runs it. The constructor checks its arguments, and sends and stores nothing."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class BlameRun:
             offered = tool_names(fork.subject.steps) | fork.code.keys()
             require_tools(sorted(self._checks.expect.needed_tools), offered, "this run")
         self._stretches = self.suspects.stretches(own_code=driver.own_code)
-        self._sightings = self.suspects.sightings()
+        self._sightings = self.suspects.candidate_infos()
         self._option_words = [
             *option_words(self._options, self._checks, fork.changes),
             *(word for module in tool_modules for word in ("--tools", module)),
@@ -111,7 +111,7 @@ class BlameRun:
                 self._saved += 1
 
     def _default_name(self, store: Store, definition: JsonObject) -> str:
-        """An unfinished blame goes on. A finished one is not reused, since the model may have changed."""
+        """Return the name of an unfinished blame, or else a new one, since the model may have changed."""
         trace_id = self.suspects.turns[0].trace_id
         stem = f"blame-{trace_id[:8]}-{checksum(dump_json(definition)) % 0x10000:04x}"
         earlier = {each.name: each for each in store.experiments.find()}
@@ -201,7 +201,7 @@ class BlameRun:
         return search(self._evidence, self._stretches, self._sightings)
 
     def _save_report(self) -> SearchState:
-        """Store the report as far as it has come, which is what stands if this process ends now."""
+        """Store the report so far, so that it survives if this process ends now."""
         state = self._search()
         self.ledger.save(records.report_entries(self._report(state)))
         return state

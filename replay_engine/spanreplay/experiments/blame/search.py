@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from spanreplay.experiments.blame.causes import CauseSearch, Sighting
+from spanreplay.experiments.blame.causes import CandidateInfo, CauseSearch
 from spanreplay.experiments.blame.evidence import Arm, Evidence, GradeCounts, MoreReruns
 from spanreplay.experiments.blame.statistics import real_rate_ratio
 
@@ -29,7 +29,7 @@ class SearchState:
     wanted: tuple[Arm, ...] = ()
 
 
-def search(evidence: Evidence, stretches: Sequence[Sequence[int]], candidates: Sequence[Sighting]) -> SearchState:
+def search(evidence: Evidence, stretches: Sequence[Sequence[int]], candidates: Sequence[CandidateInfo]) -> SearchState:
     try:
         step = find_deciding_step(evidence, stretches)
     except MoreReruns as more:
@@ -52,7 +52,7 @@ class DecidingStep:
 
 
 def find_deciding_step(evidence: Evidence, stretches: Sequence[Sequence[int]]) -> DecidingStep:
-    """Raises `MoreReruns` until it can say.
+    """Find the deciding step. Raises `MoreReruns` until the evidence is enough.
 
     A rerun from one step of a stretch asks the model anew at the later ones, so along it the rate tends to fall.
     A sub-agent is a stretch of its own, since a rerun from before it serves it as recorded.

@@ -48,7 +48,7 @@ def _turned_good(unchanged: float) -> dict[float, float]:
 
 
 def _likelihood(tally: GradeCounts, rate: float) -> float:
-    """Many reruns can pass through one step. Past a hundred only their shares count, which keeps this above zero."""
+    """Return the tally's likelihood at a rate. Over 100 reruns are scaled down to 100, to avoid underflow."""
     weight = min(1.0, 100 / max(tally.total, 1))
     return exp(weight * (tally.good * log(rate) + (tally.total - tally.good) * log(1 - rate)))
 

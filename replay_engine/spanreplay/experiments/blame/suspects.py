@@ -1,4 +1,4 @@
-"""What there is to try in a run or a conversation: its model steps, and the things that its model was shown."""
+"""The model steps that blame can rerun from, and the inputs that it can withhold from the model."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spanreplay.errors import NotReplayableError
-from spanreplay.experiments.blame.causes import Sighting
+from spanreplay.experiments.blame.causes import CandidateInfo
 from spanreplay.messages import Message, ToolCall
 from spanreplay.recording import ModelStep, Recording, ToolStep
 from spanreplay.recording.conversation import Conversation, TurnStep, turns_of
@@ -49,11 +49,11 @@ class Suspects:
         """Return a step as commands take it: its number, or TURN.STEP in a conversation."""
         return str(at) if isinstance(self.subject, Conversation) else at.step
 
-    def sightings(self) -> list[Sighting]:
+    def candidate_infos(self) -> list[CandidateInfo]:
         has_words = [bool(step.response and step.response.message.text.strip()) for _, step in self.calls]
         has_words[-1] = True
         return [
-            Sighting(each.withheld.kind, each.first_seen, has_words.index(True, each.first_seen))
+            CandidateInfo(each.withheld.kind, each.first_seen, has_words.index(True, each.first_seen))
             for each in self.candidates
         ]
 

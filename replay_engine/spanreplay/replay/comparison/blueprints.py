@@ -26,7 +26,7 @@ class BlueprintChange(Struct, frozen=True, kw_only=True):
 
 
 def blueprint_changes(pairs: Iterable[Pair]) -> tuple[BlueprintChange, ...]:
-    """Requests are compared call by call, since a fork changes an agent from the middle of its run."""
+    """Find the changes call by call, since a fork changes an agent from the middle of its run."""
     changes: dict[tuple[str, str], BlueprintChange] = {}
     agents: dict[int | None, AgentStep] = {}  # the original's, by the rerun's step
     latest: dict[int | None, ModelStep] = {}  # by the original's agent; it stands in beside a call that was added

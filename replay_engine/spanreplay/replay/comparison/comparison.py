@@ -169,7 +169,10 @@ class Comparison(ComparisonBase):
 
     @cached_property
     def effect_comparison(self) -> EffectComparison:
-        """Steps beneath a tool that only one of the runs went into are left out, as they are from the verdict."""
+        """The effects of the two runs, compared.
+
+        Steps beneath a tool that only one of the runs went into are left out, as they are from the verdict.
+        """
         only_original = {pair.original.index for pair in self.unchecked if pair.original}
         only_rerun = {pair.rerun.index for pair in self.unchecked if pair.rerun}
         before = effects_of(self.original, self.declarations)
@@ -213,7 +216,10 @@ class Comparison(ComparisonBase):
         return self.parting_at(self.first) if self.first else (None, None)
 
     def parting_at(self, at: Pair) -> tuple[Step | None, Step | None]:
-        """Where one run has a model call that the other lacks, the other's next one is what it decided instead."""
+        """Return what the original and the rerun did at a pair.
+
+        Where one run has a model call that the other lacks, the other's next one is what it decided instead.
+        """
         left, right = at.original, at.rerun
         if isinstance(at.step, ModelStep):
             following = dropwhile(lambda pair: pair is not at, self.pairs)

@@ -32,7 +32,7 @@ from spanreplay.replay.comparison.pairs import Pair
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationComparison(ComparisonBase):
-    """It has the members of a `Comparison` that make sense for several turns."""
+    """The comparison of two conversations. It has the members of a `Comparison` that apply to several turns."""
 
     original: Conversation = field(repr=False)
     rerun: Conversation = field(repr=False)
@@ -115,7 +115,7 @@ class ConversationComparison(ComparisonBase):
 
     @cached_property
     def effect_comparison(self) -> EffectComparison:
-        """An effect counts wherever it comes, so one that moves to another turn is no change."""
+        """The effects of all turns, compared. One that only moves to another turn is no change."""
         before: list[Effect] = []
         for number, turn in enumerate(self.original.turns, 1):
             paired = self.turns.get(number)

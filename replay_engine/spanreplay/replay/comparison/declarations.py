@@ -29,7 +29,7 @@ class ToolDeclarations:
         return cls(tuple(pattern.strip() for pattern in patterns), _patterns(ignore))
 
     def is_read_only(self, tool_name: str) -> bool:
-        """A tool that nobody declared is taken to have side effects."""
+        """Whether a tool is declared read-only. Any other is taken to have side effects."""
         return any(tool_name == pattern or fnmatchcase(tool_name, pattern) for pattern in self.read_only)
 
     def with_read_only(self, tool_names: Iterable[str]) -> ToolDeclarations:

@@ -110,7 +110,7 @@ class StepDiffer:
             yield from self._of_texts("arguments", left.name, arguments_of(left), arguments_of(right))
 
     def _of_replies(self, left: ModelStep, right: ModelStep) -> Iterator[Difference]:
-        (left_tools, ours), (right_tools, theirs) = self._said(left), self._said(right)
+        (left_tools, ours), (right_tools, theirs) = self._reply_content(left), self._reply_content(right)
         if left_tools and right_tools and left_tools != right_tools:
             yield Difference("text", before=", ".join(left_tools), after=", ".join(right_tools))
         if len(ours) != len(theirs):
@@ -118,8 +118,8 @@ class StepDiffer:
         for before, after in zip(ours, theirs, strict=True):
             yield from self._of_texts("text", None, before, after)
 
-    def _said(self, step: ModelStep) -> tuple[list[str], list[str]]:
-        """The output tools that a reply used, and its text and answers."""
+    def _reply_content(self, step: ModelStep) -> tuple[list[str], list[str]]:
+        """Return the output tools that a reply used, and its text and answers."""
         assert step.response is not None
         message = step.response.message
         answers = [call for call in message.tool_calls if call.name in self.output_tools]

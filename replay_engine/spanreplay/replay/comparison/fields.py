@@ -95,11 +95,14 @@ class Ignore:
         return left_text == right_text or self.key(tool_name, left_text) == self.key(tool_name, right_text)
 
     def key(self, tool_name: str | None, text: str) -> str:
-        """Equal for two texts exactly when they are the same."""
+        """Return a key that two texts share exactly when they count as the same."""
         return canonical_json(self._counted(tool_name, text))
 
     def call_key(self, call: ToolCall) -> tuple[str, str]:
-        """Equal for two calls exactly when they are the same. Ids do not count, and no arguments are `{}`."""
+        """Return a key that two calls share exactly when they count as the same. Call ids do not count.
+
+        A call with no arguments equals one with `{}`.
+        """
         return call.name, self.key(call.name, arguments_of(call))
 
     def changes(self, tool_name: str | None, left_text: str, right_text: str) -> tuple[FieldChange, ...]:
@@ -148,7 +151,7 @@ def call_distance(before: ToolCall, after: ToolCall) -> tuple[int, float]:
 
 
 def _distance(changes: tuple[FieldChange, ...]) -> tuple[int, float]:
-    """Fewer other arguments are nearer, and then more words in common."""
+    """Return a sort key: the fewest differing arguments first, and then the most words in common."""
     return len(changes), -sum(value_closeness(change.before, change.after) for change in changes)
 
 

@@ -81,7 +81,7 @@ class Words(NamedTuple):
 
 
 def word_diff(before: str, after: str) -> tuple[Words, ...]:
-    """Leaving out what was added gives `before`, and leaving out what was removed gives `after`."""
+    """Diff two texts by word. Without the added pieces the result is `before`, and without the removed ones `after`."""
     if before == after:
         return (Words("same", before),) if before else ()
     left, right = _WORD.findall(before), _WORD.findall(after)

@@ -28,7 +28,7 @@ Address: TypeAlias = str | int | tuple[int, int]
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationFork(ForkBase[ConversationResult]):
-    """Its changes hold in every turn from the fork on. A step is given as "TURN.STEP"."""
+    """A fork whose changes hold in every turn from the fork on. A step is given as "TURN.STEP"."""
 
     conversation: Conversation = field(repr=False)
     store: Store | None = field(default=None, repr=False)

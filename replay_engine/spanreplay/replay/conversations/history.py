@@ -1,4 +1,4 @@
-"""The rerun's own history: a turn's recorded opening, with what the earlier turns now said in place of what they did.
+"""A turn's history in a rerun: the recorded one, with the earlier turns replaced by their reruns.
 
 The application's way with its history is kept. A turn that it trimmed away stays away, and where it keeps only the
 answers, only the answers are replaced.
@@ -106,7 +106,7 @@ def _as_kept(kept: Messages, then: Exchange, now: Exchange) -> Rewritten:
 
 
 def _answering(rest: Messages, then: Exchange, now: Exchange) -> Messages:
-    """Give the results of calls that waited the ids that those calls have in the rerun."""
+    """Give the results of paused calls the ids that those calls have in the rerun."""
     ids = dict(zip(_open_calls(then), _open_calls(now), strict=False))
     return tuple(
         Message.tool(replace(results[0], call_id=ids[results[0].call_id]))

@@ -60,7 +60,10 @@ def make_conversation_plan(
     own_code: bool,
     ask_anew: bool,
 ) -> ConversationPlan:
-    """`changes` hold from the fork on, and `edits` are each turn's own: its input, results and replies."""
+    """Plan every turn.
+
+    `changes` hold from the fork on, and `edits` are each turn's own: its input, results and replies.
+    """
     plan.check_code(changes, options, code, override_code, own_code=own_code)
     edited = [TurnStep(turn, min(own.edited_steps) if own.input is None else 0) for turn, own in edits.items()]
     forked = at is not None or resume or bool(edited)

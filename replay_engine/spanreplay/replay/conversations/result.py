@@ -19,7 +19,7 @@ from spanreplay.store import Store
 
 @dataclass(frozen=True)
 class ConversationResult(ResultBase):
-    """It has the members of a `RerunResult` that make sense for several turns."""
+    """The result of a conversation's rerun. It has the members of a `RerunResult` that apply to several turns."""
 
     mode: Mode
     changes: tuple[str, ...]
@@ -60,13 +60,13 @@ class ConversationResult(ResultBase):
 
     @property
     def gaps(self) -> tuple[TurnGap, ...]:
-        """Those between the original's turns, and then each rerun turn's own."""
+        """The gaps between the original's turns, and then those of each rerun turn."""
         own = (TurnGap(number, gap) for number, turn in self.comparison.turns.items() for gap in turn.rerun.gaps)
         return (*self.comparison.original.gaps, *own)
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """Each once, with the turns that it is about unless those are all."""
+        """Each distinct notice, with the turns that it is about unless it is about all."""
         numbers: dict[str, list[int]] = {}
         for number, turn in zip(self.comparison.turns, self.turns, strict=True):
             for words in turn.notices:

@@ -111,7 +111,7 @@ class ConversationRerun:
         return None
 
     def _why_undecided(self, original: Recording, rerun: Recording) -> str | None:
-        """What a person decided holds only for the calls that they were asked about."""
+        """Say why a recorded approval does not apply. It holds only for the calls that the person was asked about."""
         call_key = self._plan.turns[0].call_key
         asked_about = Counter(call_key(step.call) for step in original.waiting_calls)
         waiting = Counter(call_key(step.call) for step in rerun.waiting_calls)
@@ -162,7 +162,10 @@ class ConversationRerun:
         return {number: result.steps for number, result in self._results.items()}
 
     def _ineffective(self, number: int, steps: Sequence[Step]) -> tuple[Notice, ...]:
-        """The last turn is stored as failed if no change took effect, or a later `diff` would find all identical."""
+        """Return the notices of changes that took effect in no turn.
+
+        The last turn is stored as failed if no change took effect, or a later `diff` would find all identical.
+        """
         if number < len(self._plan.turns) or any(result.verdict != "identical" for result in self._results.values()):
             return ()
         return self._coverage(self._steps | {number: steps}).ineffective

@@ -101,7 +101,7 @@ class Runner:
 
     @property
     def plans(self) -> tuple[Plan, ...]:
-        """One for each turn, as a conversation's runner has them."""
+        """The plan as a sequence, to match a conversation's runner, which has one for each turn."""
         return (self.plan,)
 
     def new_rerun(self, turn: TurnContext | None = None) -> Rerun:
@@ -138,7 +138,7 @@ class Rerun:
 
     @property
     def under_way(self) -> Rerun:
-        """Itself, as a conversation's rerun gives that of its current turn."""
+        """The rerun that is running: this one. A conversation's rerun gives that of its current turn."""
         return self
 
     def on_own_history(self, opening: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -235,7 +235,10 @@ class Rerun:
         )
 
     async def checked(self, result: CheckedResult) -> CheckedResult:
-        """Put the checks to the concluded rerun. By now the user's program has ended, so a judge gets no gateway."""
+        """Evaluate the checks on the concluded rerun.
+
+        By now the user's program has ended, so a judge gets no gateway.
+        """
         plan = self.plan
         if plan.options.checks is None:
             return result
@@ -266,7 +269,7 @@ class NotStoredError(SpanreplayError):
 
 
 def write_back(recording: Recording, store: Store) -> None:
-    """A rerun may have cost money, so one that the store refuses is kept in a file."""
+    """Store a rerun. It may have cost money, so if the store refuses it, it is saved to a file."""
     try:
         for request in write_requests(recording):
             ingest(store, Batch(TRACES, request), whole=True)

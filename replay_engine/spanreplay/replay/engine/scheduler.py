@@ -24,27 +24,27 @@ CONCURRENCY = 8
 Work = TypeVar("Work")
 
 
-class Watched(Protocol):
+class RerunState(Protocol):
     """The state of a run's rerun, or of a conversation's."""
 
     @property
     def under_way(self) -> Rerun | None: ...
 
 
-class Startable(Protocol):
+class BackgroundRunner(Protocol):
     """The runner of a run, or of a conversation. `run` takes what `new_rerun` gave."""
 
-    def new_rerun(self) -> Watched: ...
+    def new_rerun(self) -> RerunState: ...
 
     async def run(self, rerun: Any = None) -> Any: ...
 
 
 class SchedulerFullError(SpanreplayError):
-    """As many reruns are under way in the background as may be."""
+    """The limit on background reruns has been reached."""
 
 
 class Scheduler:
-    """A single rerun, a repeat, a suite and the console each have one."""
+    """Runs reruns under one budget. A single replay, a repeat, a suite and the console each have one."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Scheduler:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    def start(self, runner: Startable) -> BackgroundRerun:
+    def start(self, runner: BackgroundRunner) -> BackgroundRerun:
         """Start a rerun in a thread of its own, or refuse it if `at_a_time` are under way."""
         with self._lock:
             self.require_room()
@@ -138,9 +138,9 @@ class Scheduler:
 class BackgroundRerun:
     """A rerun in a thread of its own, which other threads can watch and stop."""
 
-    def __init__(self, runner: Startable) -> None:
+    def __init__(self, runner: BackgroundRunner) -> None:
         self.outcome: Future[Any] = Future()  # the runner's result, or None if it was stopped
-        self._rerun: Watched | None = runner.new_rerun()
+        self._rerun: RerunState | None = runner.new_rerun()
         assert self._under_way is not None
         self.trace_id = self._under_way.builder.trace_id  # of a conversation, that of its first turn
         self._stopping = threading.Event()
@@ -165,7 +165,7 @@ class BackgroundRerun:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _carry_out(self, runner: Startable) -> None:
+    def _carry_out(self, runner: BackgroundRunner) -> None:
         try:
             self.outcome.set_result(asyncio.run(self._until_stopped(runner)))
         except asyncio.CancelledError:
@@ -175,7 +175,7 @@ class BackgroundRerun:
         finally:
             self._rerun = None
 
-    async def _until_stopped(self, runner: Startable) -> Any:
+    async def _until_stopped(self, runner: BackgroundRunner) -> Any:
         running = asyncio.create_task(runner.run(self._rerun))
         while not (running.done() or self._stopping.is_set()):
             await asyncio.wait([running], timeout=0.05)

@@ -1,4 +1,4 @@
-"""Frameworks each turn a value into text for the model in their own way. A rerun keeps to the recorded way."""
+"""Formatting a tool's result as the recorded framework did, since each turns values into text differently."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _SHORTEST_TELLING_VALUE = 3  # characters; a shorter one stands in almost any te
 
 
 class ToolHistory:
-    """One for a rerun, across its agents, and across its turns if it is a conversation's.
+    """The tool calls of one rerun, across its agents and, in a conversation, across its turns.
 
     Recorded steps are told apart by identity, since their numbers start again in each turn.
     """

@@ -221,7 +221,7 @@ def _replaced(rules: ToolRules, asked: OpenCall) -> ReplaceResult | RunCode | No
 
 
 def _withheld(rules: ToolRules, asked: OpenCall) -> ServeResult | ReplaceResult | None:
-    """Keep code and substitutes from answering such a call anew, in words that the request would not be rid of."""
+    """Answer a call whose result is withheld, so that no code or substitute brings that result back in other words."""
     plan, recorded = rules.plan, asked.recorded
     for withheld in plan.changes.withheld:
         if plan.call_key(asked.call) in map(plan.call_key, withheld.calls):

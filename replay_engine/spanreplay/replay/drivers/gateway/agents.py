@@ -41,7 +41,7 @@ class ProgramAgent:
 
     @property
     def last(self) -> ModelStep | None:
-        """Its latest model step, also if that was missed or failed."""
+        """The agent's latest model step, even if that missed or failed."""
         steps = (child.step for child in reversed(self.node.children if self.node else []))
         return next((step for step in steps if isinstance(step, ModelStep)), None)
 
@@ -103,8 +103,8 @@ class ProgramAgents:
         found = next(iter(likely), None) or next((a for a in going if _goes_on(a, request)), None)
         if found is None and not answered:
             rewritten = [a for a in expecting if _same_agent(a.request, request)]
-            best = max(ready, key=lambda a: _likeness(a.recorded, request), default=None)
-            alike = best if best and _likeness(best.recorded, request)[0] else None
+            best = max(ready, key=lambda a: _similarity(a.recorded, request), default=None)
+            alike = best if best and _similarity(best.recorded, request)[0] else None
             found = next(iter(rewritten), alike)
             if found is None and not self._rerun.plan.live:
                 found = best or next(iter(expecting), None)
@@ -156,8 +156,11 @@ def _goes_on(agent: ProgramAgent, request: Request) -> bool:
     return len(said) <= len(request.messages) and all(map(same_message, said, request.messages))
 
 
-def _likeness(agent: AgentStep, request: Request) -> tuple[int, bool]:
-    """Score how like a recorded agent the request is. Agents often share their input, so that only settles a tie."""
+def _similarity(agent: AgentStep, request: Request) -> tuple[int, bool]:
+    """Score how similar the request is to a recorded agent.
+
+    Agents often share their input, so that only breaks a tie.
+    """
     recorded, offered = ({tool.name for tool in tools} for tools in (agent.blueprint.tools, request.tools))
     tools = (recorded == offered) + bool(recorded & offered)
     return 3 * (agent.blueprint.system == request.system) + tools, agent.input == last_input(request.messages)

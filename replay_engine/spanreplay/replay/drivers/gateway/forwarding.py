@@ -95,7 +95,7 @@ class Forwarder:
 
 
 def merged(own: Body, as_read: Body, written: Body) -> Body:
-    """The user's body, but for the keys in which the request to be sent differs from theirs as we read it."""
+    """Return the user's body, with only those keys replaced that the rerun changes."""
     changed = {key for key in as_read | written if as_read.get(key) != written.get(key)} - set(_CAPS)
     if [as_read[key] for key in _CAPS if key in as_read] != [written[key] for key in _CAPS if key in written]:
         changed.update(_CAPS)

@@ -68,7 +68,7 @@ class Unfit(Struct, frozen=True):
 
 
 class McpSelection(Struct, frozen=True):
-    """An MCP proxy asks for its server's tools. This and `McpFailure` are between our own parts, so have no page."""
+    """An MCP proxy's request for its server's tools. It and `McpFailure` are internal, so the manual omits them."""
 
     server: str
     patterns: tuple[str, ...] = ()

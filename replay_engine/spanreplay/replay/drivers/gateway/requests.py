@@ -117,17 +117,20 @@ def _masked(request: Request, kind: str) -> Request:
 
 
 def _unfinished(sent: tuple[ToolDefinition, ...], recorded: tuple[ToolDefinition, ...]) -> tuple[ToolDefinition, ...]:
-    """Some frameworks trace a tool's schema, and only then close it and fill in its missing descriptions."""
+    """Remove from the sent schemas what the framework added after tracing them.
+
+    Some frameworks trace a tool's schema, and only then close it and fill in its missing descriptions.
+    """
     was = {tool.name: tool.parameters for tool in recorded}
-    return tuple(replace(tool, parameters=_less_finish(tool.parameters, was.get(tool.name), "")) for tool in sent)
+    return tuple(replace(tool, parameters=_without_additions(tool.parameters, was.get(tool.name), "")) for tool in sent)
 
 
-def _less_finish(sent: Any, recorded: object, name: str) -> Any:
+def _without_additions(sent: Any, recorded: object, name: str) -> Any:
     if not (isinstance(sent, dict) and isinstance(recorded, dict)):
         return sent
     finish = (("additionalProperties", False), ("description", f"Property {name}"))
     kept = ((key, value) for key, value in sent.items() if key in recorded or (key, value) not in finish)
-    return {key: _less_finish(value, recorded.get(key), key) for key, value in kept}
+    return {key: _without_additions(value, recorded.get(key), key) for key, value in kept}
 
 
 def _withdrawn_tool(step: ModelStep, request: Request) -> RequestDifference | None:

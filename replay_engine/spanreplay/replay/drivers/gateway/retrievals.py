@@ -69,7 +69,10 @@ class RecordedRetrievals:
 
 
 def _has_outcome(retrieval: Retrieval) -> bool:
-    """A span that was traced without content must not pass for a search that found nothing."""
+    """Whether the trace holds the retrieval's outcome.
+
+    A span that was traced without content must not pass for a search that found nothing.
+    """
     if retrieval.documents:
         return all(document.content is not None for document in retrieval.documents)
     return retrieval.error is not None or retrieval.output is not None

@@ -79,7 +79,7 @@ class Gateway:
 
     @property
     def result(self) -> OwnCodeResult:
-        """That of the last turn."""
+        """The result of the last turn."""
         assert self.turns.result is not None
         return self.turns.result
 

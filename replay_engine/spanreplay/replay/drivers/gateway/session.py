@@ -184,7 +184,10 @@ class Session:
         return step
 
     def _with_fresh_ids(self, reply: Message) -> Iterator[Part]:
-        """Results are told apart by their call's id, which some providers give to the first call of every reply."""
+        """Make call ids unique.
+
+        Results are matched by id, and some providers reuse one for every reply's first call.
+        """
         for part in reply.parts:
             if isinstance(part, ToolCall):
                 part = replace(part, id=new_id("call_")) if part.id in self._call_ids else part

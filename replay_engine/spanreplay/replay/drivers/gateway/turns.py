@@ -50,7 +50,7 @@ class ProgramTurns:
         # Only a program that stopped for approval can turn a call down without making it.
         refused = any(call.should_wait and call.call.id in answered for call in self._open_calls)
         if session.turn_ended or (refused and self._resumes_next) or self._opens_next_turn(request):
-            self._go_on()
+            self._start_next_turn()
 
     def before_call(self, call: GuardCall) -> None:
         session = self.session
@@ -58,12 +58,12 @@ class ProgramTurns:
         self._resumptions.add(call.resumption)
         following = self._following if self._has_answered and not session.tools.expects_a_call_of(call.name) else None
         if session.turn_ended or resumed or (following and _may_begin_with(following, call.name)):
-            self._go_on()
+            self._start_next_turn()
 
     def before_embedding(self) -> None:
         following = self._following if self._has_answered else None
         if self.session.turn_ended or (following and following.retrievals):
-            self._go_on()
+            self._start_next_turn()
 
     @property
     def _open_calls(self) -> list[ToolInvocation]:
@@ -98,7 +98,7 @@ class ProgramTurns:
         first = [last_input(step.request.messages) for step in following.model_steps[:1]]
         return any(each in last_input(request.messages) for each in (text, *first))
 
-    def _go_on(self) -> None:
+    def _start_next_turn(self) -> None:
         """End the turn while the program runs on, and begin the next."""
         session = self.session
         turn = session.rerun.turn

@@ -28,7 +28,7 @@ from spanreplay.store import Store
 
 
 class MissHandler:
-    """One for a rerun. Unlike the tool rules, it may read the store and call a model."""
+    """The handler of one rerun's misses. Unlike the tool rules, it may read the store and call a model."""
 
     def __init__(
         self, plan: Plan, history: ToolHistory, findings: Findings, store: Store | None, simulator: Simulator | None

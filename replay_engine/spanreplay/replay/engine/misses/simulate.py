@@ -44,7 +44,7 @@ class UnusableReplyError(Exception):
 
 
 class Simulator:
-    """Shared by every rerun of one plan. Making one checks its model, and says which it is."""
+    """The simulator that every rerun of one plan shares. The constructor checks its model, and announces it."""
 
     def __init__(self, plan: Plan, model: LiveModel) -> None:
         self._plan = plan
@@ -184,7 +184,10 @@ def _usable_result(response: Response, call: ToolCall, examples: list[str]) -> s
 
 
 def _refuse_echo(result: str, call: ToolCall, tool: ToolDefinition, examples: list[tuple[ToolCall, str]]) -> None:
-    """A small model often repeats a piece of its task, above all when the tool has no recorded result to imitate."""
+    """Refuse a reply that repeats the simulator's prompt.
+
+    A small model often repeats a piece of its task, above all when the tool has no recorded result to imitate.
+    """
     value = parse_or_text(result)
     if not isinstance(value, dict) or not value:
         return
