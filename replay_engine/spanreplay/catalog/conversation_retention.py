@@ -1,15 +1,17 @@
-"""Pinning, explaining and deleting all the turns of a conversation."""
+"""A store's retention, applied to all the turns of a conversation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
+from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.catalog.values import ConversationPins, ConversationSummary, TurnPin
 from spanreplay.errors import UsageError
-from spanreplay.retention import Deleted, Explanation
+from spanreplay.retention import Deleted, Explanation, Retention
 from spanreplay.store import Store
 
 
@@ -18,6 +20,10 @@ class ConversationExplanation(Struct, frozen=True):
 
     conversation_id: str
     turns: list[Explanation]
+
+
+if TYPE_CHECKING:
+    from spanreplay.retention.remote import RemoteRetention
 
 
 def explain_turns(found: ConversationSummary, explain: Callable[[str], Explanation]) -> ConversationExplanation:
@@ -67,3 +73,15 @@ def _require_deletable(store: Store, number: int, trace_id: str, cascade: bool) 
                 f"Turn {number} has reruns, so nothing was deleted. Give --cascade to delete them too, "
                 "or --force to leave them without their original."
             )
+
+
+def retention_of(store: Store) -> Retention | RemoteRetention:
+    """Return the retention of a local store, or of a service's."""
+    from spanreplay.store.sql.store import SqlStore
+
+    if isinstance(store, SqlStore):
+        return Retention(store, DIGESTER)
+    from spanreplay.retention.remote import RemoteRetention
+    from spanreplay.store.remote.client import RemoteStore
+
+    return RemoteRetention(cast(RemoteStore, store).connection)

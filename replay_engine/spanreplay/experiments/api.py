@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from spanreplay.agent.blocking import run_blocking
-from spanreplay.catalog.digests import DIGESTER
+from spanreplay.catalog.conversation_retention import retention_of
 from spanreplay.catalog.listing import opened
 from spanreplay.experiments.estimate import Consent, Estimate
 from spanreplay.experiments.planning import Change
@@ -17,11 +17,8 @@ from spanreplay.experiments.reporting import make_report
 from spanreplay.experiments.running import ExperimentConfig, ExperimentRun
 from spanreplay.experiments.selection import Pick, Selection
 from spanreplay.replay.options import OptionKeywords, Options
-from spanreplay.retention import Retention
-from spanreplay.retention.remote import RemoteRetention
 from spanreplay.store import Store
 from spanreplay.store.experiments import StoredExperiment
-from spanreplay.store.remote.client import RemoteStore
 
 
 class Experiment:
@@ -97,6 +94,4 @@ def list_experiments(store: Store | str | Path | None = None) -> list[StoredExpe
 def delete_experiment(name: str, store: Store | str | Path | None = None) -> int:
     """Delete an experiment and its reruns, and return their number. A rerun that is pinned or has reruns stays."""
     with opened(store) as source:
-        if isinstance(source, RemoteStore):
-            return RemoteRetention(source.connection).delete_experiment(name).traces
-        return Retention(source, DIGESTER).delete_experiment(name).traces
+        return retention_of(source).delete_experiment(name).traces

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from spanreplay.cli.commands.retention import retention_of
 from spanreplay.cli.options import JsonOption, Reference, StoreOption, WhichService, WhichUser
 from spanreplay.cli.output import print_json
 
@@ -26,7 +25,7 @@ def delete(
     """Delete a trace, or a conversation's turns, for good. One that is pinned or has reruns is refused unless told."""
     from msgspec.structs import asdict
 
-    from spanreplay.catalog.conversation_retention import delete_turns
+    from spanreplay.catalog.conversation_retention import delete_turns, retention_of
     from spanreplay.catalog.references import conversation_named
     from spanreplay.cli.views import retention as view
     from spanreplay.store import open_store

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,7 +15,6 @@ from spanreplay.cli.output import print_json
 if TYPE_CHECKING:
     from spanreplay.retention import Retention
     from spanreplay.retention.remote import RemoteRetention
-    from spanreplay.store import Store
 
 app = typer.Typer()
 group = typer.Typer(help="Say how long traces are kept, and delete the rest.", no_args_is_help=True)
@@ -26,23 +25,11 @@ PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's na
 
 @contextmanager
 def opened(location: str | None) -> Iterator[Retention | RemoteRetention]:
+    from spanreplay.catalog.conversation_retention import retention_of
     from spanreplay.store import open_store
 
     with open_store(location) as store:
         yield retention_of(store)
-
-
-def retention_of(store: Store) -> Retention | RemoteRetention:
-    from spanreplay.catalog.digests import DIGESTER
-    from spanreplay.retention import Retention
-    from spanreplay.store.sql.store import SqlStore
-
-    if isinstance(store, SqlStore):
-        return Retention(store, DIGESTER)
-    from spanreplay.retention.remote import RemoteRetention
-    from spanreplay.store.remote.client import RemoteStore
-
-    return RemoteRetention(cast(RemoteStore, store).connection)
 
 
 @group.command("set")
@@ -131,7 +118,7 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Say when a trace or each turn will go, and why."""
-    from spanreplay.catalog.conversation_retention import explain_turns
+    from spanreplay.catalog.conversation_retention import explain_turns, retention_of
     from spanreplay.catalog.references import conversation_named
     from spanreplay.cli.views import retention as view
     from spanreplay.store import open_store

@@ -74,7 +74,7 @@ class BlameRun:
             offered = tool_names(fork.subject.steps) | fork.code.keys()
             require_tools(sorted(self._checks.expect.needed_tools), offered, "this run")
         self._stretches = self.suspects.stretches(own_code=driver.own_code)
-        self._sightings = self.suspects.candidate_infos()
+        self._candidates = self.suspects.candidate_infos()
         self._option_words = [
             *option_words(self._options, self._checks, fork.changes),
             *(word for module in tool_modules for word in ("--tools", module)),
@@ -102,12 +102,12 @@ class BlameRun:
         for stretch in self._stretches:
             require_repeatable(self._runner(Arm(stretch[0])).plans[-1], 2)
         self._evidence = Evidence()
-        self._whys: Counter[str] = Counter()
+        self._ungraded_reasons: Counter[str] = Counter()
         self._saved = 0
         if self.ledger.goes_on:
             for sample, why in records.load_samples(store, self.ledger.name):
                 self._evidence.add(sample)
-                self._whys.update([why] if why else [])
+                self._ungraded_reasons.update([why] if why else [])
                 self._saved += 1
 
     def _default_name(self, store: Store, definition: JsonObject) -> str:
@@ -141,9 +141,9 @@ class BlameRun:
         total = Estimate()
         for stretch in self._stretches:
             total += estimate_rerun(self._runner(Arm(stretch[0]))) * _RERUNS_FROM_THE_START
-        step = len(self._sightings) // _MOST_SWEPT + 1
-        for sighting in self._sightings[::step]:
-            total += estimate_rerun(self._runner(Arm(sighting.first_seen))) * _RERUNS_A_CANDIDATE
+        step = len(self._candidates) // _MOST_SWEPT + 1
+        for candidate in self._candidates[::step]:
+            total += estimate_rerun(self._runner(Arm(candidate.first_seen))) * _RERUNS_A_CANDIDATE
         return total
 
     @property
@@ -188,9 +188,9 @@ class BlameRun:
         if sample.grade == "failed" and self.ledger.stop_if_out_of_budget():
             return
         self._evidence.add(sample)
-        self._whys.update([why] if why else [])
+        self._ungraded_reasons.update([why] if why else [])
         self.ledger.count_outcome(why if sample.grade == "failed" else None)
-        if sample.grade != "failed":  # or a later go would not try it again
+        if sample.grade != "failed":  # or a continued blame would not try it again
             self.ledger.save([records.sample_entry(self.suspects.turns[0].trace_id, self._saved, sample, why)])
             self._saved += 1
         if not result.stored:
@@ -198,7 +198,7 @@ class BlameRun:
         done()
 
     def _search(self) -> SearchState:
-        return search(self._evidence, self._stretches, self._sightings)
+        return search(self._evidence, self._stretches, self._candidates)
 
     def _save_report(self) -> SearchState:
         """Store the report so far, so that it survives if this process ends now."""
@@ -212,7 +212,7 @@ class BlameRun:
         )
         notes = (
             f"{counted(times, 'rerun')} could not be graded: {why}"
-            for why, times in self._whys.most_common(_MOST_NOTES)
+            for why, times in self._ungraded_reasons.most_common(_MOST_NOTES)
         )
         return replace(report, stopped=None if report.finished else self.ledger.stopped, notes=tuple(notes))
 
