@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from spanreplay.errors import UsageError
 from spanreplay.messages import ToolDefinition
+from spanreplay.recording.conversation import why_stale
 from spanreplay.replay.comparison import compare, effects_headline
 from tests.support.recordings import agent, as_rerun, asks, call, fails, guardrail, run, says
 from tests.support.stored import store_recording
@@ -88,6 +89,19 @@ def test_a_rerun_that_stopped_early_is_changed_only_by_what_it_attempted(why):
     assert (so_far_alike.effects, changes(so_far_alike)) == ("unknown", [])
     assert (halved.effects, changes(halved)) == ("changed", [("changed", "refund")])
     assert effects(run(DONE), as_rerun(run(fails()), **why)).effects == "unknown"
+
+
+def test_stale_replies_leave_the_effects_unknown_unless_a_live_one_follows_them():
+    def served(*sources):
+        turn, given = as_rerun(run(refund(), DONE)), iter(sources)
+        return replace(turn, steps=tuple(replace(s, source=next(given)) if s.kind == "llm" else s for s in turn.steps))
+
+    stale = effects(run(refund(), DONE), served("recorded", "stale"))
+
+    assert (stale.effects, "the recorded ones" in effects_headline(stale)) == ("unknown", True)
+    assert effects(run(refund(1), DONE), served("live", "stale")).effects == "changed"
+    assert effects(run(refund(), DONE), served("stale", "live")).effects == "same"
+    assert why_stale([served("stale", "stale"), served("live", "live")]) is None  # turns that a fork held
 
 
 def test_a_call_that_the_run_ended_at_was_attempted_unless_a_guardrail_blocked_it():

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from spanreplay.recording import Recording, Step
-from spanreplay.recording.conversation import is_resumption
+from spanreplay.recording.conversation import is_resumption, why_stale
 from spanreplay.replay.comparison import Ignore
 
 
@@ -36,14 +35,7 @@ class Transcript:
         for turn in self.turns:
             if turn.lineage and (turn.lineage.failure or turn.lineage.stopped):
                 return "the run ended early"
-            if stale := next((agent for agent in turn.agents if agent.source == "stale"), None):
-                return f"agent {stale.name} was served as recorded after an earlier one changed"
-            outermost = {agent.index for agent in turn.agents}
-            sources = [step.source for step in turn.model_steps if step.parent in outermost]
-            # Those before a live one were held by the fork, while the user's code sent other requests.
-            if "stale" in takewhile(lambda source: source != "live", reversed(sources)):
-                return "the model's replies are the recorded ones, which know nothing of the change"
-        return None
+        return why_stale(self.turns)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ from spanreplay.store.experiments import StoredExperiment
 _MASKED_OUT = "The reason went when the store was masked."
 _MOST_NOTICES = 5
 _FAILED = "the rerun failed"
-_UNKNOWN = "the rerun ended before its effects were known"
+_UNKNOWN = "the rerun ended early or on stale replies, so its effects are unknown"
 
 
 class Severity(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from spanreplay.errors import UsageError
@@ -130,6 +130,20 @@ def step_number(address: str) -> int:
 def is_resumption(turn: Recording) -> bool:
     """Whether the turn goes on from a pause, and so has no user message of its own."""
     return any(agent.resumed for agent in turn.agents[:1])
+
+
+def why_stale(turns: Sequence[Recording]) -> str | None:
+    """Say why a rerun's last decisions are the recorded ones, although what they answered has changed."""
+    sources = []
+    for turn in turns:
+        if stale := next((agent for agent in turn.agents if agent.source == "stale"), None):
+            return f"agent {stale.name} was served as recorded after an earlier one changed"
+        outermost = {agent.index for agent in turn.agents}
+        sources += [step.source for step in turn.model_steps if step.parent in outermost]
+    # Those before a live one were held by the fork, while the user's code sent other requests.
+    if "stale" in takewhile(lambda source: source != "live", reversed(sources)):
+        return "the model's replies are the recorded ones, which know nothing of the change"
+    return None
 
 
 def has_stale_input(turn: Recording) -> bool:

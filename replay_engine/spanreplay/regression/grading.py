@@ -79,10 +79,11 @@ def _differences(comparison: AnyComparison, strict: bool) -> list[str]:
 
 
 def _effect_differences(comparison: AnyComparison, strict: bool) -> list[str]:
-    if comparison.effects == "same":
+    effects = comparison.effect_comparison
+    if not (effects.changes or effects.stopped_early):  # stale replies leave the case unchecked, and do not fail it
         return comparison.strict_failures if strict else []
     reasons = [effects_headline(comparison), *_after_edit(comparison)]
-    if patterns := comparison.effect_comparison.suggested_ignores:
+    if patterns := effects.suggested_ignores:
         reasons.append(
             f"Only the wording differs in {', '.join(patterns)}. If that does not matter, add it to `ignore`."
         )

@@ -16,7 +16,7 @@ from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.messages import ToolCall
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, Step, ToolStep
-from spanreplay.recording.conversation import Conversation, TurnStep
+from spanreplay.recording.conversation import Conversation, TurnStep, why_stale
 from spanreplay.recording.cost import cost_of
 from spanreplay.recording.report import duration_ns, milliseconds, plain, usage_json, usage_known, usage_of
 from spanreplay.replay.comparison.align import Alignment
@@ -182,6 +182,7 @@ class Comparison(ComparisonBase):
             [effect for effect in after if effect.step not in only_rerun],
             self.ignore,
             stopped_early=self.reason is not None or (_unfinished(self.rerun) and not _unfinished(self.original)),
+            why_stale=why_stale([self.rerun]),
         )
 
     @cached_property
@@ -364,7 +365,7 @@ def effects_headline(comparison: ComparisonBase) -> str:
     if effects.verdict == "changed":
         return f"effects changed: {effects.summary}"
     if effects.verdict == "unknown":
-        return "effects unknown: the rerun ended early"
+        return f"effects unknown: {'the rerun ended early' if effects.stopped_early else effects.why_stale}"
     if effects.empty:
         return "neither run has an effect, so effects show nothing"
     if any(pair.is_decision for pair in comparison.pairs):

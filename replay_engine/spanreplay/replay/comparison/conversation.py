@@ -11,7 +11,7 @@ from typing import TypeAlias, get_args
 from spanreplay.errors import UsageError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, ToolStep
-from spanreplay.recording.conversation import Conversation, TurnStep, has_stale_input
+from spanreplay.recording.conversation import Conversation, TurnStep, has_stale_input, why_stale
 from spanreplay.recording.report import usage_json, usage_of
 from spanreplay.replay.comparison.comparison import (
     AfterEdit,
@@ -126,7 +126,13 @@ class ConversationComparison(ComparisonBase):
             paired = by_rerun.get(turn.trace_id)
             after += _in_turn(number, paired.effect_comparison.rerun if paired else self._effects_of(turn))
         broke_off = _broke_off(self.rerun.turns[-1]) and not _broke_off(self.original.turns[-1])
-        return EffectComparison(before, after, self.ignore, stopped_early=self.reason is not None or broke_off)
+        return EffectComparison(
+            before,
+            after,
+            self.ignore,
+            stopped_early=self.reason is not None or broke_off,
+            why_stale=why_stale(self.rerun.turns),
+        )
 
     def _effects_of(self, turn: Recording) -> list[Effect]:
         return effects_of(turn, self.declarations)

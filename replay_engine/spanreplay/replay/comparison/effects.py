@@ -115,17 +115,18 @@ class EffectComparison:
     rerun: Sequence[Effect]
     ignore: Ignore
     stopped_early: bool = False  # then an effect that the rerun lacks may only not have been reached
+    why_stale: str | None = None  # then the rerun only repeats recorded decisions
 
     @property
     def verdict(self) -> Effects:
         if self.changes:
             return "changed"
-        return "unknown" if self.stopped_early else "same"
+        return "unknown" if self.stopped_early or self.why_stale else "same"
 
     @property
     def empty(self) -> bool:
         """Whether both runs ended with no effect. That shows nothing: a refusal writes as little as a right answer."""
-        return not (self.original or self.rerun or self.stopped_early)
+        return not (self.original or self.rerun or self.stopped_early or self.why_stale)
 
     @cached_property
     def changes(self) -> tuple[EffectChange, ...]:
