@@ -117,3 +117,9 @@ def test_json_stays_valid_and_masking_twice_changes_nothing(pattern, value):
 def test_the_hints_rule_out_nothing_that_a_pattern_finds():
     for text, _ in FOUND:
         assert {kind for kind, *_ in detect(text)} <= set(possible_kinds(text.encode(), KINDS)), text
+
+
+def test_an_address_has_one_stand_in_however_its_accents_are_written():
+    composed = "to zo\u00eb.k@m\u00fcller.test"
+
+    assert masked("to zoe\u0308.k@mu\u0308ller.test") == masked(composed) != composed

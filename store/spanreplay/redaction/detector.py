@@ -70,6 +70,7 @@ _KEY_PREFIXES = r"sk-|[sr]k_(live|test)_|A[KS]IA|AIza|gh[pousr]_|github_pat_|glp
 _BEFORE = r"(?<![0-9A-Za-z_])(?<![0-9A-Za-z]-)(?<![0-9]\.)"
 _AFTER = r"(?![0-9A-Za-z_]|-[0-9A-Za-z]|\.[0-9])"
 _UNSPACED_SCRIPTS = r"\u0e00-\u0eff\u3040-\u9fff"
+_ACCENTS = r"\u0300-\u036f"  # as marks of their own, which is how macOS writes them
 _ADDRESS_LETTER = rf"[^\W{_UNSPACED_SCRIPTS}]"
 
 # Each pattern also serves for --redact, which is given `\K` where the group starts.
@@ -139,8 +140,9 @@ KINDS = (
     ValueKind(
         "email",
         "an email address",
-        rf"(?<!{_ADDRESS_LETTER})(?<![.+-]){_ADDRESS_LETTER}(?:{_ADDRESS_LETTER}|[.+'-]){{0,63}}(?:@|%40)"
-        rf"(?:(?:{_ADDRESS_LETTER}|-){{1,63}}\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[A-Za-z]{{2,}}",
+        rf"(?<!{_ADDRESS_LETTER})(?<![{_ACCENTS}.+-]){_ADDRESS_LETTER}"
+        rf"(?:{_ADDRESS_LETTER}|[{_ACCENTS}.+'-]){{0,63}}(?:@|%40)"
+        rf"(?:(?:{_ADDRESS_LETTER}|[{_ACCENTS}-]){{1,63}}\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[A-Za-z]{{2,}}",
         r"(@|%40)[\w\x80-\xff\\-]+\.[\w\x80-\xff\\]",
     ),
 )

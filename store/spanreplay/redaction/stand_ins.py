@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hmac
 import re
+import unicodedata
 
 from spanreplay.redaction.detector import detect, digits_of
 
@@ -28,7 +29,8 @@ def stand_in(key: bytes, value: str) -> str:
     match whole:
         case "email":
             at = "@" if "@" in value else "%40"
-            return f"{_word(key, value.lower().replace(at, '@'))}{at}example.com"
+            address = unicodedata.normalize("NFC", value).lower().replace(at, "@")
+            return f"{_word(key, address)}{at}example.com"
         case "card":
             return _card(key, value)
         case "phone":
