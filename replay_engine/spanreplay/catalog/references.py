@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from spanreplay.catalog.conversations import conversations_with_id
+from spanreplay.catalog.digests import DIGESTER
 from spanreplay.catalog.values import ConversationSummary
 from spanreplay.errors import UsageError
 from spanreplay.recording import Recording
 from spanreplay.recording.conversation import REFERENCE_PREFIX, Conversation
 from spanreplay.recording.read import read_trace
-from spanreplay.store import Store, UnknownTraceError
+from spanreplay.store import DamagedTraceError, Store, UnknownTraceError
 from spanreplay.text.inert import one_line
 
 _MOST_NAMED = 5
@@ -104,11 +106,20 @@ def original_of(store: Store, rerun: Conversation) -> Conversation | None:
     return None
 
 
-def rerun_ids_of(store: Store, trace_ids: Sequence[str]) -> list[str]:
-    """Return the ids of the conversations that are reruns of the one with these turns, oldest first."""
-    found = []
-    for child in store.children(trace_ids[0]):  # every rerun of the whole has the first turn
-        digest = store.summary(child).digest
-        if conversation_id := digest.conversation_id if digest else read_trace(store.load(child)).conversation_id:
-            found.append(conversation_id)
-    return found
+class StoredRerun(NamedTuple):
+    trace_id: str
+    conversation_id: str | None
+    experiment: str | None
+
+
+def reruns_of(store: Store, trace_id: str) -> Iterator[StoredRerun]:
+    """Yield a trace's reruns, oldest first. Every rerun of a whole conversation has one of its first turn."""
+    for child in store.children(trace_id):
+        try:
+            digest = store.summary(child).digest or DIGESTER.digest(store.load(child)).digest
+        except UnknownTraceError:  # a sweep has just taken it
+            continue
+        except DamagedTraceError:
+            yield StoredRerun(child, None, None)
+        else:
+            yield StoredRerun(child, digest.conversation_id, digest.experiment)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanreplay.catalog.digests import stored_json
-from spanreplay.catalog.references import original_of, rerun_ids_of
+from spanreplay.catalog.references import original_of, reruns_of
 from spanreplay.recording import Recording
 from spanreplay.recording.conversation import Conversation
 from spanreplay.recording.cost import cost_of
@@ -26,7 +26,7 @@ def stored_conversation_json(store: Store, conversation: Conversation) -> dict[s
         "service": conversation.service,
         "user_id": conversation.user_id,
         "parent_conversation_id": original.conversation_id if original else None,
-        "children": rerun_ids_of(store, conversation.trace_ids),
+        "children": [each.conversation_id for each in reruns_of(store, turns[0].trace_id) if each.conversation_id],
         "input": conversation.input,
         "output": conversation.output,
         "outcome": turns[-1].outcome,

@@ -42,6 +42,7 @@ def show(
 
 
 def _show_run(store: Store, trace_id: str, step: str | None, everything: bool, as_json: bool) -> None:
+    from spanreplay.catalog.references import reruns_of
     from spanreplay.catalog.reports import stored_run_json
     from spanreplay.recording.conversation import step_number
     from spanreplay.recording.read import read_trace
@@ -56,14 +57,14 @@ def _show_run(store: Store, trace_id: str, step: str | None, everything: bool, a
     else:
         from spanreplay.cli.views.recording import print_recording
 
-        summary, children = store.summary(trace.trace_id), store.children(trace.trace_id)
+        summary, children = store.summary(trace.trace_id), list(reruns_of(store, trace.trace_id))
         print_recording(recording, trace, summary, children, pin=store.pin_of(trace.trace_id), everything=everything)
 
 
 def _show_conversation(
     store: Store, found: ConversationSummary, step: str | None, everything: bool, as_json: bool
 ) -> None:
-    from spanreplay.catalog.references import original_of, read_conversation, rerun_ids_of
+    from spanreplay.catalog.references import original_of, read_conversation, reruns_of
     from spanreplay.catalog.reports import stored_conversation_json
     from spanreplay.recording.report import step_at
 
@@ -81,7 +82,7 @@ def _show_conversation(
             conversation,
             found,
             original=original_of(store, conversation),
-            reruns=rerun_ids_of(store, conversation.trace_ids),
+            reruns=list(reruns_of(store, conversation.trace_ids[0])),
             pinned=sum(store.pin_of(trace_id) is not None for trace_id in conversation.trace_ids),
             everything=everything,
         )

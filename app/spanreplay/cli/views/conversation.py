@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from spanreplay.catalog.references import StoredRerun
 from spanreplay.catalog.values import ConversationSummary
 from spanreplay.cli.views.layout import block, emit, facts, indented, joined, line, page_width, styled, toned
-from spanreplay.cli.views.recording import ending_facts, newest, step_tree, turn_gap_lines
+from spanreplay.cli.views.recording import ending_facts, rerun_lines, step_tree, turn_gap_lines
 from spanreplay.recording import Recording
 from spanreplay.recording.conversation import REFERENCE_PREFIX, Conversation, has_stale_input, is_resumption
 from spanreplay.text.counting import counted
@@ -23,13 +24,13 @@ def print_conversation(
     summary: ConversationSummary,
     *,
     original: Conversation | None,
-    reruns: Sequence[str],
+    reruns: Sequence[StoredRerun],
     pinned: int,
     everything: bool,
 ) -> None:
     width, turns = page_width(), conversation.turns
     calls = sum(len(turn.model_steps) for turn in turns)
-    references = [REFERENCE_PREFIX + each for each in reruns]
+    references = [(REFERENCE_PREFIX + each.conversation_id, each.experiment) for each in reruns if each.conversation_id]
     lines = block(
         joined(line(", ".join(summary.agents) or "conversation", "bold"), counted(len(turns), "turn")), width, 2
     )
@@ -41,7 +42,7 @@ def print_conversation(
             ("started", local_time(summary.started_at)),
             ("usage", joined(counted(calls, "model call"), *usage_words(conversation.steps)) if calls else None),
             ("rerun of", line(original.reference, "cyan") if original else None),
-            ("reruns", styled("\n".join(references if everything else newest(references)), "cyan")),
+            ("reruns", styled("\n".join(rerun_lines(references, everything)), "cyan")),
             ("pinned", f"{pinned:,} of {counted(len(turns), 'turn')}" if pinned else None),
         ],
         width,

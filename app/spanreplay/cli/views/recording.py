@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from rich.text import Text
 
+from spanreplay.catalog.references import StoredRerun
 from spanreplay.cli.views.layout import (
     Column,
     block,
@@ -48,13 +49,14 @@ def print_recording(
     recording: Recording,
     trace: Trace,
     summary: TraceSummary,
-    children: Sequence[str],
+    children: Sequence[StoredRerun],
     *,
     pin: Pin | None = None,
     everything: bool = False,
 ) -> None:
     width = page_width()
-    lines = [*_head(recording, summary, children if everything else newest(children), pin, width)]
+    reruns = rerun_lines([(each.trace_id, each.experiment) for each in children], everything)
+    lines = [*_head(recording, summary, reruns, pin, width)]
     if recording.steps:
         if said := list(
             facts([("input", recording.input), *ending_facts(recording)], width, None if everything else 6)
@@ -96,9 +98,15 @@ def _gap_lines(gaps: Sequence[tuple[str, Gap]], width: int) -> Iterator[Text]:
             yield from indented(block(sentence.strip(), width - 4, 12), "    ")
 
 
-def newest(children: Sequence[str]) -> list[str]:
-    older = len(children) - _RERUNS_SHOWN
-    return [f"… {older:,} older", *children[older:]] if older > 0 else list(children)
+def rerun_lines(reruns: Sequence[tuple[str, str | None]], everything: bool) -> list[str]:
+    """List the newest reruns, each given with its experiment. Those of an experiment are only counted."""
+    if everything:
+        return [reference for reference, _ in reruns]
+    plain = [reference for reference, experiment in reruns if not experiment]
+    if (older := len(plain) - _RERUNS_SHOWN) > 0:
+        plain = [f"… {older:,} older", *plain[older:]]
+    tried = Counter(experiment for _, experiment in reruns if experiment)
+    return [*plain, *(f"{count:,} in experiment {name}" for name, count in tried.items())]
 
 
 def _head(

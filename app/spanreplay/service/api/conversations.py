@@ -62,11 +62,11 @@ def get_conversation_spans(store: Store, conversation_id: str, query: WhichConve
 
 def get_conversation_links(store: Store, conversation_id: str, query: WhichConversation) -> ConversationLinks:
     """Name a conversation's original and its reruns."""
-    from spanreplay.catalog.references import original_of, read_conversation, rerun_ids_of
+    from spanreplay.catalog.references import original_of, read_conversation, reruns_of
 
     conversation = read_conversation(store, get_conversation(store, conversation_id, query))
     original = original_of(store, conversation)
-    reruns = rerun_ids_of(store, conversation.trace_ids)
+    reruns = [each.conversation_id for each in reruns_of(store, conversation.trace_ids[0]) if each.conversation_id]
     return ConversationLinks(conversation.conversation_id, original.conversation_id if original else None, reruns)
 
 

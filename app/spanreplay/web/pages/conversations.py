@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from spanreplay.catalog.conversations import page_of_conversations
-from spanreplay.catalog.references import original_of
+from spanreplay.catalog.references import original_of, reruns_of
 from spanreplay.errors import NotReplayableError, UsageError
 from spanreplay.recording.conversation import changes_in, has_stale_input, is_resumption
 from spanreplay.replay.comparison.conversation import compare_conversations
@@ -53,7 +53,8 @@ def list_page(request: PageRequest) -> Response:
 def chat_page(request: PageRequest) -> Response:
     chat = _chat(request, request.path["trace"])
     conversation = chat.conversation
-    rerun_ids = request.runs.children(chat.id)  # every rerun of the whole has the first turn
+    every_rerun = list(reruns_of(request.store, chat.id))
+    rerun_ids = [each.trace_id for each in every_rerun if not each.experiment]
     newest = (request.runs.chat(request.runs.run(each)) for each in reversed(rerun_ids[-_MOST_RERUNS:]))
     return request.render(
         "conversations/chat.html",
@@ -66,7 +67,7 @@ def chat_page(request: PageRequest) -> Response:
             for each in newest
             if each and each.id != chat.id
         ],
-        more_reruns=len(rerun_ids) > _MOST_RERUNS,
+        more_reruns=len(every_rerun) > min(len(rerun_ids), _MOST_RERUNS),
         pin_and_case=pin_and_case_of(request, chat),
         depths=depths,
         **_TURN_WORDS,
