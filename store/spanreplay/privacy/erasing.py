@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -33,6 +33,14 @@ def require_one_subject(request: EraseRequest) -> None:
         raise UsageError("Say whose traces to erase, with either --user ID or --conversation ID.")
 
 
+def _typed_text_stays(experiment_names: Iterable[str]) -> Iterator[str]:
+    for name in sorted(experiment_names):
+        yield (
+            f"Experiment {name} also tried other runs, and keeps the change and the checks that were typed for it. "
+            f"If those name the user, run: spanreplay experiment delete {name}"
+        )
+
+
 class Eraser:
     def __init__(self, store: SqlStore, digester: Digester) -> None:
         self._store, self._database, self._digester = store, store.database, digester
@@ -44,11 +52,12 @@ class Eraser:
         own = self._own_traces(request)
         borrowers = list(self._borrowers(own))
         roots = [*(bytes.fromhex(rerun.trace_id) for rerun in borrowers), *own]
-        erased = self._count(roots, request.dry_run)
+        with self._database.reading() as connection:
+            everyone = {member for root in roots for member in reader.family(self._database, connection, root)}
+            tried_in = experiments.names_among(self._database, connection, everyone)
+        erased = self._count(everyone, request.dry_run)
         if request.dry_run:
             return erased
-        with self._database.reading() as connection:
-            tried_in = experiments.names_among(self._database, connection, own)
         for rerun in borrowers:
             if rerun.digest and rerun.digest.experiment:
                 experiments.remove_entries_naming(self._database, rerun.digest.experiment, rerun.trace_id)
@@ -57,7 +66,7 @@ class Eraser:
         for trace_id in roots:
             with suppress(UnknownTraceError):  # it went with an earlier family
                 gone += remove_family(self._database, remover, trace_id, force=True, cascade=True)
-        experiments.remove_if_empty(self._database, tried_in)  # its checks may name what was erased
+        staying = experiments.remove_if_empty(self._database, tried_in)  # its checks may name what was erased
         remover.clear_tombstones()
         entry = Sweep(
             sweep_id=secrets.token_hex(8),
@@ -70,7 +79,7 @@ class Eraser:
             erased_by=by,
         )
         remover.transact(lambda connection: history.record(connection, entry))
-        return replace(erased, traces=len(gone), warnings=tuple(remover.reclaim_disk()))
+        return replace(erased, traces=len(gone), warnings=(*_typed_text_stays(staying), *remover.reclaim_disk()))
 
     def _find(self, wanted: TraceFilter) -> list[TraceSummary]:
         return self._store.find(replace(wanted, with_experiments=True, limit=_ALL), self._digester)
@@ -102,10 +111,9 @@ class Eraser:
             return []
         return self._find(TraceFilter(conversation=rerun.digest.conversation_id, since=rerun.started_at, reruns=True))
 
-    def _count(self, roots: Iterable[bytes], dry_run: bool) -> Erased:
+    def _count(self, everyone: Collection[bytes], dry_run: bool) -> Erased:
         database = self._database
         with database.reading() as connection:
-            everyone = {member for root in roots for member in reader.family(database, connection, root)}
             services = Counter(service for _, service in database.look_up(connection, traces.c.service, everyone))
             parents = database.look_up(connection, traces.c.parent_trace_id, everyone)
             pinned = removal.pinned_among(database, connection, everyone)

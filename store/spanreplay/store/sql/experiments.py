@@ -125,10 +125,15 @@ def remove(database: Database, name: str) -> None:
     database.write_even_if_full(_executing(delete(experiments).filter_by(name=name)), [_lock(name)])
 
 
-def remove_if_empty(database: Database, names: Iterable[str]) -> None:
+def remove_if_empty(database: Database, names: Iterable[str]) -> list[str]:
+    """Return the names of those that stay."""
+    staying = []
     for name in names:
         if next(_traces_with_entries(database, entries.c.experiment == name), None) is None:
             remove(database, name)
+        else:
+            staying.append(name)
+    return staying
 
 
 def remove_entries_naming(database: Database, name: str, rerun_id: str) -> None:
