@@ -277,3 +277,22 @@ def test_through_a_service_the_rules_need_admin(cli, monkeypatch):
         assert cli("mask", "remove", "personal", *remote).status == 0
         assert cli("mask", "list", "--json", *remote).json == []
         assert numbers(each["trace_id"] for each in cli("list", "--search", EMAIL, "--json", *remote).json) == [2]
+
+
+def test_a_check_takes_the_real_value_also_through_a_service_and_into_a_case(cli, monkeypatch, tmp_path):
+    cli(*RULE, "--pattern", r"wrote")
+    with Service(None) as service:
+        add_run(service.store, 1, a_run())
+        cli("mask", "apply", "--yes")
+        monkeypatch.setenv("SPANREPLAY_TOKEN", new_token(service.store, "read", "write"))
+        asked = ("--expect-contains", "I wrote", "--expect-not-contains", EMAIL, "--expect-not-contains", "x@acme.test")
+        for where in ((), ("--store", service.http_endpoint)):
+            checks = cli("replay", hex_id(1), *asked, "--json", *where).json["checks"]
+            assert [check["value"] for check in checks] == [True, False, True]
+
+    by_hand = ("suite", "run", str(tmp_path / "cases"), "--json")
+    cli("suite", "add", str(tmp_path / "cases"), hex_id(1))
+    assert "without the store" in cli(*by_hand, "--expect-not-contains", EMAIL).out
+    cli("suite", "add", str(tmp_path / "cases"), hex_id(1), "--expect-not-contains", EMAIL)
+    assert "and must not" in cli(*by_hand).out
+    assert EMAIL not in next((tmp_path / "cases").iterdir()).read_text()

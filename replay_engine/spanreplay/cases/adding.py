@@ -13,10 +13,11 @@ from spanreplay.cases.making import as_case, stored_case
 from spanreplay.catalog.references import conversation_named, read_conversation
 from spanreplay.catalog.values import ConversationSummary
 from spanreplay.checks.expectations import Expectations, expectations_from
+from spanreplay.checks.masked import with_stand_ins
 from spanreplay.errors import NotReplayableError
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import Recording
-from spanreplay.recording.conversation import Conversation
+from spanreplay.recording.conversation import Conversation, turns_of
 from spanreplay.recording.read import read_trace
 from spanreplay.replay.comparison import By, ToolDeclarations
 from spanreplay.replay.comparison.conversation import AnyComparison
@@ -79,7 +80,8 @@ def add_cases(
             refused.append((subject, str(error)))
             say(f"not added: {error}")
             continue
-        saved.append(pin_source(store, cases.save(replace(case, expect=expect, by=by, note=note), redact=redact)))
+        case = replace(case, expect=with_stand_ins(expect, store, turns_of(subject)), by=by, note=note)
+        saved.append(pin_source(store, cases.save(case, redact=redact)))
         for warning in saved[-1].warnings:
             say(f"warning: {saved[-1].path}: {warning}")
     return Added(saved, refused)
@@ -96,7 +98,8 @@ def add_rerun(
     turn: int | None,
 ) -> Saved:
     """Add the case of a rerun that has just been made. It is judged as that rerun was."""
-    expectations = expectations_from(**expect).of_turn(turn)
+    both = [*turns_of(comparison.rerun), *turns_of(comparison.original)]
+    expectations = with_stand_ins(expectations_from(**expect).of_turn(turn), store, both)
     case = as_case(comparison.rerun, comparison.original, comparison.declarations)
     by = None if comparison.by == "steps" else comparison.by
     saved = CaseFolder(folder).save(replace(case, expect=expectations, by=by, note=note), redact=redact)

@@ -13,6 +13,7 @@ from msgspec import UNSET
 from spanreplay.checks.expectations import BUILT_IN, Expectations, expectations_from
 from spanreplay.checks.functions import CheckFunction, SuppliedFunctions
 from spanreplay.checks.judge import JudgeModel
+from spanreplay.checks.masked import COULD_BE_HIDDEN, StandIns, may_be_masked
 from spanreplay.checks.protocol import Check, CheckAnswer, CheckContext, Transcript
 from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.recording import ModelStep, Recording
@@ -21,6 +22,7 @@ from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.options import Options, Runs
 from spanreplay.replay.plan import tool_names
+from spanreplay.store import Store
 
 OneOrMore = str | Sequence[str]
 
@@ -70,6 +72,7 @@ class Checks:
         self.expect = self.expect.of_turn(turn)
         self._of_case = Expectations()
         self._other_tools: frozenset[str] = frozenset()
+        self._stand_ins = StandIns()  # copies share it
 
     @property
     def specs(self) -> tuple[CheckSpec, ...]:
@@ -90,11 +93,13 @@ class Checks:
         both._other_tools = self._other_tools.union(tools)
         return both
 
-    def prepare(self, original: Runs, budget: Budget, options: Options) -> None:
+    def prepare(self, original: Runs, budget: Budget, options: Options, store: Store | None) -> None:
         """Raise now, before anything is spent, what is wrong with a check or would keep the judge from answering."""
         self.expect.require_sound(tool_names(_transcript(original).steps) | self._other_tools)
         if self._judge and any(spec.model_labelled for spec in self.specs):
             self._judge.require_callable(budget, options)
+        if store and may_be_masked(_transcript(original).turns):
+            self._stand_ins.look_up(store, self.specs)
 
     def judge_calls(self, run: Runs, budget: Budget, options: Options) -> list[ModelStep]:
         """Return the calls that judging this run would make, for an estimate."""
@@ -116,9 +121,12 @@ class Checks:
         options = options or Options()
         budget = budget or Budget(options.max_cost, max_calls=options.max_calls)
         whole = CheckContext(_transcript(run), _transcript(original or run), ignore or Ignore(options.ignore))
-        return tuple([await _result(spec, self._check(spec, budget, options), whole) for spec in self.specs])
+        return tuple([await _result(spec, self._check(spec, whole, budget, options), whole) for spec in self.specs])
 
-    def _check(self, spec: CheckSpec, budget: Budget, options: Options) -> Check:
+    def _check(self, spec: CheckSpec, whole: CheckContext, budget: Budget, options: Options) -> Check:
+        if spec.name == "not_contains" and self._stand_ins.could_hide(spec, whole.run):
+            return lambda _: CheckAnswer(None, COULD_BE_HIDDEN)
+        spec = self._stand_ins.as_in(spec, [*whole.run.turns, *whole.original.turns])
         if spec.name == "check":
             return partial(self._functions.evaluate, *spec.arguments)
         if spec.name != "judge":

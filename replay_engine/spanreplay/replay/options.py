@@ -17,6 +17,7 @@ from spanreplay.replay.comparison import Ignore
 from spanreplay.replay.comparison.comparison import By, checked_by
 from spanreplay.replay.comparison.fields import expression_in
 from spanreplay.replay.engine.budget import Budget
+from spanreplay.store import Store
 from spanreplay.text.inert import one_line, tell
 from spanreplay.text.suggestions import did_you_mean
 
@@ -35,7 +36,7 @@ def _to_standard_error(sentence: str) -> None:
 class RunChecks(Protocol):
     """What a rerun needs of `spanreplay.checks.Checks`."""
 
-    def prepare(self, original: Runs, budget: Budget, options: Options) -> None: ...
+    def prepare(self, original: Runs, budget: Budget, options: Options, store: Store | None) -> None: ...
 
     async def evaluate(
         self, run: Runs, original: Runs, *, budget: Budget, options: Options, ignore: Ignore

@@ -40,7 +40,7 @@ class Masker:
     def spellings(self, text: str) -> list[str]:
         """How a text may be stored: as it is, with its values masked, and last as one masked value."""
         masked = self._for_queries.mask(text, time.monotonic() + SECONDS_PER_RECORD)
-        return list(dict.fromkeys((text, masked, stand_in(self._key, text))))
+        return list(dict.fromkeys((text, self.mask_text(text), masked, stand_in(self._key, text))))
 
     def mask_text(self, text: str) -> str:
         """Mask a text that belongs to no service, by every rule."""

@@ -220,6 +220,10 @@ class Store(ABC):
         """Traces that have spans, newest start first. Those that await indexing are indexed on the way."""
 
     @abstractmethod
+    def masked_spellings(self, text: str) -> list[str]:
+        """The other forms that a text may have in masked runs, with stand-ins for its values."""
+
+    @abstractmethod
     def known_names(self) -> KnownNames: ...
 
     @abstractmethod

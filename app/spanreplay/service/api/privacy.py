@@ -1,4 +1,4 @@
-"""Operations on masking and erasing. All need the scope admin, since even a rule may spell out a secret."""
+"""Operations on masking and erasing. Rules need the scope admin, since even a rule may spell out a secret."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from spanreplay.privacy.local import Privacy
 from spanreplay.privacy.values import ApplyRequest, Erased, EraseRequest, MaskReport
 from spanreplay.redaction.rules import MaskRule
 from spanreplay.service.api.operation import Operation
+from spanreplay.store.remote.contract import StandInRequest
 from spanreplay.store.sql.store import SqlStore
 
 
@@ -35,6 +36,11 @@ def apply_masks(store: SqlStore, body: ApplyRequest) -> MaskReport:
     return _privacy(store).apply(dry_run=body.dry_run)
 
 
+def get_stand_ins(store: SqlStore, body: StandInRequest) -> list[str]:
+    """Spell a text as masked runs may hold it. It is posted so that the real value is in no URL."""
+    return store.masked_spellings(body.text)
+
+
 def erase(store: SqlStore, body: EraseRequest, caller: str) -> Erased:
     """Delete a user's or a conversation's traces for good, with their reruns, or count them."""
     return _privacy(store).erase(body, caller)
@@ -45,5 +51,6 @@ OPERATIONS = (
     Operation("POST", "/masks", "admin", set_mask),
     Operation("DELETE", "/masks/{name:path}", "admin", remove_mask),
     Operation("POST", "/maskings", "admin", apply_masks),
+    Operation("POST", "/stand-ins", "read", get_stand_ins),
     Operation("POST", "/erasures", "admin", erase),
 )

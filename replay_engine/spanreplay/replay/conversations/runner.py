@@ -33,7 +33,7 @@ class ConversationRunner:
         self.driver = scheduler.driver
         self.budget = scheduler.budget
         if plan.options.checks:
-            plan.options.checks.prepare(plan.conversation.turns, scheduler.budget, plan.options)
+            plan.options.checks.prepare(plan.conversation.turns, scheduler.budget, plan.options, store)
         self.turns = [scheduler.runner(_without_checks(turn), store) for turn in plan.turns]
 
     @property

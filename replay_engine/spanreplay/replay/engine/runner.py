@@ -92,7 +92,7 @@ class Runner:
         self._store = store
         self._driver = driver
         if plan.options.checks:
-            plan.options.checks.prepare(plan.recording, budget, plan.options)
+            plan.options.checks.prepare(plan.recording, budget, plan.options, store)
         if plan.live:
             self.model.check()
             if store:

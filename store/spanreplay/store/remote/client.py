@@ -24,6 +24,7 @@ from spanreplay.store.remote.contract import (
     Page,
     PinRequest,
     PinState,
+    StandInRequest,
     decode_trace,
     trace_path,
     write_cursor,
@@ -90,6 +91,9 @@ class RemoteStore(Store):
             if (cursor := page.next) is None:
                 break
         return found
+
+    def masked_spellings(self, text: str) -> list[str]:
+        return self.connection.call("POST", "/stand-ins", list[str], body=StandInRequest(encodable(text)))
 
     def known_names(self) -> KnownNames:
         return self.connection.call("GET", "/names", KnownNames)

@@ -85,6 +85,10 @@ class Links(Struct, frozen=True):
     children: list[str]
 
 
+class StandInRequest(Struct, frozen=True):
+    text: str
+
+
 class PinRequest(Struct, frozen=True):
     """A request to pin a trace. Without `until` the pin lasts until it is removed."""
 

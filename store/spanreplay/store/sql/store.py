@@ -134,6 +134,10 @@ class SqlStore(Store):
             (listing.count_by_time(self.database, each, digester, origin, period) for each in spellings), Counter()
         )
 
+    def masked_spellings(self, text: str) -> list[str]:
+        masker = masks.load_masker(self.database, also_without_rules=True)
+        return masker.spellings(text)[1:] if masker else []
+
     def known_names(self) -> KnownNames:
         with self.database.reading() as connection:
             return names.known_names(connection)
