@@ -132,15 +132,19 @@ def test_through_a_service_the_history_names_the_token_and_the_log_has_no_id(cli
     assert "user-4711" not in caplog.text
 
 
-def test_an_experiment_on_a_rerun_goes_with_it_and_one_that_stays_is_named(sqlite_location, cli, on_disk):
+def test_an_experiment_on_a_rerun_goes_with_it_and_one_that_stays_is_named(sqlite_location, cli, live, on_disk):
+    live.answers = [reply("Done.")]
     with Service(None) as service:
         fill(service.store)
     rerun = cli("replay", hex_id(1), "--json").json["trace_id"]
-    edit = ("--mode", "recorded", "--on-miss", "stop", "--result", "2=lost", "--yes")
+    edit = ("--prompt-append", "Be brief.", "--yes")
     cli("experiment", "run", "of-a-rerun", rerun, *edit, "--expect-contains", "ORD-77123")
     cli("experiment", "run", "of-both", hex_id(1), hex_id(4), *edit)
     shown = cli("show", hex_id(1)).out
     assert f"{rerun} 2 in experiment of-both" in " ".join(shown.split())
+
+    unreadable = cli("blame", hex_id(1), "--judge", "It finds ORD-77123", "--judge-model", "gpt-4o-mini", "--yes")
+    assert "cannot be told" in unreadable.err
 
     done = cli("erase", "--conversation", "c1", "--yes")
     cli("erase", "--user", "user-4711", "--yes")

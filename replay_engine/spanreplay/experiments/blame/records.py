@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -44,7 +44,12 @@ def report_entries(report: BlameReport) -> Iterator[ExperimentEntry]:
     quotes = {name: dump_json(facts.pop(name)) for name in _QUOTED}
     quotes |= {f"cause_{place}": cause.pop("text") for place, cause in enumerate(facts["causes"])}
     yield ExperimentEntry(trace_id=report.trace_ids[0], key=_REPORT, facts=facts, quotes=quotes)
-    yield from (ExperimentEntry(trace_id=trace_id, key="turn") for trace_id in report.trace_ids[1:])
+    yield from turn_entries(report.trace_ids[1:])
+
+
+def turn_entries(trace_ids: Iterable[str]) -> Iterator[ExperimentEntry]:
+    """Tie a blame to these traces. Erasing them then takes it too, even if it never came to a report."""
+    return (ExperimentEntry(trace_id=trace_id, key="turn") for trace_id in trace_ids)
 
 
 def stored_report(store: Store, experiment: StoredExperiment) -> BlameReport:

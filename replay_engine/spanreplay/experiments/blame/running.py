@@ -171,6 +171,7 @@ class BlameRun:
         """Search until there is an answer, a cap is reached or the provider keeps failing. `done` counts reruns."""
         with self.ledger as ledger:
             if self._asks_a_judge and not self.ledger.goes_on:
+                ledger.save(records.turn_entries(turn.trace_id for turn in self.suspects.turns))
                 await self._refuse_if_good()
             ledger.count_items(1)
             while (wanted := self._save_report().wanted) and not self.ledger.stopped:
