@@ -140,6 +140,7 @@ def test_a_provider_that_keeps_failing_stops_it(cli, store, live):
         (["--yes"], "Say what a good run is"),
         (["--expect-contains", "35 percent", "--yes"], "already meets the checks"),
         (["--expect-called", "serch", "--yes"], "Did you mean search?"),
+        (["--expect-called", "read", "--expect-turn", "2", "--yes"], "has only 1 turn"),
         (GOOD_MEANS, "--max-cost, --max-calls or --yes"),
         ([*GOOD_MEANS, "--mode", "recorded"], "the same every time"),
         ([*GOOD_MEANS, "--command-once"], "is for a command"),

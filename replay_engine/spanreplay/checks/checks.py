@@ -23,6 +23,7 @@ from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.options import Options, Runs
 from spanreplay.replay.plan import tool_names
 from spanreplay.store import Store
+from spanreplay.text.counting import counted
 
 OneOrMore = str | Sequence[str]
 
@@ -95,10 +96,14 @@ class Checks:
 
     def prepare(self, original: Runs, budget: Budget, options: Options, store: Store | None) -> None:
         """Raise now, before anything is spent, what is wrong with a check or would keep the judge from answering."""
-        self.expect.require_sound(tool_names(_transcript(original).steps) | self._other_tools)
+        transcript = _transcript(original)
+        self.expect.require_sound(tool_names(transcript.steps) | self._other_tools)
+        if (last := max(map(int, self.expect.turns), default=0)) > len(transcript.turns):
+            turns = counted(len(transcript.turns), "turn")
+            raise UsageError(f"Something is expected of turn {last}, and the original has only {turns}.")
         if self._judge and any(spec.model_labelled for spec in self.specs):
             self._judge.require_callable(budget, options)
-        if store and may_be_masked(_transcript(original).turns):
+        if store and may_be_masked(transcript.turns):
             self._stand_ins.look_up(store, self.specs)
 
     def judge_calls(self, run: Runs, budget: Budget, options: Options) -> list[ModelStep]:
