@@ -180,7 +180,7 @@ def test_runs_that_cannot_be_tried_are_counted_and_explained(cli, store):
     assert all(each.reason[:30] in " ".join(done.out.split()) for each in report.skipped)
 
 
-def test_whole_conversations_are_items(cli, store):
+def test_whole_conversations_are_items(cli, store, tmp_path):
     for ticket in (1, 2, 3, 4):
         add_run(store, ticket, ticket_run(ticket), conversation="early" if ticket < 3 else "late")
 
@@ -191,6 +191,13 @@ def test_whole_conversations_are_items(cli, store):
         ("conversation:early", False),
     ]
     assert cli("diff", items[0]["original"], items[0]["rerun"], *READ_ONLY, "--json").json["effects"] == "changed"
+
+    add_run(store, 5, ticket_run(5), conversation="late", service="another")
+    cli("mask", "set", "personal", "--detect", "email")
+    cli("mask", "apply", "--yes")
+    assert cli("experiment", "show", "move", "--json").json["items"][0]["original"] == "conversation:late"
+    (case,) = cli("suite", "add", tmp_path / "cases", "--experiment", "move", "--json").json["cases"]
+    assert numbers(case["trace_ids"]) == [3, 4]
 
 
 def test_it_runs_and_is_read_through_a_service(cli, store):

@@ -121,7 +121,7 @@ def caveats(report: BlameReport) -> Iterator[str]:
     if not report.finished:
         yield f"{report.stopped or 'It has not finished.'} The same `spanreplay blame` command goes on where it was."
     elif not report.conclusive and not report.notes:
-        yield "More reruns did not settle it. That happens where a rate is neither near zero nor clearly above it."
+        yield "It was not settled. That happens where a rate is neither near zero nor clearly above it."
     yield from report.notes
     if report.causes and report.only_forbids:
         yield "The checks only forbid, so an agent that gives up meets them. Read a good rerun, or add a check."

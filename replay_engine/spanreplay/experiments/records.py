@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -14,8 +15,10 @@ from spanreplay.errors import SpanreplayError, UsageError
 from spanreplay.experiments.report import ControlKind, SkipCause
 from spanreplay.messages.jsontext import JsonObject
 from spanreplay.messages.parts import Frozen
+from spanreplay.recording.conversation import REFERENCE_PREFIX
+from spanreplay.recording.read import read_trace
 from spanreplay.replay.comparison import By, Effects, Verdict
-from spanreplay.store import Store
+from spanreplay.store import DamagedTraceError, Store, UnknownTraceError
 from spanreplay.store.experiments import ExperimentEntry, StoredExperiment
 
 KIND = "change"
@@ -150,7 +153,13 @@ def definition_of(stored: StoredExperiment) -> Definition:
 
 def load_items(store: Store, name: str) -> list[ItemRecord]:
     """Read the items whose originals are still stored, in the order in which they were picked."""
-    return sorted(_items_in(store.experiments.entries(name)), key=lambda item: item.facts.place)
+    items = sorted(_items_in(store.experiments.entries(name)), key=lambda item: item.facts.place)
+    for item in items:
+        if item.facts.conversation and "reference" not in item.quotes:  # masking took it
+            with suppress(UnknownTraceError, DamagedTraceError):
+                if conversation_id := read_trace(store.load(item.trace_id)).conversation_id:
+                    item.quotes = {**item.quotes, "reference": REFERENCE_PREFIX + conversation_id}
+    return items
 
 
 def _items_in(entries: Iterable[ExperimentEntry]) -> Iterable[ItemRecord]:

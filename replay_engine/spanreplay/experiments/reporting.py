@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from spanreplay.catalog.values import ConversationSummary
 from spanreplay.checks.expectations import Expectations
 from spanreplay.experiments.measures import CHANGED, conclude, measure_all, passes
 from spanreplay.experiments.records import (
@@ -29,6 +30,7 @@ from spanreplay.experiments.report import (
     ReportItem,
     SkippedItem,
 )
+from spanreplay.experiments.selection import conversation_around
 from spanreplay.replay.check_results import CheckSpec
 from spanreplay.replay.comparison import By, ToolDeclarations
 from spanreplay.store import Store
@@ -278,7 +280,7 @@ def _totals(items: Sequence[ItemRecord], arm: ArmName) -> ArmTotals | None:
 class FlaggedItems:
     """The originals, worst first, and how the experiment judged them, so that their cases catch the same faults."""
 
-    references: list[str]
+    references: list[str | ConversationSummary]
     expect: Expectations
     declared: ToolDeclarations
     by: By
@@ -291,9 +293,11 @@ def flagged_items(store: Store, name: str) -> FlaggedItems:
     """
     stored = store.experiments.get(name)
     definition = definition_of(stored)
-    items = make_report(stored, load_items(store, name)).items
+    items = load_items(store, name)
+    conversations = {item.trace_id for item in items if item.facts.conversation}
+    kept = [item.trace_id for item in make_report(stored, items).items if item.flagged and not item.improved]
     return FlaggedItems(
-        references=[item.original for item in items if item.flagged and not item.improved],
+        references=[conversation_around(store, each) if each in conversations else each for each in kept],
         expect=definition.checks,
         declared=ToolDeclarations.of(definition.read_only, definition.ignore),
         by=definition.by,

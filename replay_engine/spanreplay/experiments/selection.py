@@ -41,7 +41,7 @@ class Selection:
         picks = [runs] if isinstance(runs, str) else list(runs)
         words = " ".join(sorted(map(_name_of, picks)))
         if whole_conversations:
-            return cls(f"conversations {words}", lambda store: [_conversation_around(store, pick) for pick in picks])
+            return cls(f"conversations {words}", lambda store: [_whole(store, pick) for pick in picks])
         return cls(words, lambda _: picks)
 
     def items(self, store: Store) -> list[ItemRecord]:
@@ -63,12 +63,15 @@ def _name_of(pick: object) -> str:
     raise UsageError(f"Give a reference, or what find_traces or find_conversations returns, not {pick!r:.80}.")
 
 
-def _conversation_around(store: Store, pick: Pick) -> Pick:
-    if not isinstance(pick, str) or conversation_id_in(pick) is not None:
-        return pick
-    run = read_trace(store.load(pick))
+def _whole(store: Store, pick: Pick) -> Pick:
+    return conversation_around(store, pick) if isinstance(pick, str) and conversation_id_in(pick) is None else pick
+
+
+def conversation_around(store: Store, reference: str) -> str | ConversationSummary:
+    """Return the conversation that a run is a turn of, if any. Its id alone may mean several."""
+    run = read_trace(store.load(reference))
     found = conversations_with_id(store, run.conversation_id, service=run.service) if run.conversation_id else []
-    return next((each for each in found if run.trace_id in each.trace_ids), pick)
+    return next((each for each in found if run.trace_id in each.trace_ids), reference)
 
 
 def _item(store: Store, pick: Pick, place: int) -> ItemRecord:
@@ -106,7 +109,4 @@ def _read(store: Store, item: ItemRecord) -> Recording | Conversation:
     """Read an item. A conversation has the turns that it had when it was picked."""
     if not item.facts.conversation:
         return read_trace(store.load(item.trace_id))
-    conversation_id = conversation_id_in(item.reference)
-    if conversation_id is None:  # masking took the quote
-        conversation_id = read_trace(store.load(item.trace_id)).conversation_id or ""
-    return read_turns(store, conversation_id, item.facts.trace_ids)
+    return read_turns(store, conversation_id_in(item.reference) or "", item.facts.trace_ids)
