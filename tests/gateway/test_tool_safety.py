@@ -180,3 +180,17 @@ def test_what_is_volatile_in_a_request_can_be_left_out_and_no_more(was, now, par
     assert any("request:dates" in notice for notice in strict.notices) == (part == "dates")
     assert rerun_callable(fork, lambda _: ask(now), ignore=[f"request:{part}"]).verdict == "identical"
     assert rerun_callable(fork, lambda _: ask(f"{now} Hurry."), ignore=[f"request:{part}"]).verdict == "diverged"
+
+
+def test_a_program_keeps_the_real_values_that_were_masked_in_its_prompt(monkeypatch):
+    recorded = "Write to masked-0123456789abcdef@example.com, or call +999012345678901."
+    monkeypatch.setattr("tests.support.recordings.PROMPT", recorded)
+    fork = staged(agent(says("Hello."))).fork()
+
+    def replayed(prompt):
+        return rerun_callable(fork, lambda text: ask(text, system=prompt))
+
+    unchanged = replayed("Write to help@acme.test, or call +49 30 1234567.")
+
+    assert (unchanged.verdict, "masked values" in " ".join(unchanged.notices)) == ("identical", True)
+    assert replayed("Write to help@acme.test or else, or call +49 30 1234567.").verdict == "diverged"

@@ -16,6 +16,7 @@ from spanreplay.messages.jsontext import as_text, parse_or_text
 from spanreplay.messages.matching import RequestDifference, request_difference
 from spanreplay.messages.revisions import is_revision
 from spanreplay.recording import AgentStep, Gap, ModelStep
+from spanreplay.redaction.stand_ins import STAND_IN
 from spanreplay.replay.drivers.gateway.moved_files import with_files_in_results
 
 # Some instrumentations record the provider's echo of the request, which has these filled in.
@@ -31,6 +32,8 @@ _DEFAULTS = {
 _SAMPLING = ("temperature", "top_p")  # whatever records a parameter records these too,
 _RECORDED_ALONE = {"max_tokens", "tool_choice", "parallel_tool_calls"}  # but for some frameworks that keep only these
 _MODEL_PREFIX = "the start of the model's id"  # on Bedrock, its region and maker
+_MASKED_VALUES = "masked values in the system prompt"
+_ANY_VALUE = r"(?:\S+|[+(\d][\d ().-]+|[A-Z]{2}\d\d(?: [A-Z\d]{1,4})+)"  # a word, or a number or IBAN in groups
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
 _VOLATILE = {
     "dates": re.compile(
@@ -57,6 +60,8 @@ def unrecorded(step: ModelStep, agent: AgentStep, request: Request, gaps: Sequen
     not_traced = {gap.code for gap in gaps}
     if "system_prompt" in not_traced and step.request.system is None and request.system:
         yield "system prompt"
+    if _only_masked(step.request.system, request.system):
+        yield _MASKED_VALUES
     if "request_model" in not_traced and (request.model or "").endswith(f".{step.request.model}"):
         yield _MODEL_PREFIX
     recorded = asdict(step.request.parameters)
@@ -88,7 +93,7 @@ def difference(
         skip.add("model")
     if "output schema" in skip:
         skip.add("output_format")
-    if "system prompt" in skip:
+    if "system prompt" in skip or _MASKED_VALUES in skip:
         skip.add("system")
     tools = _unfinished(request.tools, recorded.tools)
     comparable = replace(request, parameters=replace(request.parameters, **excused), tools=tools)
@@ -96,6 +101,16 @@ def difference(
         recorded, comparable = _masked(recorded, kind), _masked(comparable, kind)
     found = request_difference(recorded, comparable, skip)
     return found or (None if "tools" in ignored else _withdrawn_tool(step, request))
+
+
+def _only_masked(recorded: str | None, sent: str | None) -> bool:
+    """Whether the prompts differ only where the recorded one has stand-ins. The program still has the real values."""
+    if not (recorded and sent) or recorded == sent or len(around := STAND_IN.split(recorded)) == 1:
+        return False
+    try:
+        return bool(regex.fullmatch(_ANY_VALUE.join(map(regex.escape, around)), sent, timeout=SECONDS))
+    except TimeoutError:
+        return False
 
 
 def _masked(request: Request, kind: str) -> Request:
