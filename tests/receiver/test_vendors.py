@@ -268,8 +268,12 @@ def snake_case(row):
         ("\n".join(json.dumps(snake_case(row)) for row in ROWS), []),
         (as_csv(ROWS), []),
         ("\ufeffsep=,\r\n" + as_csv(ROWS).replace("id,", "id , ", 1) + "  \r\n", []),
+        ("Export of 3 March,,\n\nProject: shop, all users\n" + as_csv(ROWS), []),
     ],
-    ids=["download", "older download", "trace", "observations", "newer download", "blob storage", "table", "resaved"],
+    ids=[
+        *("download", "older download", "trace", "observations", "newer download", "blob storage"),
+        *("table", "resaved", "titled"),
+    ],
 )
 def test_langfuse(imported, content, scores):
     [recording] = imported(content)[0].values()
@@ -344,3 +348,13 @@ def test_any_value_in_any_field_gives_a_batch_or_a_named_flaw(sample, index, rep
     holder[key] = replacement
     findings = list(read_stream(io.BytesIO(json.dumps(record).encode())))
     assert all(found.cause for found in findings if isinstance(found, Flaw))
+
+
+def test_a_table_with_renamed_columns_is_told_so(cli, tmp_path):
+    header, _, rows = text_of("phoenix-frame.csv").partition("\n")
+    (path := tmp_path / "export.csv").write_text(f"{header.replace('_', ' ').title()}\n{rows}", "utf-8")
+
+    done = cli("import", path)
+
+    assert done.status != 0
+    assert ("looks like CSV" in done.out + done.err, "not JSON" in done.out + done.err) == (True, False)

@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, takewhile
 from typing import Any
 
 import msgspec
@@ -26,8 +27,13 @@ _ENVELOPES = (
     *("json", "body", "project", "edges", "node"),  # tRPC, command lines and GraphQL
     *("events", "logEvents", "results", "message", "@message"),
 )
-_CSV_HEADER = re.compile(r'(?:sep=.\s+)?(?P<names>(?:[\w.@" -]*+(?P<comma>[,;\t]))++[\w.@" -]*+)[\r\n]')
+_LINE_END = re.compile(r"\r\n?|\n")
 _CSV_COLUMNS = {"span_kind", "traceId", "trace_id", "@message", "message"}  # every format's table has one of these
+_MOST_TITLES = 20
+_UNKNOWN_TABLE = (
+    "it looks like CSV, but its header {!r} has none of the columns span_kind, trace_id, traceId and message; "
+    "keep the names that the export gave its columns"
+)
 _LARGEST_CELL = 2**31 - 1
 
 
@@ -55,9 +61,7 @@ def read_text(stream: io.BufferedReader[Any]) -> Iterator[Finding]:
 
 
 def _findings(text: _Text) -> Iterator[Finding]:
-    header = _CSV_HEADER.match(text.head)
-    is_table = header and _CSV_COLUMNS.intersection(re.findall(r"[\w.@]+", header["names"]))
-    for found in _rows(text, header["comma"]) if header and is_table else scan(text.read):
+    for found in _values(text):
         if isinstance(found, Flaw):
             yield found
             continue
@@ -70,9 +74,38 @@ def _findings(text: _Text) -> Iterator[Finding]:
             yield Flaw(place, str(error))
 
 
-def _rows(text: _Text, comma: str) -> Iterator[ScannedValue | Flaw]:
+def _values(text: _Text) -> Iterator[ScannedValue | Flaw]:
+    """Read the file as a table if it has a known header, which may come after titles or Excel's `sep=`."""
+    lines = list(takewhile(lambda line: "{" not in line, _LINE_END.split(text.head, _MOST_TITLES)[:-1]))
+    unknown: Flaw | None = None
+    for titles, line in enumerate(lines):
+        comma = max(",;\t", key=line.count)
+        names = [name.strip(' "') for name in line.split(comma)]
+        if names[1:] and _CSV_COLUMNS.intersection(names):
+            if any(title.strip(" ,;\t") and not title.startswith("sep=") for title in lines[:titles]):
+                yield Flaw(f"line {titles + 1}", "the lines above this header were passed over", "note")
+            yield from _rows(text, comma, titles)
+            return
+        if unknown is None and names[2:] and all(names[1:]):
+            unknown = Flaw(f"line {titles + 1}", _UNKNOWN_TABLE.format(line[:60]), "foreign")
+    yield from _unless_a_table(scan(text.read), unknown) if unknown else scan(text.read)
+
+
+def _unless_a_table(scanned: Iterator[ScannedValue | Flaw], table: Flaw) -> Iterator[ScannedValue | Flaw]:
+    """A log may print a line like a header before its spans, so only a file with no JSON at all is called a table."""
+    held: list[Flaw] = []
+    for found in scanned:
+        if isinstance(found, ScannedValue):
+            yield from chain(held, [found], scanned)
+            return
+        if len(held) < _FOREIGN_HELD:
+            held.append(found)
+    yield table
+
+
+def _rows(text: _Text, comma: str, titles: int) -> Iterator[ScannedValue | Flaw]:
     csv.field_size_limit(_LARGEST_CELL)
-    if text.head.startswith("sep="):  # a hint for Excel
+    for _ in range(titles):
         text.read_line()
     rows = csv.reader(iter(text.read_line, ""), delimiter=comma, skipinitialspace=True, strict=True)
     try:
@@ -80,9 +113,9 @@ def _rows(text: _Text, comma: str) -> Iterator[ScannedValue | Flaw]:
         for row in rows:
             if any(map(str.strip, row)):
                 cells = {name: cell or None for name, cell in zip(names, row, strict=False)}
-                yield ScannedValue(rows.line_num, cells, in_wreckage=False)
+                yield ScannedValue(titles + rows.line_num, cells, in_wreckage=False)
     except csv.Error as error:
-        yield Flaw(f"line {rows.line_num}", f"the CSV cannot be read from here on: {error}")
+        yield Flaw(f"line {titles + rows.line_num}", f"the CSV cannot be read from here on: {error}")
 
 
 def _is_foreign(finding: Finding) -> bool:
