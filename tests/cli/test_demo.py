@@ -40,6 +40,8 @@ def test_the_demos_console_has_sample_runs_and_forks_live_with_none_of_the_users
                 site = Site(None, None, client)
                 runs = site.get("/")
                 blame = client.get("/experiments/refused-refund")
+                chat = site.get("/", q="conversation:conv-2041")
+                fix = site.get(chat.link("prompt"))
                 tracker = runs.link("tracker").rpartition("/")[2]
                 comparison = site.rerun(tracker, 7, prompt="Check at most 3 times.")
                 front_desk = site.get(runs.link("front-desk"))
@@ -47,6 +49,8 @@ def test_the_demos_console_has_sample_runs_and_forks_live_with_none_of_the_users
         finally:
             process.terminate()
 
+    assert chat.texts(".chat-rerun .strong") == ["prompt", "no change"]  # and none of the blame's
+    assert fix.texts("h1") == ["✗Diverged at step 3.1"]
     assert runs.texts("td.outcome").count("error") == 2
     assert "[archived] Refunds" in blame.text
     assert "agent billing · answered" in [text.replace("agent", "agent ") for text in front_desk.texts(".what")]

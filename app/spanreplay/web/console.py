@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SECTIONS = (
     "",
     "runs",
+    "conversations",
     "failures",
     "experiments",
     "reruns",

@@ -80,7 +80,8 @@ def print_console(tour: Tour, service: Service, model_url: str) -> None:
         "A fix": f"/conversations/{first_turn}/compare/{tour.fixed.result.turns[0].trace_id[:8]}",
         "The fix on all runs": f"/experiments/{tour.experiment.name}",
     }
-    emit(facts([(title, line(url + path, "cyan")) for title, path in pages.items()], page_width()))
+    for title, path in pages.items():
+        emit([Text(title), Text(f"  {url}{path}", "cyan")])  # never wrapped, which would break the link
     _say("\nTo follow docs/tutorial.md, in another terminal:")
     emit([line(f"  export SPANREPLAY_STORE={url} OPENAI_BASE_URL={model_url} OPENAI_API_KEY=demo", "cyan"), Text()])
     _say("Ctrl-C stops.", "dim")
