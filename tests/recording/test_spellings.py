@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from spanreplay.messages import Parameters
+from spanreplay.messages import Parameters, Usage
+from spanreplay.messages.shapes import SHAPES
 from tests.support.foreign import Spans, asks, call, flattened, gaps, result, says, tool_steps, user
 
 ASK, ARGUMENTS, FIND = user("Is the atlas in?"), {"title": "atlas"}, call("find", "call_1", title="atlas")
@@ -117,6 +118,11 @@ def test_an_empty_result_that_no_span_confirms_is_named():
     [
         ("Yes, on", "Yes, on shelf 12.", "Yes, on shelf 12.", True),
         ("Yes.", "Yes. Sent by Acme.", "Yes.", True),
+        ("on shelf 12.", "It is on shelf 12.", "It is on shelf 12.", True),
+        ("Yes.", "Acme says: Yes.", "Yes.", True),
+        ("Yes.", "I may not say.", "Yes.", True),
+        ("Yes, on shelf 12.", "Yes, on...", "Yes, on shelf 12.", True),
+        ("Yes.", '{"answer": "Yes."}', "Yes.", False),
         ("x = 6 * 7\nfinal_answer(x)", "42", "42", False),
     ],
 )
@@ -163,6 +169,58 @@ def test_langfuses_counts_agree_with_their_total(counts):
     spans, details = Spans(), json.dumps(counts | {"total": 9100})
     spans.add("gen", flattened("langfuse.observation", {"type": "generation", "usage_details": details}))
     assert (spans.read().usage.input_tokens, spans.read().usage.output_tokens) == (9000, 100)
+
+
+@pytest.mark.parametrize(
+    ("given", "in_response", "counted", "named"),
+    [(100, None, 9000, False), (9000, 9000, 9000, False), (9000, 17900, 17900, False), (9000, None, 17900, True)],
+)
+def test_langfuses_cached_tokens_without_a_total(given, in_response, counted, named):
+    response = {"choices": [{"message": {"role": "assistant", "content": "Yes. " * 80}}]}
+    response["usage"] = in_response and {"prompt_tokens": in_response, "completion_tokens": 100}
+    details = {"input": given, "output": 100, "input_cached_tokens": 8900}
+    fields = {"type": "generation", "output": json.dumps(response), "usage_details": json.dumps(details)}
+    spans = Spans()
+    spans.add("gen", flattened("langfuse.observation", fields))
+    assert (spans.read().usage.input_tokens, "token_totals" in gaps(spans.read())) == (counted, named)
+
+
+@pytest.mark.parametrize("unknown", [float("nan"), "NaN", "null", -1])
+@pytest.mark.parametrize("side", ["input_tokens", "output_tokens"])
+def test_a_count_that_is_no_number_is_unknown_unless_the_total_gives_it(side, unknown):
+    counts = {"input_tokens": 90, "output_tokens": 2, side: unknown}
+    assert one_call(**flattened("usage", counts)).model_steps[0].response.usage is None
+    assert one_call(**flattened("usage", counts | {"total_tokens": 92})).usage == Usage(90, 2)
+    for api in ("openai_responses", "anthropic_messages"):
+        assert SHAPES[api].read_usage(counts) is SHAPES[api].read_usage(counts | {side: None}) is None
+
+
+@pytest.mark.parametrize("listed", ['["Yes."]', '[{"text": "Yes."}]'])
+@pytest.mark.parametrize(
+    ("system", "returned", "unpacked", "named"),
+    [
+        ("Be brief.", "Yes.", True, {"parsed_from_text"}),
+        ("Be brief.", None, False, {"response_in_list"}),
+        ("Be brief.", "{listed}", False, set()),
+        ("Answer in JSON.", "Yes.", False, set()),
+    ],
+)
+def test_a_reply_comes_out_of_a_list_only_on_evidence(listed, system, returned, unpacked, named):
+    spans = Spans()
+    output = returned and {"gen_ai.output.messages": json.dumps([says(returned.format(listed=listed))])}
+    spans.chat([ASK], says(listed), spans.agent("desk", extra=output), system=system)
+    assert (spans.read().output, set(gaps(spans.read()))) == ("Yes." if unpacked else listed, named)
+
+
+def test_a_listed_reply_is_shown_up_by_the_next_request_or_by_listed_prompts():
+    spans = Spans()
+    spans.chat([ASK], says('["Which one?"]'))
+    spans.chat([ASK, says("Which one?"), user("The red one.")], says("Yes."))
+    assert spans.read().model_steps[0].response.message.text == "Which one?"
+
+    spans = Spans()
+    spans.chat(None, None, extra={"gen_ai.prompt": '["Be brief.", "Is it in?"]', "gen_ai.completion": '["Yes."]'})
+    assert spans.read().output == "Yes."
 
 
 def test_the_total_shows_what_the_standard_counts_leave_out():

@@ -63,12 +63,14 @@ class Observation(Struct, eq=False, kw_only=True):
     whole_request: bool | None = None  # its settings are recorded as sent, so one that is absent was not sent
     verbatim: bool | None = None  # the request's own body is recorded, so its messages and tools are as sent too
     bare_prompt: bool | None = None  # `messages` is one text that was recorded without a role
+    lists_texts: bool | None = None  # the prompt is JSON text of a list of strings, so the reply may be too
     reply: Message | None = None
     inner_turns: tuple[Message, ...] | None = None  # replies and results before `reply`, if the span holds a tool loop
     served_model: str | None = None
     response_id: str | None = None
     finish_reason: str | None = None
     usage: Usage | None = None
+    cached_in_doubt: bool | None = None  # cached tokens were added to an input count that may have held them
     total_usage: Usage | None = None  # what an enclosing span says that the calls in it used
     may_be_summary: bool | None = None  # it is described like a call, but named like a span around calls
     unpacked: bool | None = None  # messages were parsed out of text

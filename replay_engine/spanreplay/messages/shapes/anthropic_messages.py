@@ -130,7 +130,7 @@ def read_request(body: object) -> Request:
 
 
 def read_usage(value: object) -> Usage | None:
-    if not (usage := wire.section(value)):
+    if not (usage := wire.section(value)) or wire.is_uncounted(usage, "input_tokens", "output_tokens"):
         return None
     read, written = wire.count(usage, "cache_read_input_tokens"), wire.count(usage, "cache_creation_input_tokens")
     thinking = wire.count(wire.section(usage.get("output_tokens_details")), "thinking_tokens")

@@ -133,7 +133,7 @@ def read_request(body: object) -> Request:
 
 
 def read_usage(value: object) -> Usage | None:
-    if not (usage := wire.section(value)):
+    if not (usage := wire.section(value)) or wire.is_uncounted(usage, "inputTokens", "outputTokens"):
         return None
     read, written = wire.count(usage, "cacheReadInputTokens"), wire.count(usage, "cacheWriteInputTokens")
     details = map(wire.section, wire.one_or_many(usage.get("cacheDetails")))

@@ -149,7 +149,7 @@ def read_request(body: object) -> Request:
 
 
 def read_usage(value: object) -> Usage | None:
-    if not (usage := fields(value)):
+    if not (usage := fields(value)) or wire.is_uncounted(usage, "prompt_token_count"):
         return None
     thoughts = wire.count(usage, "thoughts_token_count")
     return Usage(

@@ -23,7 +23,7 @@ _TOOL_KEYS = tuple(dict.fromkeys(key for keys in TOOL_EXTRAS.values() for key in
 
 
 def read_usage(value: object, input_key: str, output_key: str) -> Usage | None:
-    if not (usage := wire.section(value)):
+    if not (usage := wire.section(value)) or wire.is_uncounted(usage, input_key, output_key):
         return None
     of_input, of_output = (wire.section(usage.get(f"{key}_details")) for key in (input_key, output_key))
     return Usage(

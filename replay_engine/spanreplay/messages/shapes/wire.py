@@ -130,6 +130,12 @@ def count(body: Mapping[str, Any], *keys: str) -> int:
     return max(whole(first(body, *keys)) or 0, 0)
 
 
+def is_uncounted(body: Mapping[str, Any], *keys: str) -> bool:
+    """Whether one of these counts is null, NaN, negative or no number. Such a count is unknown, and not 0."""
+    counts = (whole(body[key]) for key in keys if key in body)
+    return any(found is None or found < 0 for found in counts)
+
+
 def words(value: object) -> tuple[str, ...] | None:
     return tuple(item for item in one_or_many(value) if word(item)) or None
 

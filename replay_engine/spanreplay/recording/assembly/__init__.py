@@ -39,6 +39,7 @@ def assemble(trace_id: str, observed: Sequence[tuple[Span, Observation]]) -> Rec
     recovery.from_wrappers(calls)
     messages.cut_later_turns(calls)
     runs = find_runs(calls)
+    evidence.check_listed_replies(runs)
     for run in runs:
         messages.fill_from_neighbours(run)
         settings.fill_from_neighbours(run)

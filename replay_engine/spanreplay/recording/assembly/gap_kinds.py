@@ -225,6 +225,25 @@ KINDS = {
         "The agent's output goes on after the last response, which is used: the program added to it, or it is cut.",
         "If it is cut, add an instrumentation of the model client that records every chunk of a streamed response.",
     ),
+    "output_differs": _GapKind(
+        "sources_differ",
+        "nothing",
+        "The agent's output is not the last response, which is used: the program changed it, or a call is missing.",
+        "If the program did not change it, check that every model client is instrumented.",
+    ),
+    "reply_in_list": _GapKind(
+        "response_in_list",
+        "nothing",
+        "The response is a JSON list of one text. It is taken as written, but the instrumentation may have added the "
+        "list.",
+        _WHOLE_REQUEST,
+    ),
+    "cached_in_doubt": _GapKind(
+        "token_totals",
+        "nothing",
+        "No total shows whether the input tokens include the cached ones. They are added, so the cost may be too high.",
+        "Record `total` among the usage details.",
+    ),
     "empty_result": _GapKind(
         "tool_result_as_seen",
         "nothing",

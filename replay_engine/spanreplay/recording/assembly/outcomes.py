@@ -13,7 +13,7 @@ from spanreplay.recording.steps import AgentStep, Step
 _OUTPUT_NAME = re.compile(
     r"final_?(result|answer|output|response)|set_model_response|structured_?output", re.IGNORECASE
 )
-_ANSWER_IN_CODE = re.compile(r"^[ \t]*(final_answer|SUBMIT)\(", re.MULTILINE)
+ANSWER_IN_CODE = re.compile(r"^[ \t]*(final_answer|SUBMIT)\(", re.MULTILINE)
 _OUTPUT_DESCRIPTION = re.compile(r"\bfinal (response|answer|result|output|tool)s?\b", re.IGNORECASE)
 
 
@@ -52,7 +52,7 @@ def _answer_given_in_code(run: RunDraft, last: ModelDraft) -> str | None:
     """Return the answer that a code agent's last program passed to its output tool, or that its span returned."""
     answers = (use for use in reversed(last.uses) if _OUTPUT_NAME.search(use.call.name) and use.error is None)
     given = next((use.result.content for use in answers if use.result), None)
-    if given is None and run.agent and not run.shares_agent and _ANSWER_IN_CODE.search(run.output or ""):
+    if given is None and run.agent and not run.shares_agent and ANSWER_IN_CODE.search(run.output or ""):
         return run.agent.payload.output
     return given
 

@@ -30,7 +30,7 @@ def read(source: SpanSource) -> Observation | None:
         bodies.take_request(seen, given, source.cache)
         bodies.take_response(seen, returned)
         seen.served_model = seen.served_model or text(fields, "model.name")
-        seen.usage = _read_usage(json_object(fields.get("usage_details"))) or seen.usage
+        _take_usage(seen, json_object(fields.get("usage_details")))
     elif seen.kind == "tool":
         bodies.take_tool_run(seen, given, returned)
     else:
@@ -48,17 +48,23 @@ def _response_format(fields: dict[str, Any], settings: dict[str, Any]) -> object
     return wire.decoded(filed or settings.get("response_format"))
 
 
-def _read_usage(details: dict[str, Any]) -> Usage | None:
+def _take_usage(seen: Observation, details: dict[str, Any]) -> None:
     """Read token counts. Langfuse's own do not overlap, but a provider's may; the total tells which these are."""
     if not details.keys() & {"input", "output", "promptTokens"}:
-        return quietly(detect.read_usage, details)
+        seen.usage = quietly(detect.read_usage, details) or seen.usage
+        return
+    if wire.is_uncounted(details, "input", "output", "promptTokens", "completionTokens"):
+        return
     read = wire.count(details, *(key for key in details if "cached" in key or "cache_read" in key))
     written = wire.count(details, "input_cache_creation", "cache_creation_input_tokens")
     reasoning = wire.count(details, "output_reasoning_tokens", "output_reasoning")
     given, produced = wire.count(details, "input", "promptTokens"), wire.count(details, "output", "completionTokens")
-    total = wire.count(details, "total", "total_tokens", "totalTokens")
-    counted = reconciled(Usage(given, produced, read, written, reasoning), total)
-    if counted.input_tokens + counted.output_tokens == total:
-        return counted
+    in_response = seen.usage.input_tokens + seen.usage.output_tokens if seen.usage else 0
+    total = wire.count(details, "total", "total_tokens", "totalTokens") or in_response
+    seen.usage = reconciled(Usage(given, produced, read, written, reasoning), total)
+    # OpenAI's own spelling, whose count of the prompt holds the cached tokens, needs no total.
+    if seen.usage.input_tokens + seen.usage.output_tokens == total or (not total and "promptTokens" in details):
+        return
     heard, spoken = (wire.count(details, f"{side}_audio_tokens", f"{side}_audio") for side in ("input", "output"))
-    return Usage(given + read + written + heard, produced + reasoning + spoken, read, written, reasoning)
+    seen.usage = Usage(given + read + written + heard, produced + reasoning + spoken, read, written, reasoning)
+    seen.cached_in_doubt = (not total and 0 < read + written <= given) or None

@@ -116,6 +116,7 @@ def _take_first(seen: Observation, fact: str, take: Callable[[Observation, Any],
         if is_content and value not in ("", "{}", "[]", [], {}):
             take(found, value)
             note_damage(found)
+        seen.lists_texts = seen.lists_texts or found.lists_texts
         if found.holds(fact):
             seen.absorb(found)
             return

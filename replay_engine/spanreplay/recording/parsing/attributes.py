@@ -159,12 +159,18 @@ def usage(fields: Fields, total: Sequence[str] = (), **keys: Sequence[str]) -> U
     counts: dict[str, int] = {}
     for name, spellings in keys.items():
         for key in spellings:
-            if fields.get(key) is not None:
+            if key in fields and not wire.is_uncounted(fields, key):
                 counts[name] = wire.count(fields, key)
                 break
-    if "input_tokens" not in counts and "output_tokens" not in counts:
-        return None
-    return reconciled(Usage(**counts), wire.count(fields, *total))
+    sides = ("input_tokens", "output_tokens")
+    in_all = wire.count(fields, *total)
+    if missing := [side for side in sides if side not in counts]:
+        rest = in_all - sum(counts.get(side, 0) for side in sides)
+        if len(missing) == 1 and rest > 0:
+            counts[missing[0]] = rest
+        elif len(missing) > 1 or wire.is_uncounted(fields, *keys.get(missing[0], ())):
+            return None
+    return reconciled(Usage(**counts), in_all)
 
 
 def reconciled(counted: Usage, total: int) -> Usage:

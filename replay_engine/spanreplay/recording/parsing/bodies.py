@@ -47,6 +47,8 @@ def _is_definition(item: object) -> bool:
 
 def take_request(seen: Observation, value: object, cache: ParseCache | None = None) -> None:
     """Read a model span's input into the observation."""
+    if isinstance(value, str) and value.startswith('["') and isinstance(listed := wire.decoded(value), list):
+        seen.lists_texts = all(isinstance(item, str) for item in listed) or None
     if request := parsed(seen, "messages", partial(_read_request, cache=cache or ParseCache()), value):
         seen.absorb(request)
         if request.extras:  # the settings alone lack the cache marks

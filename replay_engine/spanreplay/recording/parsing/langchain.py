@@ -64,7 +64,7 @@ def read_response(value: object) -> Response | None:
 
 
 def read_usage(counts: dict[str, Any]) -> Usage | None:
-    if not counts:
+    if not counts or wire.is_uncounted(counts, "input_tokens", "output_tokens"):
         return None
     cached = wire.section(counts.get("input_token_details"))
     return Usage(

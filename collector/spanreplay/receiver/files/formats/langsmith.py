@@ -101,6 +101,7 @@ def _attributes(run: RawObject) -> RawObject:
             or settings.get("model_name"),
             "gen_ai.usage.input_tokens": usage.get("prompt_tokens") or None,
             "gen_ai.usage.output_tokens": usage.get("completion_tokens") or None,
+            "gen_ai.usage.total_tokens": usage.get("total_tokens") or None,
             "gen_ai.usage.cache_read.input_tokens": _detail(run, "prompt", "cache_read"),
             "gen_ai.usage.cache_creation.input_tokens": _detail(run, "prompt", "cache_creation"),
             "gen_ai.usage.reasoning.output_tokens": _detail(run, "completion", "reasoning"),

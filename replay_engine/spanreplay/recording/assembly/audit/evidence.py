@@ -8,16 +8,20 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from spanreplay.messages import Message, Text, Usage
+from spanreplay.messages.jsontext import parse_or_text
 from spanreplay.messages.shapes import wire
 from spanreplay.recording.assembly.drafts import ModelDraft, PendingGap, RunDraft, ToolDraft
 from spanreplay.recording.assembly.fingerprints import gist
+from spanreplay.recording.assembly.outcomes import ANSWER_IN_CODE
 from spanreplay.recording.assembly.pairing import with_calls
 from spanreplay.recording.assembly.span_tree import SpanNode
 from spanreplay.recording.completeness import is_abridged
+from spanreplay.recording.parsing import printed
 from spanreplay.recording.parsing.attributes import json_object
 
 _NO_RESULT = ("", '""', "null", "None", "{}", "[]")
 _SENTENCE_ENDS = (".", "!", "?", "。", "}", "]", ")", '"', "`")
+_ASKS_FOR_JSON = re.compile(r"json|\barray\b", re.IGNORECASE)
 _REASONING_MODEL = re.compile(r"\b(o\d|gpt-([5-9]|oss)|r1|qwq|qwen3|grok)|reason|think", re.IGNORECASE)
 
 
@@ -93,6 +97,45 @@ def _pair_by_result(call: ModelDraft) -> None:
             use.raw_result_known = False
 
 
+def check_listed_replies(runs: Sequence[RunDraft]) -> None:
+    """Take a reply out of a JSON list where another source holds it bare. A model may answer with such a list too."""
+    listed = [(run, call, text) for run in runs for call in run.calls if (text := _listed_text(call)) is not None]
+    if not listed:
+        return
+    histories = (message for run in runs for call in run.calls for message in call.seen.messages or ())
+    repeated = {message.text for message in histories if message.role == "assistant"}
+    for run, call, text in listed:
+        reply = call.seen.reply or Message("assistant")
+        elsewhere = repeated | {_agents_output(run)} if call is run.calls[-1] else repeated
+        if text in elsewhere or call.seen.lists_texts:
+            rest = (part for part in reply.parts if not isinstance(part, Text))
+            call.seen.reply = replace(reply, parts=(*Message.assistant(text).parts, *rest))
+            call.seen.unpacked = True
+        elif reply.text not in elsewhere:
+            call.gaps.append(PendingGap("reply_in_list"))
+
+
+def _listed_text(call: ModelDraft) -> str | None:
+    """Return the text of a reply that reads `["..."]` or `[{"text": "..."}]`, unless JSON was asked for."""
+    seen = call.seen
+    if seen.reply is None or not seen.reply.text.startswith("[") or seen.verbatim or seen.output_format:
+        return None
+    match parse_or_text(seen.reply.text):
+        case [str(text)]:
+            pass
+        case [{"text": str(text), **others}] if not others:
+            pass
+        case _:
+            return None
+    asked = (seen.system or "", *(message.text for message in seen.messages or () if message.role == "user"))
+    return None if "output_format" in seen.losses or any(map(_ASKS_FOR_JSON.search, asked)) else text
+
+
+def _agents_output(run: RunDraft) -> str | None:
+    span = None if run.shares_agent else run.enclosing_span
+    return span.payload.output if span and span.seen.kind != "tool" and span.seen.error is None else None
+
+
 def check_answer(run: RunDraft) -> None:
     """Compare the last reply, which no request repeats, with its token count and the agent's output."""
     last = run.calls[-1] if run.calls else None
@@ -103,14 +146,17 @@ def check_answer(run: RunDraft) -> None:
     too_short = usage is not None and usage.output_tokens - usage.reasoning_tokens > 2 * len(said.encode()) + 8
     if last.seen.verbatim:
         return
-    span = None if run.shares_agent else run.enclosing_span
-    returned = span.payload.output if span and span.seen.kind != "tool" and span.seen.error is None else None
+    span, returned = run.enclosing_span, _agents_output(run)
+    if returned and returned != said and len(run.calls) > 1 and gist(returned) == gist(_all_words(run)):
+        returned = said  # some frameworks join the words of every reply
     is_piece = returned and returned != said and (returned.startswith(said) or returned.endswith(said))
     is_own = span is not None and span.model_calls == len(run.calls)  # or the output may be a later run's
     goes_on = is_own and said.strip() and returned and returned.startswith(said) and returned[len(said) :].strip()
     # A program may add a footer to the answer, but not in the middle of a sentence.
     is_cut = goes_on and not said.rstrip().endswith(_SENTENCE_ENDS) and not (returned or "").startswith(f"{said}\n")
-    if returned and (is_abridged(said, returned) or (too_short and is_piece) or is_cut):
+    if returned and (
+        is_abridged(said, returned) or (too_short and is_piece) or is_cut or (is_own and _is_end_of(said, returned))
+    ):
         last.seen.reply = Message.assistant(returned)
         last.gaps.append(PendingGap("sources_differ", subject="response"))
     elif too_short and returned != said and _tokens_are_text(last):
@@ -119,6 +165,29 @@ def check_answer(run: RunDraft) -> None:
         last.gaps.append(PendingGap("partial_response" if cut_before else "short_response"))
     elif goes_on:
         last.gaps.append(PendingGap("output_goes_on"))
+    elif returned and is_own and last.seen.holds("reply") and _says_otherwise(returned, said):
+        if said and returned.endswith(said) and any(call.asks for call in run.calls):
+            return  # joined as above, with words beside a call that its own span left out
+        is_shorter = is_abridged(returned, said) or said.startswith(returned)
+        last.gaps.append(
+            PendingGap("sources_differ", subject="response") if is_shorter else PendingGap("output_differs")
+        )
+
+
+def _all_words(run: RunDraft) -> str:
+    return "".join(call.seen.reply.text for call in run.calls if call.seen.reply)
+
+
+def _is_end_of(said: str, returned: str) -> bool:
+    """Whether the reply starts in mid-sentence, as a stream's last chunks do. A program may add a heading, too."""
+    before = returned.removesuffix(said)
+    return before != returned and before.rstrip(" ")[-1:].isalnum() and said.lstrip(" ")[:1].islower()
+
+
+def _says_otherwise(returned: str, said: str) -> bool:
+    """Whether both are prose, and differ. A program may well parse a reply, or return it inside its state."""
+    is_prose = not any(printed.may_be_structure(text) or "```" in text for text in (returned, said))
+    return is_prose and not ANSWER_IN_CODE.search(said) and gist(returned) != gist(said)
 
 
 def _tokens_are_text(call: ModelDraft) -> bool:

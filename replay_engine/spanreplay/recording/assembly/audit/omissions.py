@@ -18,6 +18,7 @@ def note(run: RunDraft) -> None:
     if not profile.known and not first.seen.verbatim:
         _doubt_unknown(first)
     _note_repairs(run, profile)
+    _doubt_counts(run)
     for setting in ("temperature", "max_tokens"):
         if setting in omitted and getattr(first.request.parameters, setting) is None and not first.seen.whole_request:
             first.gaps.append(PendingGap(setting))
@@ -37,6 +38,15 @@ def _note_repairs(run: RunDraft, profile: Profile) -> None:
             call.gaps.append(PendingGap("parsed_from_text"))
         if call.seen.disputed and not call.seen.verbatim:
             call.gaps.append(PendingGap("sources_differ", subject=_NOUNS[call.seen.disputed]))
+
+
+def _doubt_counts(run: RunDraft) -> None:
+    for call in run.calls:
+        counted = call.seen.usage
+        if counted and counted.output_tokens and not counted.input_tokens and not call.seen.verbatim:
+            call.seen.usage = None  # no request is empty, so its count was left out, and the cost is unknown
+        elif call.seen.cached_in_doubt:
+            call.gaps.append(PendingGap("cached_in_doubt"))
 
 
 def _doubt_unknown(call: ModelDraft) -> None:
