@@ -93,6 +93,7 @@ def test_every_operation_answers_as_the_document_says(service, document, model):
         ("POST", "/experiments/{name}/entries", {"holder": "me", "entries": [{"trace_id": RUN.trace_id, "key": "a"}]}),
         ("POST", "/masks", {"name": "old", "detect": ["email"]}),
         ("POST", "/maskings", {"dry_run": True}),
+        ("POST", "/stand-ins", {"text": "ann@acme.test"}),
         ("POST", "/erasures", {"user": "nobody", "dry_run": True}),
         ("PUT", "/traces/conversation:{conversation_id}/pin", {"reason": "evidence"}),
         *((method, path, None) for method, path in operations(document) if method == "GET"),
@@ -130,7 +131,8 @@ def test_each_operation_lets_in_just_the_scopes_that_the_document_names(service,
         named = {scope for choice in entry["security"] for scope in choice["token"]}
         assert allowed[method, path] == (named | {"admin"} if named else {None, *SCOPES}), (method, path)
     assert {key for key, scopes in allowed.items() if None in scopes} == {("GET", "/openapi.json")}
-    assert {method for (method, _), scopes in allowed.items() if "read" in scopes} == {"GET"}
+    posted_to_read = {key for key, scopes in allowed.items() if "read" in scopes and key[0] != "GET"}
+    assert posted_to_read == {("POST", "/stand-ins")}  # it changes nothing, and its text is kept out of URLs
     assert allowed["DELETE", "/traces/{id}"] == allowed["POST", "/policies"] == allowed["POST", "/sweeps"] == {"admin"}
 
 

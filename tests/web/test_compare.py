@@ -87,7 +87,7 @@ def test_a_run_without_content_cannot_be_compared(site):
 def test_a_forks_read_only_tools_reach_its_comparison(site):
     page = site.rerun(store_corpus("pydantic-ai/refund"), 4, result="refused", read_only="lookup_*, get_*")
 
-    assert page.texts(".effects") == ["✓ the same effects · 1 effect"]
+    assert page.texts(".effects")[0].endswith("know nothing of the change · 1 effect")
     assert page.texts(".after-edit")[0].startswith("After the edit at step 4, no decision could change")
 
 
