@@ -66,6 +66,7 @@ def test_a_rerun_that_borrowed_from_the_user_goes_too_and_its_original_stays(any
     [
         (("--user", "user-4711", "--service", "billing"), [1, 2, 4]),
         (("--conversation", "c1"), [3, 4]),
+        (("--conversation", "conversation:c1"), [3, 4]),
         (("--user", "nobody"), [1, 2, 3, 4]),
     ],
 )

@@ -296,3 +296,14 @@ def test_a_check_takes_the_real_value_also_through_a_service_and_into_a_case(cli
     cli("suite", "add", str(tmp_path / "cases"), hex_id(1), "--expect-not-contains", EMAIL)
     assert "and must not" in cli(*by_hand).out
     assert EMAIL not in next((tmp_path / "cases").iterdir()).read_text()
+
+
+def test_the_rules_can_be_tried_on_a_whole_conversation(sqlite_location, cli):
+    with open_store() as store:
+        for number in (1, 2):
+            add_run(store, number, a_run(), conversation="c1")
+    cli(*RULE)
+
+    turn, whole = (cli("mask", "test", each, "--json").json for each in (hex_id(1), "conversation:c1"))
+
+    assert whole["values"][0]["count"] == 2 * turn["values"][0]["count"]

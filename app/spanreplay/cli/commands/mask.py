@@ -90,13 +90,15 @@ def try_out(
     as_json: JsonOption = False,
 ) -> None:
     """Show the values that the rules would mask. Nothing is changed or stored."""
+    from spanreplay.catalog.references import conversation_id_in, trace_ids_of
     from spanreplay.cli.views import privacy as view
     from spanreplay.receiver.mask_trial import batches_of, try_rules
 
     with _opened(where) as (store, privacy):
         if not (rules := privacy.rules()):
             raise UsageError("There is no masking rule to test. Make one with `spanreplay mask set`.")
-        trial = try_rules(rules, batches_of(source, store))
+        sources = [source] if conversation_id_in(source) is None else trace_ids_of(store, source)
+        trial = try_rules(rules, (batch for each in sources for batch in batches_of(each, store)))
     (print_json if as_json else view.print_trial)(trial)
 
 
@@ -134,6 +136,7 @@ def erase(
     """Delete a user's or a conversation's traces for good, pinned or not, with all that was made from them."""
     from msgspec.structs import replace
 
+    from spanreplay.catalog.references import conversation_id_in
     from spanreplay.cli.views import privacy as view
     from spanreplay.cli.views import retention as retention_view
     from spanreplay.privacy.values import EraseRequest
@@ -141,6 +144,9 @@ def erase(
     request = EraseRequest(dry_run=True, user=user, conversation=conversation, service=service)
     with _opened(where) as (_, privacy):
         erased = privacy.erase(request)
+        if not erased.traces and (bare_id := conversation_id_in(conversation)):  # as other commands print it
+            request = replace(request, conversation=bare_id)
+            erased = privacy.erase(request)
         if not dry_run:
             if erased.traces:
                 tell(view.erasure_summary(erased))
