@@ -18,6 +18,7 @@ from spanreplay.service import Service
 from spanreplay.web import Console
 from tests.project import command_reference
 from tests.project.python_reference import SECTIONS, listed, rerun_options
+from tests.support.chats import CHAT, store_chat
 from tests.support.stored import store_corpus
 
 RELEASES = sorted(Path(__file__).with_name("released").glob("*.txt"))
@@ -55,6 +56,32 @@ JSON_COMMANDS = [
     "db backup backup.db",
     "db restore backup.db --store restored.db",
     "delete {rerun} --force",
+]
+# These run last, on a conversation and a failed run, so that the store is as before for the others.
+LATER_COMMANDS = [
+    "failures",
+    "conversations",
+    "list --search A-1",
+    "show {chat}",
+    "check {chat}",
+    "replay {chat} --expect-called shipment",
+    "diff {chat} {chat}",
+    "tools set lookup_* --read-only",
+    "tools list",
+    "tools remove lookup_*",
+    "experiment run policy {run} --prompt-append {fix} --expect-contains order --dry-run",
+    "experiment run policy {run} --prompt-append {fix} --expect-contains order --yes",
+    "experiment show policy",
+    "experiment list",
+    "experiment delete policy",
+    "blame {run} --expect-not-called refund_order --max-calls 4 --jobs 1",
+    "mask set orders --pattern A-1042",
+    "mask list",
+    "mask test {run}",
+    "mask apply --dry-run",
+    "mask remove orders",
+    "erase --user ann --yes",
+    "show 0000dead",
 ]
 TOKEN_COMMANDS = ["token create laptop --scope read", "token list", "token revoke laptop"]
 PAGES = [
@@ -154,6 +181,9 @@ def test_nothing_of_a_release_has_disappeared(cli, model, tmp_path, monkeypatch,
     offered |= {*json_facts(cli, JSON_COMMANDS, values)}
     assert cli("pin", values["run"]).status == 0
     offered |= {*route_facts(values["run"]), *json_facts(cli, TOKEN_COMMANDS, values)}
+    store_chat()
+    store_corpus("pydantic-ai/tool_error")
+    offered |= {*json_facts(cli, LATER_COMMANDS, values | {"chat": CHAT})}
 
     if frozen := os.environ.get("SPANREPLAY_TEST_FREEZE"):
         (command_reference.PAGE.parents[1] / frozen).write_text("\n".join(sorted(offered)) + "\n", "utf-8")
