@@ -189,6 +189,7 @@ def test_a_live_failure_exits_4(cli, imported, model, monkeypatch):
     assert (done.status, done.json["verdict"]) == (4, "failed")
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_during_a_model_call_stores_what_ran(cli, refund, monkeypatch, interrupt):
     with socket.create_server(("127.0.0.1", 0)) as silent:

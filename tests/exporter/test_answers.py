@@ -109,6 +109,7 @@ def test_a_receiver_s_words_carry_no_token_or_escape_into_the_log(stand_in):
     assert reason.startswith("it answered 401: [2JBearer [hidden] is bad.")
 
 
+@pytest.mark.subprocess
 def test_headers_compression_and_a_client_certificate_are_sent(stand_in, exporter_to, monkeypatch, tmp_path):
     (cert, key), (client_cert, client_key) = certificate(tmp_path), certificate(tmp_path, "client")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=client_cert)

@@ -161,6 +161,7 @@ def test_the_agent_s_debug_log_gets_no_headers(receiver, exporter_to, protocol, 
     assert not [record for record in caplog.records if record.name.startswith("hpack")]
 
 
+@pytest.mark.subprocess
 def test_tls_is_checked(receiver, exporter_to, protocol, monkeypatch, tmp_path, caplog):
     cert, key = certificate(tmp_path)
     receiver.start(tls_cert=cert, tls_key=key)
@@ -176,6 +177,7 @@ def test_tls_is_checked(receiver, exporter_to, protocol, monkeypatch, tmp_path, 
     assert names(receiver.store) == ["secret"]
 
 
+@pytest.mark.subprocess
 def test_plain_text_to_a_port_with_tls_is_named(receiver, protocol, tmp_path):
     cert, key = certificate(tmp_path)
     receiver.start(tls_cert=cert, tls_key=key)

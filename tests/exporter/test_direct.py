@@ -106,6 +106,7 @@ def test_a_location_that_is_no_store_is_an_error_at_once():
         SpanreplaySpanExporter("mysql://127.0.0.1/traces")
 
 
+@pytest.mark.subprocess
 def test_the_set_up_keeps_a_forked_worker_that_exits_abruptly(any_store):
     done = run_agent("""
         setup_tracing()

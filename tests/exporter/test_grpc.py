@@ -109,6 +109,7 @@ def test_a_connection_that_was_closed_while_idle_is_no_fault():
                 assert transport.send(b"") == Accepted()
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
 def test_an_idle_exporter_does_not_hold_up_a_receiver_that_stops(exporter_to, monkeypatch, tmp_path, secure):
     """A server that stops waits until its clients have answered a ping."""
@@ -148,6 +149,7 @@ def test_a_receiver_that_hangs_times_out(monkeypatch):
     assert answer == Retryable("timed out.")
 
 
+@pytest.mark.subprocess
 def test_a_client_certificate_is_sent(monkeypatch, tmp_path):
     (cert, key), (client_cert, client_key) = certificate(tmp_path), certificate(tmp_path, "client")
     mutual = grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())], client_cert.read_bytes(), True)

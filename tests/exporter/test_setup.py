@@ -15,6 +15,7 @@ def by_variables(receiver, protocol, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
 
 
+@pytest.mark.subprocess
 def test_a_long_run_arrives_whole_with_its_logs_and_no_server_is_loaded(receiver, by_variables, monkeypatch, spool):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "support")
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=blue")
@@ -45,6 +46,7 @@ def test_a_long_run_arrives_whole_with_its_logs_and_no_server_is_loaded(receiver
     assert not list(spool.iterdir())
 
 
+@pytest.mark.subprocess
 def test_it_joins_a_provider_and_keeps_a_limit_that_was_chosen(receiver):
     receiver.start()
     done = run_agent(
@@ -70,6 +72,7 @@ def test_it_joins_a_provider_and_keeps_a_limit_that_was_chosen(receiver):
     assert "cut at 9 characters" in done.stderr
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("variable", ["OTEL_SDK_DISABLED=true", "OTEL_TRACES_SAMPLER=always_off"])
 def test_variables_can_switch_it_off(receiver, monkeypatch, spool, variable):
     monkeypatch.setenv(*variable.split("="))
@@ -77,6 +80,7 @@ def test_variables_can_switch_it_off(receiver, monkeypatch, spool, variable):
     assert (done.stderr, list(spool.rglob("*.zst"))) == ("", [])
 
 
+@pytest.mark.subprocess
 def test_the_next_run_sends_what_killed_and_ended_runs_left_in_an_outage(receiver, by_variables, spool):
     killed = """
         setup_tracing()
@@ -95,6 +99,7 @@ def test_the_next_run_sends_what_killed_and_ended_runs_left_in_an_outage(receive
     assert not list(spool.iterdir())
 
 
+@pytest.mark.subprocess
 def test_a_forked_child_neither_keeps_nor_frees_its_parent_s_lock(tmp_path):
     run_agent(
         """
@@ -122,6 +127,7 @@ def test_a_forked_child_neither_keeps_nor_frees_its_parent_s_lock(tmp_path):
     )
 
 
+@pytest.mark.subprocess
 def test_workers_forked_in_the_middle_of_sending_lose_nothing(receiver, by_variables, spool):
     receiver.start()
     done = run_agent("""
@@ -149,6 +155,7 @@ def test_workers_forked_in_the_middle_of_sending_lose_nothing(receiver, by_varia
     assert not list(spool.iterdir())
 
 
+@pytest.mark.subprocess
 def test_workers_killed_while_they_send_each_other_s_files_lose_no_ended_span(receiver, by_variables, spool):
     receiver.start()
     done = run_agent("""

@@ -73,6 +73,7 @@ def test_without_a_disk_spans_wait_in_bounded_memory(receiver, exporter_to, monk
     assert names(receiver.store) == ["a", "b", "d"]
 
 
+@pytest.mark.subprocess
 def test_a_disk_that_fills_in_mid_write_loses_nothing(receiver):
     receiver.start()
     done = run_agent(

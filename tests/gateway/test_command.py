@@ -33,6 +33,7 @@ def all_ended():
     return not any(map(runs, Path("pids").read_text().split()))
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("pool", ["threads", "processes"])
 def test_the_run_is_identical_and_stored_as_a_child(cli, trace, pool):
     done = cli("replay", trace, "--json", "--", *AGENT, pool)
@@ -44,6 +45,7 @@ def test_the_run_is_identical_and_stored_as_a_child(cli, trace, pool):
     assert cli("replay", report["trace_id"], "--", *AGENT).status == 0
 
 
+@pytest.mark.subprocess
 def test_a_real_framework_as_a_command(cli, tmp_path):
     trace = cli("import", *otlp_files("pydantic-ai/refund"), "--json").json["trace_ids"][0]
     for name in ("support.py", "pydantic_ai_native.py"):
@@ -57,37 +59,44 @@ def test_a_real_framework_as_a_command(cli, tmp_path):
     assert (report["verdict"], '"tool_calls": []' in report["command_output"]) == ("identical", True)
 
 
+@pytest.mark.subprocess
 def test_a_mismatch_shows_the_field(cli, trace):
     done = cli("replay", trace, "--", *AGENT, "changed")
     assert (done.status, "system prompt" in done.out, "Be brief." in done.out) == (1, True, True)
 
 
+@pytest.mark.subprocess
 def test_a_crash_fails_with_its_output_made_inert(cli, trace):
     done = cli("replay", trace, "--", *AGENT, "crash")
     assert (done.status, "the agent broke" in done.out, "\x1b[31mfor" in done.out) == (4, True, False)
 
 
+@pytest.mark.subprocess
 def test_code_that_ends_too_soon_has_its_output_shown(cli, trace):
     done = cli("replay", trace, "--", *AGENT, "gives_up")
     assert (done.status, "caught an error" in done.out) == (1, True)
 
 
+@pytest.mark.subprocess
 def test_a_command_that_calls_no_model_fails_with_its_output(cli, trace):
     done = cli("replay", trace, "--", sys.executable, "-c", "print('usage: ' + 'app')")
     assert (done.status, "called no model" in done.out, "usage: app" in done.out) == (4, True, True)
 
 
+@pytest.mark.subprocess
 def test_a_command_that_cannot_start_fails(cli, trace):
     done = cli("replay", trace, "--json", "--", "./no-such-program")
     assert (done.status, "cannot be started" in done.json["error"]) == (4, True)
     assert "no quotes around" in cli("replay", trace, "--json", "--", "python app.py").json["error"]
 
 
+@pytest.mark.subprocess
 def test_a_command_that_hangs_fails(cli, trace):
     done = cli("replay", trace, "--command-timeout", 0.2, "--", sys.executable, "-c", "import time; time.sleep(600)")
     assert (done.status, "had not ended after 0.2 s" in done.out) == (4, True)
 
 
+@pytest.mark.subprocess
 @posix_only
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_the_command_and_its_children_and_stores_what_ran(cli, trace, how):
@@ -102,11 +111,13 @@ def test_an_interrupt_ends_the_command_and_its_children_and_stores_what_ran(cli,
     wait_until(all_ended)
 
 
+@pytest.mark.subprocess
 def test_live_tools_run_in_the_command(cli, trace):
     report = cli("replay", trace, "--live-tools", "--json", "--", *AGENT).json
     assert (report["verdict"], report["diverged_at"], Path("ran").exists()) == ("diverged", 2, True)
 
 
+@pytest.mark.subprocess
 def test_a_change_is_repeated_beside_controls(cli, trace, model):
     done = cli("replay", trace, "--prompt", "Be brief.", "--repeat", 2, "--json", "--", *AGENT)
     assert done.status == 0

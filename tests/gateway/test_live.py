@@ -162,6 +162,7 @@ def test_a_failed_live_call_is_not_paid_for_again_by_the_clients_retries(own, li
     assert (result.verdict, len(live.seen)) == ("failed", 1)
 
 
+@pytest.mark.subprocess
 def test_cancelling_a_run_ends_its_live_call(live):
     live.answers = [HANG]
     command = [sys.executable, str(Path(__file__).with_name("small_agent.py"))]

@@ -145,6 +145,7 @@ def test_only_an_allowed_tool_runs_whatever_its_server_hints(inventory, allowed,
     assert (result.verdict, inventory.events) == ("identical", events), why(result)
 
 
+@pytest.mark.subprocess
 def test_a_server_that_cannot_start_fails_the_run(inventory, tmp_path):
     missing = {"upstream": StdioUpstream([str(tmp_path / "no-server")])}
     result = inventory.rerun(recorded(), proxy=missing, live_tools=True, allow_tools=["check_stock"])

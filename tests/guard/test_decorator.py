@@ -58,6 +58,7 @@ def order(live, monkeypatch):
     return give
 
 
+@pytest.mark.subprocess
 def test_the_package_imports_only_the_standard_library():
     script = """
 import sys

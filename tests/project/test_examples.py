@@ -8,6 +8,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize(
     ("script", "lines"),
     [
@@ -39,6 +40,7 @@ def test_the_example_runs_and_prints_what_it_promises(script, lines, tmp_path):
     assert set(lines) <= set(done.stdout.splitlines())
 
 
+@pytest.mark.subprocess
 def test_a_production_failure_becomes_a_failing_and_then_a_passing_test(tmp_path):
     script = EXAMPLES / "regression" / "walkthrough.py"
 

@@ -14,6 +14,7 @@ def test_every_module_of_commands_is_listed():
     assert set(MODULES) == {path.stem for path in Path(commands.__file__).parent.glob("[a-z]*.py")}
 
 
+@pytest.mark.subprocess
 def test_help_imports_nothing_heavy():
     heavy = {"sqlalchemy", "grpc", "google", "opentelemetry", "httpx2", "rich", "msgspec", "starlette", "asyncio"}
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import spanreplay.cli.main as m; m.main()"

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.subprocess
 def test_the_wheel_installs_and_runs_the_demo_outside_the_checkout(tmp_path):
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -23,5 +26,5 @@ def test_the_wheel_installs_and_runs_the_demo_outside_the_checkout(tmp_path):
 
     tour = json.loads(run(tmp_path / "env/bin/spanreplay", "demo", "--json"))
 
-    assert (tour["byte_for_byte"], tour["fork"]["diverged_at"]) == (True, 3)
+    assert (tour["byte_for_byte"], tour["fork"]["verdict"]) == (True, "diverged")
     assert run(python, "-c", "import spanreplay.replay as it; print(it.__file__)").startswith(str(tmp_path))

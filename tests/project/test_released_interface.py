@@ -171,6 +171,7 @@ def route_facts(run):
                     yield from (f"{route}: {key}" for key in key_paths(client.get(address).json()))
 
 
+@pytest.mark.subprocess
 def test_nothing_of_a_release_has_disappeared(cli, model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pytest.main(["--help"])

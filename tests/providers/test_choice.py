@@ -174,6 +174,7 @@ def test_ollama(setenv):
     assert choose("ollama").endpoint == "http://127.0.0.1:11434"
 
 
+@pytest.mark.subprocess
 def test_importing_loads_no_http_client():
     code = "import sys, spanreplay.providers; print({'httpx2', 'botocore', 'spanreplay.recording'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

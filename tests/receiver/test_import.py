@@ -190,6 +190,7 @@ def test_importing_again_stores_nothing_twice(cli, any_store):
     assert (stored.spans, stored.logs) == (trace.spans, trace.logs)
 
 
+@pytest.mark.subprocess
 def test_standard_input_with_progress_on_a_terminal():
     screen, terminal = pty.openpty()
     arguments = [Path(sys.executable).with_name("spanreplay"), "import"]

@@ -196,7 +196,7 @@ def test_a_rewrite_that_a_diverged_run_cannot_repeat_is_a_gap(model):
         (lambda r: r.rerun(live_tools=True), "no tool code"),
         (lambda r: r.rerun(mode="fast"), "mode must be one of"),
         (lambda r: r.resume().rerun(), "nothing to resume"),
-        (lambda r: r.fork_at("3"), "no step '3'"),
+        (lambda r: r.fork_at("1.3"), "TURN.STEP is for conversation:ID"),
         (lambda r: r.rerun(pin=False), "cannot test the model's alias"),
         (lambda r: r.fork().modify_config(temperature=float("nan")), "takes a number from 0 up"),
         (lambda r: r.fork().modify_config(max_tokens=-5), "takes a whole number from 1 up"),
@@ -218,8 +218,10 @@ def test_a_change_that_cannot_apply_is_an_error_before_any_request(shop, model, 
     assert (model.requests, replay.store.children(replay.trace_id)) == ([], [])
 
 
-def test_a_missing_key_names_its_variable_and_stores_nothing(shop):
+def test_a_missing_key_names_its_variable_and_stores_nothing(shop, monkeypatch):
     replay = shop.record()
+    monkeypatch.delenv("GEMINI_API_KEY")
+    monkeypatch.delenv("GOOGLE_GEMINI_BASE_URL")
     with pytest.raises(UsageError, match="GEMINI_API_KEY"):
         replay.fork().modify_config(model="gemini-2.5-flash").rerun()
     assert replay.store.children(replay.trace_id) == []

@@ -256,6 +256,7 @@ def test_a_reply_that_is_no_result_is_a_miss(rerun, written):
     assert "simulation_unusable" in codes(result)
 
 
+@pytest.mark.parametrize("rerun", ["rebuilt"], indirect=True)  # own code takes no supplied tools
 def test_nor_is_the_tools_schema_a_result(rerun):
     def cancel_order(id: str):
         """Cancel an order."""

@@ -165,7 +165,7 @@ def test_an_interrupted_rerun_that_cannot_be_stored_names_its_file(refusing, ctr
 
 def test_a_fault_of_our_own_fails_the_rerun_and_keeps_what_was_paid_for(shop, monkeypatch):
     replay = shop.record()
-    monkeypatch.setattr("spanreplay.replay.drivers.rebuilt.backend.answer_calls", None)
+    monkeypatch.setattr("spanreplay.replay.drivers.rebuilt.backend.ReplayBackend.use_tools", None)
 
     result = replay.rerun(mode="live")
 

@@ -120,6 +120,7 @@ def test_the_interval_can_be_off_and_is_never_guessed():
         sweep_interval("5")
 
 
+@pytest.mark.subprocess
 def test_serve_sweeps_on_its_schedule(in_a_file, monkeypatch):
     in_a_file.add(1, age=2)
     in_a_file.add(2)

@@ -182,6 +182,7 @@ with open_store(disk / "store.db") as store:
 """
 
 
+@pytest.mark.subprocess
 def test_on_a_disk_with_no_byte_free_a_sweep_works_and_ingest_resumes(tmp_path):
     on_small_disk = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=12m none "$0" && exec "$@"', tmp_path]
     try:

@@ -184,6 +184,7 @@ Archive(open_store(sys.argv[1])).retention.sweep()
 """
 
 
+@pytest.mark.subprocess
 def test_a_killed_sweep_leaves_whole_traces_and_the_next_finishes_at_once(archive, store_location):
     archive.add(1, 2, 3, age=4)
     archive.add(4, 5, age=3, size=9000)

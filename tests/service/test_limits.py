@@ -73,6 +73,7 @@ def everything_from(connection):
     return received
 
 
+@pytest.mark.subprocess
 def test_bombs_are_refused_on_both_ports_with_flat_memory(capped):
     served, zeros = capped.served, bomb()
     assert post(served, zeros, PROTOBUF, encoding="gzip").code == 413

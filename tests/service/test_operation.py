@@ -95,6 +95,7 @@ def test_an_outage_shows_in_every_probe_and_the_password_in_nothing(postgres, po
         assert str(postgres.port).encode() not in replies[0].body
 
 
+@pytest.mark.subprocess
 def test_variables_set_the_options_and_the_log_is_json_without_content(tmp_path):
     settings = {"SPANREPLAY_LOG_FORMAT": "JSON", "SPANREPLAY_MAX_TRACE_SPANS": "1"}
     with serve(tmp_path / "new" / "store.db", env=os.environ | settings) as served:
@@ -136,6 +137,7 @@ def test_every_option_has_a_variable_and_is_in_the_manual():
         assert f"`{flag}" in manual
 
 
+@pytest.mark.subprocess
 def test_starting_loads_nothing_that_only_a_later_request_needs():
     program = (
         "import sys; from spanreplay.service import Service\n"

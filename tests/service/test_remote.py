@@ -126,6 +126,7 @@ def test_a_wrong_setting_is_named_and_no_secret_is_shown(service, cli, monkeypat
     assert (outcome.status, cause in outcome.err, "hush" in outcome.err) == (status, True, False), outcome.err
 
 
+@pytest.mark.subprocess
 def test_the_authoritys_file_works_however_it_was_saved(service, cli, monkeypatch, tmp_path):
     pem = service.ca_file.read_text()
     monkeypatch.setenv("SPANREPLAY_CA_FILE", str(tmp_path / "ca"))
@@ -178,6 +179,7 @@ def test_a_page_in_place_of_the_service_is_never_taken_for_success(monkeypatch, 
     assert "/sign-in" not in paths
 
 
+@pytest.mark.subprocess
 def test_the_client_loads_no_database_library_and_no_server(service):
     program = (
         f"import sys; from spanreplay.store import open_store; open_store().load({ID!r}); "

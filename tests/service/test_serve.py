@@ -34,6 +34,7 @@ def refuses(endpoint):
         return probe.connect_ex(("127.0.0.1", port_of(endpoint))) != 0
 
 
+@pytest.mark.subprocess
 def test_a_kill_directly_behind_the_acknowledgement_loses_nothing(store_location):
     tracer = TracerProvider().get_tracer("test")
     with tracer.start_as_current_span("root") as root:
@@ -53,6 +54,7 @@ def test_a_kill_directly_behind_the_acknowledgement_loses_nothing(store_location
         assert len(store.load(f"{root.get_span_context().trace_id:032x}").spans) == 200
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_lets_the_request_in_progress_finish(tmp_path, number):
     body = spans_request(span(1), span(0, name="\x1b[2J\nforged")).SerializeToString()

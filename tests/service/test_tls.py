@@ -22,6 +22,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("files", [{"tls_cert": "service.crt", "tls_key": "service.key"}, {"tls_cert": "both.pem"}])
 def test_both_ports_speak_tls_and_nothing_else(folder, monkeypatch, files):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(folder / "service.crt"))

@@ -185,6 +185,7 @@ with Service(None, Network(host="0.0.0.0")) as service:
 """
 
 
+@pytest.mark.subprocess
 def test_beyond_loopback_in_a_network_of_its_own():
     isolated = ["unshare", "--map-root-user", "--net"]
     if not Path("/usr/bin/unshare").exists() or subprocess.run([*isolated, "true"], capture_output=True).returncode:

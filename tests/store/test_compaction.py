@@ -77,6 +77,7 @@ def test_what_happens_while_chunks_are_being_merged_is_respected(any_store, monk
     assert_sizes_add_up(any_store)
 
 
+@pytest.mark.subprocess
 def test_a_process_killed_between_removing_old_chunks_and_adding_new_loses_nothing(any_store, store_location):
     trickle(any_store, 1, 3)
     trace = any_store.load(hex_id(1))

@@ -141,6 +141,7 @@ def test_a_fault_late_in_a_write_keeps_nothing_and_fails_everyone_who_shared_it(
     assert any_store.write(span_request(*(span(1, n) for n in range(1, 5)))).stored == 4
 
 
+@pytest.mark.subprocess
 def test_a_writer_killed_at_any_moment_has_lost_nothing_it_acknowledged(store_location):
     program = """
 import itertools, os, sys, threading
@@ -167,6 +168,7 @@ for _ in range(3):
     assert acknowledged <= one == two
 
 
+@pytest.mark.subprocess
 def test_a_forked_child_writes_on_after_its_parent_has_closed_the_store(store_location):
     program = """
 import os, sys

@@ -68,6 +68,7 @@ def test_a_newer_schema_is_refused_untouched(cli, empty_location, tmp_path):
         assert connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").all() == [("9999",)]
 
 
+@pytest.mark.subprocess
 def test_four_processes_can_open_a_new_store_at_once(empty_location):
     program = """
 import multiprocessing, sys, alembic.command, spanreplay.store.backends.postgres, spanreplay.store.sql.store
@@ -88,6 +89,7 @@ print(*(each.join() or each.exitcode for each in processes))
         assert len(store.load(hex_id(1)).spans) == 4
 
 
+@pytest.mark.subprocess
 def test_a_migration_killed_half_way_is_done_again(empty_location):
     program = """
 import os, sys, sqlalchemy
@@ -104,6 +106,7 @@ open_store(sys.argv[1])
         assert store.write(span_request(span(1))).stored == 1
 
 
+@pytest.mark.subprocess
 def test_libraries_are_loaded_only_when_needed(sqlite_location):
     open_store(sqlite_location).close()
     program = """

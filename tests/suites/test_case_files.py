@@ -66,6 +66,7 @@ def test_any_value_comes_back_even_after_an_editor_trims_the_lines(value):
     assert json.dumps(load(trimmed.encode().decode())) == json.dumps({"value": value})
 
 
+@pytest.mark.subprocess
 def test_the_frozen_fix_passes_with_the_fixed_program_alone(program):
     command = program.command[1:]
     assert not run_suite(FROZEN / "fix.case.yaml", command=command).ok

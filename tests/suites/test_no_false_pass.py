@@ -46,6 +46,7 @@ def test_a_live_answer_needs_an_expectation_or_strict(shop, add, suite):
     assert statuses(suite("--prompt", "Be brief.")[1]) == ["passed"]
 
 
+@pytest.mark.subprocess
 def test_a_live_answer_through_a_program_needs_an_expectation_too(shop, program, add, suite):
     add(shop.record("Hello there"))
     assert statuses(suite("--mode", "live", *program.command)[1]) == ["passed"]

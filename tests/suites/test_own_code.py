@@ -9,6 +9,7 @@ from spanreplay.regression import run_suite
 from tests.support.shop import HALF, POLICY, SYSTEM
 
 
+@pytest.mark.subprocess
 def test_a_program_fails_the_case_of_a_fix_until_it_has_the_fix(shop, fix, program, add, suite):
     add(fix, "--expect-not-called", "refund_order")
 
@@ -20,6 +21,7 @@ def test_a_program_fails_the_case_of_a_fix_until_it_has_the_fix(shop, fix, progr
     assert (suite(*program.command)[0], program.ran, shop.model.requests) == (0, [], [])
 
 
+@pytest.mark.subprocess
 def test_each_case_gives_the_program_its_own_input(shop, program, add, suite):
     for question in ("Please refund order A-1042.", "Hello there", "Summarise order A-1042 as JSON."):
         add(shop.record(question))
@@ -29,6 +31,7 @@ def test_each_case_gives_the_program_its_own_input(shop, program, add, suite):
     assert (status, report["passed"]) == (0, 3)
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize(
     ("old", "new", "status", "shown"),
     [
@@ -50,6 +53,7 @@ def test_a_program_that_goes_wrong_fails(shop, program, add, suite, old, new, st
     assert shown in "\n".join(report["cases"][0]["reasons"])
 
 
+@pytest.mark.subprocess
 def test_cases_that_fail_alike_share_one_explanation(cli, shop, add, cases):
     first, second = sorted(add(shop.record()) for _ in range(2))
 
@@ -59,6 +63,7 @@ def test_cases_that_fail_alike_share_one_explanation(cli, shop, add, cases):
     assert done.out.count("no database") == 1
 
 
+@pytest.mark.subprocess
 def test_a_program_that_hangs_is_ended(shop, add, suite):
     add(shop.record())
 
@@ -80,6 +85,7 @@ def test_a_function_stands_where_a_command_does(shop, program, add, cases):
     assert (len(failing.having("failed")), program.ran, shop.model.requests) == (2, [], [])
 
 
+@pytest.mark.subprocess
 def test_update_turns_a_production_failure_into_the_case_of_its_fix(shop, program, add, suite, read):
     path = add(shop.record(), "--expect-not-called", "refund_order")
     path.write_text(path.read_text("utf-8").replace("\nrun:", "\n# From the March incident.\nrun:"), "utf-8")
@@ -108,6 +114,7 @@ def test_an_update_changes_only_the_lines_that_differ(shop, add, suite, read):
     assert suite("--mode", "live", "--strict")[0] == 0
 
 
+@pytest.mark.subprocess
 def test_an_update_with_nothing_new_leaves_the_file_alone(shop, program, add, suite):
     path = add(shop.record())
     path.write_bytes(saved := path.read_bytes().replace(b"\n", b"\r\n"))
@@ -129,6 +136,7 @@ def test_an_update_takes_a_tools_new_result_once_a_model_has_seen_it(shop, progr
     assert ('"lost"' in read(path).run.output, suite(*tools)[0]) == (True, 0)
 
 
+@pytest.mark.subprocess
 def test_an_update_keeps_a_case_whole_where_a_volatile_field_has_moved(shop, program, add, suite):
     add(shop.record(), "--ignore", "days_since_delivery")
     program.edit("45", "46")

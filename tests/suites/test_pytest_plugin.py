@@ -37,6 +37,7 @@ def calling(program, case, arguments=""):
     """
 
 
+@pytest.mark.subprocess
 def test_case_files_are_tests_of_the_configured_command(shop, fix, program, add, run_pytest):
     add(shop.record())
     failing = add(fix)
@@ -126,6 +127,7 @@ def test_a_live_test_is_skipped_until_the_command_line_allows_it(shop, program, 
     assert len(shop.model.requests) == 3
 
 
+@pytest.mark.subprocess
 def test_the_plugin_loads_nothing_for_those_who_do_not_use_it(tmp_path):
     listing = "import sys\n\ndef test_nothing():\n    print('\\nloaded', *sorted(sys.modules))"
     (tmp_path / "test_mine.py").write_text(listing)

@@ -102,6 +102,7 @@ def test_no_piece_of_a_secret_stays_in_the_summary_of_a_fix(shop, cases):
     assert "Xy7" not in text
 
 
+@pytest.mark.subprocess
 def test_a_redacted_case_passes_through_the_users_program(shop, program, add, suite):
     path = add(shop.record(f"{REFUND} I am ada@acme.test"), "--redact", r"A-\d{4}", "--redact", r"\w+@acme\.test")
 

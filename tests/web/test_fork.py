@@ -35,6 +35,7 @@ def test_a_changed_prompt_is_rerun_and_compared(live_site, model, refund):
     assert again.all("form.fork")[0].values()["prompt"] == POLICY
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize(
     ("step", "edits"),
     [
@@ -78,6 +79,7 @@ def test_tools_that_the_form_declares_read_only_are_so_in_the_comparison(site):
     assert "neither run has an effect" in page.text
 
 
+@pytest.mark.subprocess
 def test_an_untouched_form_changes_nothing_whatever_its_text(site):
     awkward = "\n\r\n  lines\rof\0 \u202etext\t \n"
     trace_id = store_recording(run(asks(call("read", result=awkward), prompt=awkward), says("Hi."), input=awkward))
@@ -120,6 +122,7 @@ def test_a_run_that_lacks_its_content_is_refused_with_the_fix(site):
     assert "OPENINFERENCE_HIDE_" in page.text
 
 
+@pytest.mark.subprocess
 def test_a_model_without_a_list_price_needs_one_from_the_service(start_console, model, refund, cli):
     edits = {"model": "llama3", "prompt": POLICY}
     refused = start_console(live_budget=1).rerun(refund, 3, **edits)

@@ -128,6 +128,7 @@ def test_an_exporter_with_the_wrong_path_still_gets_the_services_hint(site):
         assert "/v1/traces" in site.client.post(path).text
 
 
+@pytest.mark.subprocess
 def test_starting_a_console_loads_no_template_and_no_reader():
     heavy = "{'jinja2', 'spanreplay.recording', 'spanreplay.replay'}"
     code = f"import sys, spanreplay.web; spanreplay.web.Console(); print({heavy} & sys.modules.keys())"
