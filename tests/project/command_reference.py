@@ -5,12 +5,10 @@ from functools import cache
 from inspect import cleandoc
 from pathlib import Path
 
-from typer.main import get_command
-
 from spanreplay.cli.check_flags import CheckFlags
 from spanreplay.cli.filters import Filters
 from spanreplay.cli.help import description
-from spanreplay.cli.main import app
+from spanreplay.cli.main import root_command
 from spanreplay.cli.replay_flags import ReplayFlags
 
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
@@ -40,14 +38,9 @@ An `ID` is a [reference](glossary.md). The exit status is 0 for done or identica
 call or unknown id, 3 for not replayable, 4 for failed or undecided, and 130 for interrupted."""
 
 
-@cache
-def top():
-    return get_command(app)
-
-
 def commands(group=None, path=()):
     """Each command that does something, with the words that name it."""
-    for name, command in (group or top()).commands.items():
+    for name, command in (group or root_command()).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, (*path, name))
         else:

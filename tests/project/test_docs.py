@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from spanreplay.cli.main import root_command
 from spanreplay.demo.model import only_the_script, scripted_model
 from spanreplay.demo.samples import sample_console
 from spanreplay.replay import Replay
@@ -170,7 +171,7 @@ def test_the_tutorial_can_be_followed(cli, tmp_path, monkeypatch):
 @each_page(lambda page: any(next(calls(block), None) for block in examples(page)))
 def test_every_command_line_parses(page):
     for call in (call for block in examples(page) for call in calls(block)):
-        command, words = command_reference.top(), call.arguments
+        command, words = root_command(), call.arguments
         while hasattr(command, "commands") and not words[0].startswith("-"):
             assert words[0] in command.commands, call.line
             command, words = command.commands[words[0]], words[1:]

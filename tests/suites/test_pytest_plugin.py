@@ -20,7 +20,8 @@ def run_pytest(tmp_path, monkeypatch, capsys):
         if tests:
             (tmp_path / "test_mine.py").write_text(dedent(tests))
         usual = ("-p", "spanreplay", "-p", "no:cacheprovider", "--import-mode=importlib", "--assert=plain", "-ra")
-        status = pytest.main([*usual, str(tmp_path), *map(str, options)])
+        quick = ("-p", "no:unraisableexception")  # which would collect the whole test session's garbage five times
+        status = pytest.main([*usual, *quick, str(tmp_path), *map(str, options)])
         sys.modules.pop("test_mine", None)
         return status, capsys.readouterr().out
 

@@ -10,6 +10,7 @@ from spanreplay.service import Service
 from spanreplay.web import Console
 from tests.support.service import wait_until
 
+_PLAIN_HTTP = {"trust_env": False, "timeout": 60, "verify": False}  # loading the certificates takes 30 ms
 _VOID = {"meta", "link", "img", "input", "br"}
 
 
@@ -126,7 +127,7 @@ def open_console(store, jobs=lambda _: (), **options):
     with (
         Service(store, routes=console.routes, jobs=jobs) as service,
         console,
-        httpx2.Client(base_url=service.http_endpoint, follow_redirects=True, trust_env=False, timeout=60) as client,
+        httpx2.Client(base_url=service.http_endpoint, follow_redirects=True, **_PLAIN_HTTP) as client,
     ):
         client.headers["Accept"] = "text/html"
         yield Site(service, console, client)

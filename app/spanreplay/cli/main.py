@@ -5,6 +5,7 @@ import gc
 import io
 import signal
 import sys
+from functools import cache
 from importlib import import_module
 from itertools import takewhile
 from types import FrameType
@@ -12,6 +13,7 @@ from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
+from typer.main import get_command
 
 from spanreplay.cli.help import lay_out
 from spanreplay.cli.options import Status
@@ -21,21 +23,8 @@ from spanreplay.text.inert import tell
 
 # The modules of `commands`, in the order that the help lists them: as a run passes through them, and then upkeep.
 MODULES = (
-    *(
-        "demo",
-        "serve",
-        "import_",
-        "list_",
-        "show",
-        "check",
-        "replay",
-        "diff",
-        "tools",
-        "suite",
-        "experiment",
-        "blame",
-        "mcp",
-    ),
+    *("demo", "serve", "import_", "list_", "show", "check"),
+    *("replay", "diff", "tools", "suite", "experiment", "blame", "mcp"),
     *("export", "pin", "delete", "retention", "mask", "db", "token"),
 )
 
@@ -81,6 +70,12 @@ def _options(
     pass
 
 
+@cache
+def root_command() -> Any:
+    """Build the tree of commands once, since Typer reads every signature to do it."""
+    return get_command(app)
+
+
 def status_of(error: SpanreplayError) -> Status:
     if isinstance(error, NotReplayableError):
         return Status.NOT_REPLAYABLE
@@ -106,7 +101,7 @@ def main() -> None:
     on_terminate = signal.signal(signal.SIGTERM, _as_interrupt)
     json_owed.set("--json" in takewhile(lambda word: word != "--", sys.argv[1:]))
     try:
-        app(prog_name="spanreplay")
+        root_command()(prog_name="spanreplay")
     except SpanreplayError as error:
         tell(f"error: {error}")
         print_json_error(error.code, str(error))
