@@ -61,7 +61,7 @@ def test_recorded_replies_cannot_show_that_a_new_result_leaves_the_effects_alone
 
     (outcome,) = suite("--tools", tools, "--live-tools", "--allow-tool", "lookup_order")[1]["cases"]
 
-    assert (outcome["effects"], outcome["status"]) == ("same", "unchecked")
+    assert (outcome["effects"], outcome["status"]) == ("unknown", "unchecked")
 
 
 def test_a_case_copies_the_stores_settings(cli, case, read):

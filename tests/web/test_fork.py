@@ -76,7 +76,7 @@ def test_tools_that_the_form_declares_read_only_are_so_in_the_comparison(site):
     page = site.rerun(trace_id, 1, result=reworded, similar="on", read_only="search")
 
     assert "similar" in page.texts(".source")
-    assert "neither run has an effect" in page.text
+    assert page.texts(".effects")[0].startswith("? effects unknown")  # as an effect, the new call would be a change
 
 
 @pytest.mark.subprocess
