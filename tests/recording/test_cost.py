@@ -1,5 +1,9 @@
+from datetime import UTC, datetime
+from itertools import product
+
 import genai_prices
 import pytest
+from genai_prices.data import providers
 from msgspec.structs import asdict
 
 from spanreplay.errors import UsageError
@@ -32,6 +36,24 @@ def test_prices_agree_with_the_library(provider, model, usage):
     counts = {name: count for name, count in asdict(usage).items() if count}
     expected = genai_prices.calc_price(genai_prices.Usage(**counts), model, provider_id=provider).total_price
     assert price(Route(provider=provider), model, usage) == pytest.approx(float(expected))
+
+
+def test_every_kind_of_entry_in_the_list_costs_exactly_what_the_library_says():
+    kinds = {}
+    for provider in providers:
+        for model in provider.models:
+            rates = vars(model.get_prices(datetime.now(UTC)))
+            kinds[frozenset((name, type(rate)) for name, rate in rates.items())] = provider.id, model.id
+    names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "output_reasoning_tokens")
+    for (provider, model), numbers in product(
+        kinds.values(), product((0, 50, 300_001), [777], (0, 40), (0, 31), (0, 70))
+    ):
+        counts = {name: count for name, count in zip(names, numbers, strict=True) if count}
+        try:
+            found = genai_prices.calc_price(genai_prices.Usage(**counts), model, provider_id=provider)
+        except (LookupError, ValueError):
+            found = None
+        assert price(Route(provider=provider), model, Usage(*numbers)) == (found and float(found.total_price))
 
 
 def test_a_revision_newer_than_the_list_costs_what_its_model_does():
