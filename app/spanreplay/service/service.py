@@ -6,7 +6,7 @@ import logging
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -35,6 +35,8 @@ from spanreplay.service.scheduler import NextStep, PeriodicJob, running
 from spanreplay.service.security import OriginCheck, host_names
 from spanreplay.service.tls import checked_tls
 from spanreplay.store import Store, open_store
+from spanreplay.store.location import database_at
+from spanreplay.store.sql.schema import upgrade_in_a_child
 from spanreplay.store.sql.store import SqlStore
 
 HTTP_WORKERS = 32
@@ -105,6 +107,9 @@ class Service:
 
     def _open_store(self, parts: ExitStack) -> SqlStore:
         wanted = self._wanted_store
+        if not isinstance(wanted, Store):
+            with suppress(UsageError), closing(database_at(wanted)) as database:  # opening it says what is wrong
+                upgrade_in_a_child(database)
         store = wanted if isinstance(wanted, Store) else parts.enter_context(open_store(wanted))
         if not isinstance(store, SqlStore):
             raise UsageError("a service needs a store of its own: give --store a file or a database URL")

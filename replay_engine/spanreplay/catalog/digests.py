@@ -15,7 +15,7 @@ from spanreplay.messages.jsontext import Json, JsonObject, as_text, canonical_js
 from spanreplay.otlp import Trace
 from spanreplay.otlp.lineage import BORROWED_KEY
 from spanreplay.recording import AgentStep, ModelStep, Recording, Step, ToolStep
-from spanreplay.recording.read import READER_VERSION, read_trace
+from spanreplay.recording.recording import READER_VERSION
 from spanreplay.recording.report import milliseconds, recording_cost
 from spanreplay.store.columns import MAX_LABEL
 from spanreplay.store.interface import Digest, Digester, Failure, IndexEntry, Passage, RunEnding, TraceSummary
@@ -39,6 +39,8 @@ _DEEPEST = 12
 
 
 def index_entry(trace: Trace) -> IndexEntry:
+    from spanreplay.recording.read import read_trace  # a service that has workers needs only the digester's version
+
     recording = read_trace(trace)
     calls = indexed_calls(recording)
     ending: RunEnding = "finished" if _is_lone_call(trace, recording) else _ending(recording)

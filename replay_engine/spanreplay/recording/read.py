@@ -25,8 +25,6 @@ from spanreplay.recording.parsing.moved_content import with_moved_content
 from spanreplay.recording.recording import Recording
 from spanreplay.recording.transitions import with_transitions
 
-READER_VERSION = 8  # raise it whenever some trace would be read differently, so that stored digests are rebuilt
-
 _log = logging.getLogger(__name__)
 _RESPONSE_ID = "gen_ai.response.id"
 

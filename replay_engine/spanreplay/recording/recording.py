@@ -15,6 +15,7 @@ from spanreplay.recording.steps import AgentStep, ModelStep, RunOutcome, Step, T
 Mode: TypeAlias = Literal["recorded", "live", "deterministic"]
 AttributeValue: TypeAlias = str | int | float | bool
 
+READER_VERSION = 8  # raise it whenever some trace would be read differently, so that stored digests are rebuilt
 INTERRUPTED = "Interrupted."  # stored as the failure of a rerun that was stopped, and as the error of its last call
 
 

@@ -1,5 +1,10 @@
 """Bringing a database to the schema of this version."""
 
+import os
+import sys
+import threading
+from contextlib import suppress
+
 from sqlalchemy import Connection, column, inspect, select, table
 
 from spanreplay.errors import SpanreplayError
@@ -41,6 +46,28 @@ def ensure_current(database: Database) -> str | None:
         if revision != REVISIONS[-1]:
             _migrate(connection)
     return revision
+
+
+def upgrade_in_a_child(database: Database) -> None:
+    """Leave any upgrade to a child process, so that one which runs for long is not left with Alembic in its memory.
+
+    If the child fails or none can be had, `ensure_current` does the work later, and names the cause.
+    """
+    if sys.platform != "linux" or threading.active_count() > 1:  # where forking is not safe
+        return
+    with database.reading() as connection:
+        if stored_revision(connection, database.location) == REVISIONS[-1]:
+            return
+    database.close()  # a connection must not cross a fork
+    with suppress(OSError):
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return
+        try:
+            ensure_current(database)
+            database.close()
+        finally:
+            os._exit(0)
 
 
 def _migrate(connection: Connection) -> None:
