@@ -209,7 +209,7 @@ def test_with_too_much_in_progress_senders_are_turned_away_until_there_is_room(s
 
 
 def test_a_request_waits_for_its_turn_but_not_for_ever(service, monkeypatch):
-    monkeypatch.setattr(intake, "WORKING_BYTES", 1)
+    monkeypatch.setattr(intake, "WORKING_BYTES_WITH_ONE_WRITER", 1)
     monkeypatch.setattr(intake, "TURN_SECONDS", 0.01)
     replies = []
 

@@ -33,6 +33,7 @@ from spanreplay.store.sql.store import SqlStore
 Decoder: TypeAlias = Callable[[Signal, bytes, int], Batch]
 
 WORKING_BYTES = 6 * 2**20
+WORKING_BYTES_WITH_ONE_WRITER = 2**20  # more requests would only wait for its lock, in their decoded form
 TURN_SECONDS = 3.0  # with the store's own wait, still inside a sender's ten seconds
 # Where a reply quotes the request: text in quotation marks, or a long number that is not a trace's id.
 _QUOTED = re.compile(r"""(?<!\w)(["'])(?:(?!\1)[^\\]|\\.)*\1?|(?<!trace )\b\d[\d.]{4,}""")
@@ -180,8 +181,9 @@ class Intake:
     @contextmanager
     def _turn(self, size: int) -> Iterator[None]:
         """Limit the bytes being decoded at once, since a request takes several times its size meanwhile."""
+        most = WORKING_BYTES_WITH_ONE_WRITER if self._store.has_one_writer else WORKING_BYTES
         with self._lock:
-            if not self._lock.wait_for(lambda: self._working < WORKING_BYTES, TURN_SECONDS):
+            if not self._lock.wait_for(lambda: self._working < most, TURN_SECONDS):
                 raise OverloadedError
             self._working += size
         try:

@@ -31,12 +31,13 @@ def decode_protobuf(signal: Signal, data: bytes, most_values: int | None = None)
     try:
         if most_values:
             value_limits.check_protobuf(batch.request.DESCRIPTOR, data, most_values)
+        has_indexes = _has_string_indexes(signal, data)  # first, so that its copy is gone when the request is parsed
         batch.request.ParseFromString(data)
     except OtlpError as error:
         raise _not_protobuf(batch, data, error) from None
     except DecodeError:
-        data = _salvage(batch, data, most_values)
-    if _clear_string_indexes(_folded(signal).FromString(data)):
+        has_indexes = _has_string_indexes(signal, _salvage(batch, data, most_values))
+    if has_indexes:
         _clear_string_indexes(batch.request)
         batch.warn(STRING_INDEX)
     return batch
@@ -102,6 +103,10 @@ def _mend(batch: Batch, schema: Descriptor, data: memoryview, depth: int) -> byt
         else:
             mended += field.whole
     return bytes(mended)
+
+
+def _has_string_indexes(signal: Signal, data: bytes) -> bool:
+    return _clear_string_indexes(_folded(signal).FromString(data))
 
 
 def _clear_string_indexes(message: Message) -> bool:

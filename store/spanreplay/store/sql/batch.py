@@ -39,7 +39,7 @@ class Item(Struct, frozen=True):
 
     key: bytes  # tells it from the others of its trace
     row: tuple[object, ...]  # for the table of spans or of log keys
-    encoded: bytes
+    record: Span | LogRecord  # in the request, since a serialized copy of each would double its memory
     resource: Envelope
     scope: Envelope
     service: str | None
@@ -102,7 +102,7 @@ def make_part(trace_id: bytes, signal: ChunkSignal, items: Sequence[Item]) -> Tr
         for scope, of_scope in groupby(of_resource, attrgetter("scope")):
             scoped = [scope.head]
             for item in of_scope:
-                scoped += _field(_ITEM, [item.encoded])
+                scoped += _field(_ITEM, [item.record.SerializeToString()])
             group += _field(_SCOPE_GROUP, scoped)
         pieces += _field(_RESOURCE_GROUP, group)
     raw = b"".join(pieces)
@@ -159,9 +159,7 @@ def _span(span: Span, resource: Envelope, scope: Envelope, service: str | None) 
         end,
         status if 0 <= status <= 2 else 0,
     )
-    return trace_id, Item(
-        span_id, row, span.SerializeToString(), resource, scope, service, start, end, rerun_parent(span)
-    )
+    return trace_id, Item(span_id, row, span, resource, scope, service, start, end, rerun_parent(span))
 
 
 def _log_records(request: ExportLogsServiceRequest, untraced: set[bytes]) -> Iterator[tuple[bytes, Item]]:
@@ -172,8 +170,7 @@ def _log_records(request: ExportLogsServiceRequest, untraced: set[bytes]) -> Ite
             scope = _scope(scoped)
             origin = _hash(resource.head) + _hash(scope.head)
             for record in scoped.log_records:
-                encoded = record.SerializeToString()
-                content = _hash(origin + encoded)
+                content = _hash(origin + record.SerializeToString())
                 # Equal records in one request are separate events. Counting them gives each the same key when resent.
                 seen[content] += 1
                 key = _hash(content + seen[content].to_bytes(8))
@@ -181,7 +178,7 @@ def _log_records(request: ExportLogsServiceRequest, untraced: set[bytes]) -> Ite
                 if not _is_id(trace_id, 16):
                     trace_id = _holder_id(record, origin, content)
                     untraced.add(trace_id)
-                yield trace_id, Item(key, (trace_id, key), encoded, resource, scope, service)
+                yield trace_id, Item(key, (trace_id, key), record, resource, scope, service)
 
 
 def _holder_id(record: LogRecord, origin: bytes, content: bytes) -> bytes:
