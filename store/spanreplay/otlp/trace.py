@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
@@ -23,6 +24,7 @@ RequestType: TypeAlias = type[ExportTraceServiceRequest] | type[ExportLogsServic
 TracePart: TypeAlias = tuple[RequestType, bytes]  # a serialized request
 
 LARGE_TRACE_BYTES = 16 * 2**20  # as sent
+_ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 
 
 class Event(Struct, frozen=True):
@@ -136,7 +138,10 @@ def trace_from_parts(trace_id: str, parts: Iterable[TracePart]) -> Trace:
 def _spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
     for group in request.resource_spans:
         resource = decode_attributes(group.resource.attributes)
-        yield from (_span(span, scoped, resource) for scoped in group.scope_spans for span in scoped.spans)
+        for scoped in group.scope_spans:
+            scope = scoped.scope
+            for span in scoped.spans:
+                yield _span(span, scope, resource)
 
 
 def _records_in(request: ExportLogsServiceRequest) -> Iterator[LogRecord]:
@@ -166,7 +171,16 @@ def _optional_id(raw: bytes) -> str | None:
     return raw.hex() if any(raw) else None
 
 
-def _span(span: trace_pb2.Span, scoped: trace_pb2.ScopeSpans, resource: Attributes) -> Span:
+def _event(event: trace_pb2.Span.Event) -> Event:
+    return Event(event.name, event.time_unix_nano, decode_attributes(event.attributes))
+
+
+def _link(link: trace_pb2.Span.Link) -> Link:
+    return Link(link.trace_id.hex(), link.span_id.hex(), decode_attributes(link.attributes))
+
+
+def _span(span: trace_pb2.Span, scope: InstrumentationScope, resource: Attributes) -> Span:
+    events, links, status = span.events, span.links, span.status  # protobuf makes a new object for each look
     return Span(
         span_id=span.span_id.hex(),
         parent_id=_optional_id(span.parent_span_id),
@@ -174,13 +188,13 @@ def _span(span: trace_pb2.Span, scoped: trace_pb2.ScopeSpans, resource: Attribut
         start_ns=span.start_time_unix_nano,
         end_ns=span.end_time_unix_nano,
         attributes=decode_attributes(span.attributes),
-        events=tuple(Event(e.name, e.time_unix_nano, decode_attributes(e.attributes)) for e in span.events),
-        links=tuple(Link(to.trace_id.hex(), to.span_id.hex(), decode_attributes(to.attributes)) for to in span.links),
-        failed=span.status.code == trace_pb2.Status.STATUS_CODE_ERROR,
-        status_message=span.status.message,
+        events=tuple(map(_event, events)) if events else (),
+        links=tuple(map(_link, links)) if links else (),
+        failed=status.code == _ERROR,
+        status_message=status.message,
         resource=resource,
-        scope=scoped.scope.name,
-        scope_version=scoped.scope.version,
+        scope=scope.name,
+        scope_version=scope.version,
         dropped_attributes=span.dropped_attributes_count,
         dropped_events=span.dropped_events_count,
     )

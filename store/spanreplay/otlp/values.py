@@ -28,7 +28,11 @@ def decode_value(value: AnyValue) -> Value:
 
 
 def decode_attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    return {pair.key: decode_value(pair.value) for pair in pairs}
+    attributes: Attributes = {}
+    for pair in pairs:
+        value = pair.value
+        attributes[pair.key] = value.string_value or decode_value(value)  # most are text
+    return attributes
 
 
 def encodable(text: str) -> str:
