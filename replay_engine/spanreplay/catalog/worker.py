@@ -17,12 +17,14 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from spanreplay.catalog.digests import DIGESTER
 from spanreplay.store import StoreUnavailableError, open_store
 from spanreplay.store.sql.store import SqlStore
 
+_BATCH_TRACES = 64  # more take megabytes to save, and hold the lock for longer
 _IDLE_SECONDS = 0.25
 _OUTAGE_SECONDS = 5
 _LONGEST_BATCH_SECONDS = 600  # after which a reader is taken to be stuck, and the process ends
@@ -70,16 +72,17 @@ def _give_way_to_the_service() -> None:
 
 
 def _index_while_needed(store: SqlStore, number: int) -> None:
+    import_module("spanreplay.recording.read")  # before a trace is due
     # Reading makes many small objects. Collecting less often than this saves no time, and holds on to dead traces.
     gc.freeze()
-    gc.set_threshold(5_000)
+    gc.set_threshold(2_000)
     needed_at = time.monotonic()
     while time.monotonic() - needed_at < _UNNEEDED_SECONDS or number == 1:
         faulthandler.dump_traceback_later(_LONGEST_BATCH_SECONDS, exit=True)
         try:
             if number > 1 and store.has_work_for(number, DIGESTER):
                 needed_at = time.monotonic()
-            if not store.digest_quiet(DIGESTER):
+            if not store.digest_quiet(DIGESTER, limit=_BATCH_TRACES):
                 time.sleep(_IDLE_SECONDS)
         except StoreUnavailableError as error:
             log.warning("indexing failed, and will be tried again: %s", error)

@@ -9,10 +9,8 @@ backslash or an asterisk, so each can be quoted in either database's query langu
 from __future__ import annotations
 
 import string
-import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Set
-from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
 
@@ -32,7 +30,6 @@ _LETTERS = r"\p{L}\p{N}\p{M}"
 _BEYOND_ASCII = regex.compile(
     rf"(?V1)([[{_LETTERS}]&&[{_UNSPACED}]]+)|([[{_LETTERS}\-]--[{_UNSPACED}]]+|\p{{So}})",
 )
-_LONGEST_REMEMBERED = 24
 _SAFE = {code: "?" for code in (*range(32), 127, *map(ord, _UNSAFE)) if not chr(code).isspace()}
 _NGRAM = 4  # with three, a quarter of all runs can have every n-gram of a word that none of them has
 _WORD_START = "^"
@@ -88,18 +85,8 @@ def _pieces(text: str) -> set[str]:
 
 def ngrams(texts: Iterable[str]) -> set[str]:
     """Return an n-gram for each position in each word. Those at a word's end are shorter."""
-    found: set[str] = set()
-    for word in set(_literal_words(" ".join(texts))):
-        found.update(_remembered_ngrams(word) if len(word) <= _LONGEST_REMEMBERED else _word_ngrams(word))
-    return found
-
-
-def _word_ngrams(word: str) -> list[str]:
-    marked = _WORD_START + word
-    return [sys.intern("~" + marked[at : at + _NGRAM]) for at in range(len(marked))]
-
-
-_remembered_ngrams = lru_cache(maxsize=2**14)(_word_ngrams)  # most words of a text are common ones
+    marked = [_WORD_START + word for word in set(_literal_words(" ".join(texts)))]
+    return {"~" + word[at : at + _NGRAM] for word in marked for at in range(len(word))}
 
 
 def ngrams_within(part: str) -> list[str]:

@@ -36,6 +36,7 @@ OLDEST_SQLITE = (3, 35)  # for RETURNING
 PAGES_PER_RECLAIM = 2048
 _RECLAIM_SECONDS = 0.1
 _ROUND_ROWS = 32
+_CACHED_STATEMENTS = 32  # an insert of many rows takes up to a megabyte there
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
 _WRITER_SETTINGS = (
@@ -45,7 +46,7 @@ _WRITER_SETTINGS = (
     "secure_delete = ON",  # or what compaction and deletion free would keep its content
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 33554432",
-    "cache_size = -4096",
+    "cache_size = -2048",
     "temp_store = MEMORY",  # a statement's undo log would otherwise put content in the temporary folder
 )
 _creating = threading.Lock()
@@ -73,7 +74,7 @@ class SqliteDatabase(Database):
         self.search = SqliteSearchIndex(self)
         self._turn = threading.Lock()
         options = {"poolclass": QueuePool, "hide_parameters": True}
-        self._readers = create_engine("sqlite://", creator=self._connect, max_overflow=-1, **options)
+        self._readers = create_engine("sqlite://", creator=self._connect_reader, max_overflow=-1, **options)
         self._writer = create_engine("sqlite://", creator=self._connect_writer, pool_size=1, **options)
         fork_gate.close_before_fork(self)
 
@@ -229,7 +230,24 @@ class SqliteDatabase(Database):
 
     def _connect(self, timeout: float = LOCK_TIMEOUT_SECONDS) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?mode=rw"  # never creates the file, which would not be private
-        return sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            uri,
+            uri=True,
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=_CACHED_STATEMENTS,
+        )
+
+    def _connect_reader(self) -> sqlite3.Connection:
+        connection = self._connect()
+        try:
+            # Each connection has its own cache, and throws it away whenever another has written.
+            connection.execute("PRAGMA cache_size = -256")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def _connect_writer(self) -> sqlite3.Connection:
         connection = self._connect(timeout=0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ QUIET = timedelta(seconds=30)  # after which a trace is taken to have all arrive
 _SOONER_ONCE_ENDED = 30  # times, for a small trace whose root span has come
 MAX_ATTEMPTS = 3
 _BATCH_BYTES = 2 * 2**20  # as stored
+_FETCHED_AT_ONCE = 25
 _SPARE_BATCHES = 8  # looked at, since other workers may have claimed the first
 _LOCK_TIMEOUT_SECONDS = 15.0
 
@@ -86,9 +87,7 @@ def index_batch(database: Database, digester: Digester, quiet: timedelta, limit:
     with database.claiming(due, limit) as claimed:
         batch = _begin_attempt(database, claimed, digester.version)
         try:
-            with database.reading() as connection:
-                rows = reader.fetch_small(connection, [trace.trace_id for trace in batch])
-            computed = [_index(database, trace, digester, rows.get(trace.trace_id, ())) for trace in batch]
+            computed = [_index(database, trace, digester, rows) for trace, rows in _with_rows(database, batch)]
             digests.save(database, computed, digester.version, lock_timeout=_LOCK_TIMEOUT_SECONDS)
         except StoreUnavailableError:
             _withdraw_attempt(database, batch)
@@ -137,6 +136,16 @@ def _first_batch(due: Sequence[_DueTrace]) -> list[_DueTrace]:
             break
         batch.append(trace)
     return batch
+
+
+def _with_rows(database: Database, batch: Sequence[_DueTrace]) -> Iterator[tuple[_DueTrace, Sequence[Sequence[Any]]]]:
+    """Yield each trace with its rows, if it is small. Fetching a few at a time keeps the batch out of memory."""
+    for start in range(0, len(batch), _FETCHED_AT_ONCE):
+        some = batch[start : start + _FETCHED_AT_ONCE]
+        with database.reading() as connection:
+            rows = reader.fetch_small(connection, [trace.trace_id for trace in some])
+        for trace in some:
+            yield trace, rows.pop(trace.trace_id, ())
 
 
 def _index(database: Database, trace: _DueTrace, digester: Digester, rows: Sequence[Sequence[Any]]) -> digests.Computed:
