@@ -43,6 +43,7 @@ SOON_UNNEEDED = """
 from spanreplay.catalog import worker
 
 worker._UNNEEDED_SECONDS = 0.01
+worker._BATCH_TRACES = 1000  # so that it leaves nothing for the first worker
 worker.main()
 """
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from operator import add
 from typing import Any, Literal, TypeAlias
+
+from msgspec.structs import astuple
 
 from spanreplay.messages.parts import Frozen, Message
 
@@ -81,7 +84,7 @@ class Usage(Frozen, frozen=True):
     file_searches: int = 0
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
+        return Usage(*map(add, astuple(self), astuple(other)))
 
 
 class Response(Frozen, frozen=True, kw_only=True):

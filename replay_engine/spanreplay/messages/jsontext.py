@@ -18,6 +18,7 @@ def _refuse_constant(name: str) -> Json:
 
 _MAY_BE_JSON = re.compile(r'\s*(?:[-\d{["]|true|false|null)')
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
+_SORTED = json.JSONEncoder(sort_keys=True)
 _LENIENT = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
@@ -52,7 +53,7 @@ def as_text(value: object) -> str:
 
 def canonical_json(value: Json) -> str:
     """Spell equal values alike: with sorted keys, and 1.0 as 1. The store keeps hashes of this."""
-    return json.dumps(_whole_numbers(value), sort_keys=True)
+    return _SORTED.encode(_whole_numbers(value))
 
 
 def _whole_numbers(value: Json) -> Json:

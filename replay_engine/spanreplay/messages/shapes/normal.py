@@ -82,6 +82,8 @@ def result_parts(result: ToolResult) -> list[Part]:
 def normalize(role: Role, parts: Iterable[Part], name: str | None = None, phase: str | None = None) -> list[Message]:
     """Drop a message's empty texts, and make each tool result a message of its own."""
     kept = [part for part in parts if not isinstance(part, Text) or part.text or part.signature]
+    if len(kept) == 1 and isinstance(kept[0], ToolResult):
+        return [Message.tool(kept[0])]
     if not any(isinstance(part, ToolResult) for part in kept):
         if role == "tool":
             return [Message.tool(tool_result(kept, None, name))]
@@ -112,9 +114,11 @@ def join_replies(messages: Iterable[Message]) -> tuple[Message, ...]:
 
 def split_system(messages: Sequence[Message]) -> tuple[str | None, Literal["system", "developer"], tuple[Message, ...]]:
     """Return the leading system messages as one prompt, their role, and the other messages."""
+    if not messages or messages[0].role not in ("system", "developer"):
+        return None, "system", tuple(messages)
     leading = list(takewhile(lambda message: message.role in ("system", "developer"), messages))
     prompt = "\n\n".join(part.text for message in leading for part in message.parts if isinstance(part, Text))
-    is_developer = bool(leading) and leading[0].role == "developer"
+    is_developer = leading[0].role == "developer"
     return prompt or None, "developer" if is_developer else "system", tuple(messages[len(leading) :])
 
 

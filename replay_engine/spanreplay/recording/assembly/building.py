@@ -76,6 +76,9 @@ class _Builder:
                 self._waiting.append((use.subagents, step_node.children))
             if use.handoff:
                 self._handoffs[run] = step_node
+            if not use.checks:
+                yield step_node
+                continue
             yield from _checks(check for check in use.checks if check.seen.stage == "tool_call")
             yield step_node
             yield from _checks(check for check in use.checks if check.seen.stage != "tool_call")

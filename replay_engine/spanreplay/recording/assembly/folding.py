@@ -202,14 +202,14 @@ def _fold_twins(calls: list[ModelDraft]) -> list[ModelDraft]:
         busy_until = max(busy_until, call.end_ns)
         if call.seen.response_id in by_response:
             places.add(by_response[call.seen.response_id])
-        twins = [place for place in places if _twin_calls(folded[place], call)]
-        place = min(twins, key=lambda place: _distance(folded[place].nodes[0], call.nodes[0]), default=len(folded))
-        if twins:
+        if twins := [place for place in places if _twin_calls(folded[place], call)]:
+            place = min(twins, key=lambda place: _distance(folded[place].nodes[0], call.nodes[0]))
             first = folded[place]
             inner, outer = sorted((call, first), key=lambda one: one.end_ns - one.start_ns)
             folded[place] = _merged(inner, outer)
             folded[place].order = first.order
         else:
+            place = len(folded)
             folded.append(call)
         if response_id := folded[place].seen.response_id:
             by_response[response_id] = place

@@ -378,8 +378,8 @@ def gaps_of(located: Sequence[LocatedGap], any_steps: bool, spans: Sequence[Span
     for pending, step, nodes in located:
         # Capture is on if the same instrumentation recorded the content of another call.
         is_on = pending.cause == "content_off" and all(node.span.scope in capturing for node in nodes)
-        cause = "absent" if is_on else pending.cause
-        groups[pending.kind, cause].append((replace(pending, cause=cause), step, nodes))
+        gap = replace(pending, cause="absent") if is_on else pending
+        groups[gap.kind, gap.cause].append((gap, step, nodes))
     gaps = (_gap(group[0][0], [step for _, step, _ in group], group[0][2]) for group in groups.values())
     return tuple(sorted(gaps, key=lambda gap: _SEVERITY[gap.blocks]))
 

@@ -27,10 +27,13 @@ from spanreplay.recording.parsing.attributes import (
 
 _STAGES: dict[str | None, Stage] = {stage: stage for stage in get_args(Stage)}
 _MODEL_KEYS = ("gen_ai.request.messages", "gen_ai.response.content", "gen_ai.response.tool_calls")
+_NAMESPACES = ("fastaiagent", "tool", "agent")
 
 
 def read(source: SpanSource) -> Observation | None:
     fields, name = source.attributes, source.span.name
+    if source.namespaces.isdisjoint(_NAMESPACES) and not name.startswith("llm.") and not _has_model_keys(fields):
+        return None
     seen = Observation(convention="fastaiagent")
     if "fastaiagent.guardrail.name" in fields:
         _read_check(seen, fields)
@@ -38,12 +41,16 @@ def read(source: SpanSource) -> Observation | None:
         _read_tool(seen, fields)
     elif "agent.name" in fields and name.startswith("agent.") and "openinference" not in source.namespaces:
         _read_agent(seen, fields)
-    elif any(key in fields for key in _MODEL_KEYS) or (name.startswith("llm.") and "gen_ai.system" in fields):
+    elif _has_model_keys(fields) or (name.startswith("llm.") and "gen_ai.system" in fields):
         _read_model_call(seen, source)
     elif (runner := text(fields, "fastaiagent.runner.type")) is not None:
         seen.kind, seen.name = "other", text(fields, f"{runner}.name")
         seen.payload = bodies.payload(fields, f"{runner}.input", f"{runner}.output")
     return seen if seen.kind else None
+
+
+def _has_model_keys(fields: Fields) -> bool:
+    return not fields.keys().isdisjoint(_MODEL_KEYS)
 
 
 def _read_agent(seen: Observation, fields: Fields) -> None:

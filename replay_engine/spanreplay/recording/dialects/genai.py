@@ -43,6 +43,7 @@ _CONTENT = {
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions",
 }
+_REFERENCES = {fact: f"{key}_ref" for fact, key in _CONTENT.items()}
 _NO_CHAT = re.compile(r"memory|embed|retriev|rerank|guardrail|image|speech|audio|transcri|moderat|eval", re.IGNORECASE)
 _NAMES_A_MODEL = re.compile(r"llm|model|completion|inference", re.IGNORECASE)
 _MAY_ENCLOSE_CALLS = re.compile(r"agent|workflow|task|chain|step|cycle|loop|turn|session|plan", re.IGNORECASE)
@@ -108,6 +109,8 @@ def _may_enclose_calls(operation: str) -> bool:
 
 
 def _with_details(source: SpanSource) -> Fields:
+    if not (source.span.events or source.logs):
+        return source.attributes
     details = [event.attributes for event in source.span.events if event.name == _DETAILS]
     details += (json_object(record.body) | record.attributes for record in source.logs if record.event_name == _DETAILS)
     if not details:
@@ -202,8 +205,8 @@ def _read_exchange(seen: Observation, fields: Fields, cache: ParseCache) -> None
     seen.api = _APIS.get(text(fields, "openai.api.type"))
     seen.usage = _read_usage(fields)
     _read_output_format(seen, fields)
-    for fact, key in _CONTENT.items():
-        if f"{key}_ref" in fields and getattr(seen, fact) is None:
+    for fact, key in _REFERENCES.items():
+        if key in fields and getattr(seen, fact) is None:
             seen.losses[fact] = "elsewhere"
     if fields.get("anthropic.content.truncated"):
         seen.losses.update(messages="cut_short", reply="cut_short")

@@ -19,12 +19,16 @@ _PATHS: dict[str, Api] = {
     "/converse-stream": "bedrock_converse",
 }
 _STATUS_KEYS = ("http.response.status_code", "http.status_code", "error.code", "error.type")
+_URL_KEYS = ("url.full", "http.url", "gen_ai.openai.api_base", "openai.api_base")
+_KEYS = (*_URL_KEYS, "server.address", *_STATUS_KEYS)
 _DEFAULT_PORTS = (None, 80, 443)
 
 
 def read(source: SpanSource) -> Observation | None:
     fields = source.attributes
-    url = text(fields, "url.full", "http.url", "gen_ai.openai.api_base", "openai.api_base")
+    if fields.keys().isdisjoint(_KEYS):
+        return None
+    url = text(fields, *_URL_KEYS)
     host = host_of(url)
     if host is None and (address := text(fields, "server.address")):
         host = host_of(address) if "://" in address else _with_port(address, wire.whole(fields.get("server.port")))

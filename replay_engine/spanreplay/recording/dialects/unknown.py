@@ -71,10 +71,10 @@ def _with_nested(fields: Fields) -> Fields:
 def find_content(source: SpanSource, seen: Observation) -> None:
     """Look under any key for the request or the reply of a model span whose convention gave none."""
     lacking = [fact for fact in ("messages", "reply") if getattr(seen, fact) is None and fact not in seen.losses]
-    if seen.whole_request or (seen.error is not None and lacking == ["reply"]):
+    if not lacking or seen.whole_request or (seen.error is not None and lacking == ["reply"]):
         return
     own = f"{seen.convention}."  # a dialect has made all it can of its own keys
-    fields = {key: value for key, value in _all_fields(source).items() if not key.startswith(own)} if lacking else {}
+    fields = {key: value for key, value in _all_fields(source).items() if not key.startswith(own)}
     replies = _keys(fields, _RESPONSE)
     if "messages" in lacking:
         _take_first(

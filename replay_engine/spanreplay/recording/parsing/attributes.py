@@ -156,6 +156,8 @@ def note_dropped(seen: Observation, span: Span, *, reply: str, tools: str) -> No
 
 def usage(fields: Fields, total: Sequence[str] = (), **keys: Sequence[str]) -> Usage | None:
     """Read token counts, given the keys that may hold their total and each field of `Usage`."""
+    if not fields:
+        return None
     counts: dict[str, int] = {}
     for name, spellings in keys.items():
         for key in spellings:

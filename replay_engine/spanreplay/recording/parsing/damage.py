@@ -67,11 +67,10 @@ def length_limit(spans: Iterable[Span]) -> int | None:
 
 def note_damage(seen: Observation, known: int = 0) -> None:
     """Record as losses the marks that instrumentations leave in place of content. `known` messages have none."""
-    found: dict[str, LossCause | None] = {
-        fact: damage_in_text(text, seen.limit)
-        for fact in ("system", "arguments", "result")
-        if (text := getattr(seen, fact))
-    }
+    found: dict[str, LossCause | None] = {}
+    for fact, text in (("system", seen.system), ("arguments", seen.arguments), ("result", seen.result)):
+        if text:
+            found[fact] = damage_in_text(text, seen.limit)
     if seen.messages:
         new = seen.messages[known:]
         found["messages"] = _damage_in(new, seen.limit) if known else damage_in_messages(new, seen.limit)

@@ -20,10 +20,12 @@ def fields_of(value: object) -> dict[str, Any] | None:
     """A message's fields with its `role`, from a constructor call, from `{type, data}` or from a plain dump."""
     outer = wire.section(value)
     fields = wire.section(outer.get("kwargs") if "lc" in outer else outer.get("data")) or outer
+    if "content" not in fields or "role" in fields:
+        return None
     path = outer.get("id") if "lc" in outer else None
     kind = text(fields, "type") or (path[-1] if isinstance(path, list) and path else text(outer, "type"))
     role = _ROLES.get(str(kind).lower().removesuffix("chunk").removesuffix("message"))
-    return fields | {"role": role} if role and "content" in fields and "role" not in fields else None
+    return fields | {"role": role} if role else None
 
 
 def read_message(fields: dict[str, Any]) -> list[Message]:

@@ -1,6 +1,6 @@
 """A quick reader for GenAI messages that keep exactly to the standard, as most do.
 
-msgspec checks the whole list in one call. Anything else in it, even one unknown key, leaves it to the general reader.
+msgspec checks each message in one call. Anything else, even one unknown key, leaves the list to the general reader.
 """
 
 from __future__ import annotations
@@ -47,8 +47,10 @@ class _StandardMessage(Struct, forbid_unknown_fields=True):
 
 def read(value: object) -> list[Message] | None:
     """The messages of a parsed list, or None if it departs from the standard."""
-    try:
-        turns = msgspec.convert(value, list[_StandardMessage])
+    if not isinstance(value, list):
+        return None
+    try:  # one by one, since msgspec would compile a list's type anew for each call
+        turns = [msgspec.convert(item, _StandardMessage) for item in value]
     except msgspec.ValidationError:
         return None
     messages: list[Message] = []

@@ -50,6 +50,8 @@ def _only_text(message: Message) -> str:
 
 def _unpack_reply(seen: Observation) -> bool:
     written = _only_text(seen.reply) if seen.reply else ""
+    if not printed.may_be_structure(written):
+        return False
     is_printed, expects_calls = printed.is_sdk_object(written), seen.finish_reason == "tool_call"
     value = printed.value_of(written) if seen.output_format is None or expects_calls or is_printed else None
     if value is not None and (reply := _reply_in(value, is_printed=is_printed, expects_calls=expects_calls)):

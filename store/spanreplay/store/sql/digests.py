@@ -19,7 +19,7 @@ from spanreplay.store.backends.search import Document
 from spanreplay.store.columns import as_bigint, as_label
 from spanreplay.store.interface import DamagedTraceError, Digest, Digester, Failure, IndexEntry, UnknownTraceError
 from spanreplay.store.sql import queries, reader
-from spanreplay.store.sql.chunks import COMPACTION_LEVEL, compress, decompress
+from spanreplay.store.sql.chunks import INGEST_LEVEL, compress, decompress
 from spanreplay.store.sql.tools import call_rows
 from spanreplay.store.tables import digests, traces
 from spanreplay.store.tools import IndexedCall
@@ -153,9 +153,7 @@ def _computed(trace_id: bytes, arrived_ns: int, entry: IndexEntry) -> Computed:
         {as_label(name): hint for name, hint in tools.items()},
     )
     found = _terms(entry, digest)
-    return Computed(
-        trace_id, arrived_ns, digest, compress(msgpack.encode(packed), COMPACTION_LEVEL), found, entry.calls
-    )
+    return Computed(trace_id, arrived_ns, digest, compress(msgpack.encode(packed), INGEST_LEVEL), found, entry.calls)
 
 
 def _terms(entry: IndexEntry, digest: Digest) -> str:
