@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 
-from spanreplay.catalog.digests import DIGESTER
 from spanreplay.catalog.values import ConversationPins, ConversationSummary, TurnPin
 from spanreplay.errors import UsageError
 from spanreplay.retention import Deleted, Explanation, Retention
@@ -80,6 +79,8 @@ def retention_of(store: Store) -> Retention | RemoteRetention:
     from spanreplay.store.sql.store import SqlStore
 
     if isinstance(store, SqlStore):
+        from spanreplay.catalog.digests import DIGESTER  # a service that imports this must start without the readers
+
         return Retention(store, DIGESTER)
     from spanreplay.retention.remote import RemoteRetention
     from spanreplay.store.remote.client import RemoteStore

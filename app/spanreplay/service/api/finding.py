@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from spanreplay.catalog.filters import parse_filter
 from spanreplay.catalog.values import ConversationSummary, FailureGroup
 from spanreplay.service.api.operation import Operation
+from spanreplay.service.indexing import digester
 from spanreplay.store import Store
 from spanreplay.store.interface import KnownNames
 from spanreplay.store.remote import contract
@@ -18,11 +19,9 @@ from spanreplay.store.tools import CallQuery, SeenTool, StoredCall, ToolSetting
 
 def list_traces(store: Store, query: ListQuery) -> Page:
     """List traces, newest start first."""
-    from spanreplay.catalog.digests import DIGESTER
-
     given: dict[str, Any] = asdict(query)
     cursor = given.pop("cursor")
-    found = store.find(parse_filter(before=contract.read_cursor(cursor) if cursor else None, **given), DIGESTER)
+    found = store.find(parse_filter(before=contract.read_cursor(cursor) if cursor else None, **given), digester())
     full = len(found) == query.limit
     return Page(found, contract.write_cursor(found[-1].started_at, found[-1].trace_id) if full else None)
 
@@ -55,9 +54,7 @@ def list_tools(store: Store) -> list[SeenTool]:
 
 def find_calls(store: Store, query: CallQuery) -> list[StoredCall]:
     """Find the very same tool call in a service's original runs, nearest in time first. spanreplay makes the key."""
-    from spanreplay.catalog.digests import DIGESTER
-
-    return store.same_calls(query, DIGESTER)
+    return store.same_calls(query, digester())
 
 
 def list_tool_settings(store: Store) -> list[ToolSetting]:

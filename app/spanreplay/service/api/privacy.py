@@ -6,14 +6,13 @@ from spanreplay.privacy.local import Privacy
 from spanreplay.privacy.values import ApplyRequest, Erased, EraseRequest, MaskReport
 from spanreplay.redaction.rules import MaskRule
 from spanreplay.service.api.operation import Operation
+from spanreplay.service.indexing import digester
 from spanreplay.store.remote.contract import StandInRequest
 from spanreplay.store.sql.store import SqlStore
 
 
 def _privacy(store: SqlStore) -> Privacy:
-    from spanreplay.catalog.digests import DIGESTER  # the readers need not delay the start
-
-    return Privacy(store, DIGESTER)
+    return Privacy(store, digester())
 
 
 def list_masks(store: SqlStore) -> list[MaskRule]:

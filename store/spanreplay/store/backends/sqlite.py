@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -228,9 +228,11 @@ class SqliteDatabase(Database):
                     raise
                 time.sleep(0.002)
 
-    def _connect(self, timeout: float = LOCK_TIMEOUT_SECONDS) -> sqlite3.Connection:
+    @contextmanager
+    def _connecting(self, timeout: float) -> Iterator[sqlite3.Connection]:
+        """Yield a new connection to set up, which makes SQLite read the schema. It is closed if that fails."""
         uri = f"{self.path.as_uri()}?mode=rw"  # never creates the file, which would not be private
-        return sqlite3.connect(
+        connection = sqlite3.connect(
             uri,
             uri=True,
             timeout=timeout,
@@ -238,28 +240,29 @@ class SqliteDatabase(Database):
             check_same_thread=False,
             cached_statements=_CACHED_STATEMENTS,
         )
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            try:
+                yield connection
+            except UnicodeDecodeError:  # SQLite's complaint about a damaged table definition quotes the damage
+                raise StoreUnavailableError(
+                    f"The store {self.location} is damaged: its schema cannot be read. Restore it from a backup."
+                ) from None
+            on_failure.pop_all()
 
     def _connect_reader(self) -> sqlite3.Connection:
-        connection = self._connect()
-        try:
+        with self._connecting(LOCK_TIMEOUT_SECONDS) as connection:
             # Each connection has its own cache, and throws it away whenever another has written.
             connection.execute("PRAGMA cache_size = -256")
-        except BaseException:
-            connection.close()
-            raise
         return connection
 
     def _connect_writer(self) -> sqlite3.Connection:
-        connection = self._connect(timeout=0)
-        try:
+        with self._connecting(timeout=0) as connection:
             if connection.execute("PRAGMA page_count").fetchone() == (0,):
                 connection.execute("PRAGMA page_size = 4096")  # chunks of a few KB leave larger pages a quarter empty
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             for setting in _WRITER_SETTINGS:
                 connection.execute(f"PRAGMA {setting}").fetchall()
-        except BaseException:
-            connection.close()
-            raise
         return connection
 
     def _require_same_file(self) -> None:

@@ -11,18 +11,11 @@ from spanreplay.errors import SpanreplayError
 from spanreplay.migrations import REVISIONS, VERSION_TABLE, upgrade
 from spanreplay.store.backends import citus
 from spanreplay.store.backends.database import Database
-from spanreplay.store.interface import StoreUnavailableError
 
 
 def stored_revision(connection: Connection, location: str) -> str | None:
     """Return the store's revision, or None if there is no store yet. An unknown revision is refused."""
-    try:
-        exists = inspect(connection).has_table(VERSION_TABLE)
-    except UnicodeDecodeError:  # SQLite's complaint about a damaged table definition, which quotes the damage
-        raise StoreUnavailableError(
-            f"The store {location} is damaged: its schema cannot be read. Restore it from a backup."
-        ) from None
-    if not exists:
+    if not inspect(connection).has_table(VERSION_TABLE):
         citus.refuse_worker(connection, location)
         return None
     revision: str | None = connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
