@@ -143,5 +143,5 @@ def test_starting_loads_nothing_that_only_a_later_request_needs():
         "import sys; from spanreplay.service import Service\n"
         "with Service(): print([name for name in sys.argv[1:] if name in sys.modules])"
     )
-    late = ("spanreplay.replay", "spanreplay.recording", "prometheus_client", "httpx2", "jinja2")
+    late = ("spanreplay.replay", "spanreplay.recording", "alembic", "prometheus_client", "httpx2", "jinja2")
     assert run_python(program, *late) == (0, "[]\n")
