@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -31,6 +32,11 @@ MARKED_BY = {
     "postgres": {"postgres", "pooled", "citus", "coordinator_location"},
     "subprocess": {"command"},
 }
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_itemcollected(item):

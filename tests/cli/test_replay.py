@@ -196,12 +196,7 @@ def test_an_interrupt_during_a_model_call_stores_what_ran(cli, refund, monkeypat
         silent.settimeout(120)
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
         program = Path(sys.executable).with_name("spanreplay")
-        running = subprocess.Popen(
-            [program, "replay", refund, "--fork-at", "3"],
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-        )
+        running = subprocess.Popen([program, "replay", refund, "--fork-at", "3"], stderr=subprocess.PIPE, text=True)
         with silent.accept()[0]:
             running.send_signal(interrupt)
             said = running.communicate(timeout=120)[1]

@@ -101,8 +101,7 @@ def test_a_command_that_hangs_fails(cli, trace):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_the_command_and_its_children_and_stores_what_ran(cli, trace, how):
     words = [Path(sys.executable).with_name("spanreplay"), "replay", trace, "--", *AGENT, "hang"]
-    hears = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background job inherits it ignored
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=hears) as process:
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: Path("pids").exists() or process.poll() is not None)
         process.send_signal(how)
         said = process.stderr.read()

@@ -102,24 +102,19 @@ def interrupting(after_calls):
     return refund_order
 
 
-@pytest.fixture
-def ctrl_c():
-    """A shell starts background jobs with SIGINT ignored."""
-    if os.name != "posix":
-        pytest.skip("sends a signal to a thread")
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
+signals_a_thread = pytest.mark.skipif(os.name != "posix", reason="sends a signal to a thread")
 
 
-def test_ctrl_c_stores_every_repeat_that_had_begun(shop, ctrl_c):
+@signals_a_thread
+def test_ctrl_c_stores_every_repeat_that_had_begun(shop):
     replay = shop.record()
     with pytest.raises(KeyboardInterrupt):
         replay.fork_at(3).with_tools(interrupting(3)).repeat(3, live_tools=True)
     assert len(replay.store.children(replay.trace_id)) == 3
 
 
-def test_ctrl_c_stops_a_rerun_inside_a_running_loop_as_in_a_notebook(shop, model, ctrl_c):
+@signals_a_thread
+def test_ctrl_c_stops_a_rerun_inside_a_running_loop_as_in_a_notebook(shop, model):
     replay, loop = shop.record(), asyncio.new_event_loop()
 
     async def cell():
@@ -156,7 +151,7 @@ def test_repeats_that_cannot_be_stored_name_their_files(refusing, cli, error):
     assert report["trace_id"] in cli("import", *files, "--json").json["trace_ids"]
 
 
-def test_an_interrupted_rerun_that_cannot_be_stored_names_its_file(refusing, ctrl_c):
+def test_an_interrupted_rerun_that_cannot_be_stored_names_its_file(refusing):
     fork, told = refusing(SpanreplayError("Full.")).fork().with_tools(interrupting(1)), []
     with pytest.raises(KeyboardInterrupt):
         fork.rerun(live_tools=True, say=told.append)

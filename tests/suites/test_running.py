@@ -1,5 +1,4 @@
 import json
-import signal
 import threading
 from xml.etree import ElementTree
 
@@ -207,9 +206,7 @@ def test_text_from_a_case_cannot_steer_the_terminal(cli, shop, add, cases):
     assert (done.status, "\x1b" in done.out + done.err) == (1, False)
 
 
-def test_an_interrupt_reports_what_ran_and_passes_nothing_else(shop, program, add, suite, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_an_interrupt_reports_what_ran_and_passes_nothing_else(shop, program, add, suite):
     add(shop.record())
     add(shop.record())
     program.edit('note("lookup_order")', "os.kill(os.getpid(), 2)")

@@ -56,15 +56,16 @@ def free_port():
 
 
 def server_folder(name):
-    """A new folder, and the `Popen` options for the user who owns it: these servers refuse to run as root."""
+    """A new folder, and the words that run a program as its owner: these servers refuse to run as root."""
     folder = Path(tempfile.mkdtemp(prefix=f"spanreplay-{name}-"))
     if os.geteuid():
-        return folder, {}
+        return folder, []
     import pwd
 
     nobody = pwd.getpwnam("nobody")
     os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-    return folder, {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    # `Popen(user=...)` would fork, and while gRPC is in use a forked child can crash before it starts the program.
+    return folder, ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
 
 
 def run_sql(url, statement):
@@ -80,7 +81,7 @@ class PostgresServer:
 
     def __init__(self, binaries, settings=QUICK_SETTINGS):
         self.binaries, self.settings = binaries, settings
-        self.folder, self.account = server_folder("postgres")
+        self.folder, self.as_owner = server_folder("postgres")
         self.process = None
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)
@@ -151,8 +152,8 @@ class PostgresServer:
 
     def _launch(self, program, *args):
         with (self.folder / "log").open("a") as log:
-            command = [self.binaries / program, *args]
-            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self.account)
+            command = [*self.as_owner, self.binaries / program, *args]
+            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
 
 
 @pytest.fixture(scope="session")
@@ -184,12 +185,12 @@ def pooled_location(postgres, postgres_location):
     program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
     if not program:
         unavailable("PgBouncer is not installed: no pgbouncer on PATH or in /usr/sbin")
-    (folder, account), port = server_folder("pgbouncer"), free_port()
+    (folder, as_owner), port = server_folder("pgbouncer"), free_port()
     (folder / "users").write_text(f'"tester" "{PASSWORD}"\n')
     (folder / "settings").write_text(PGBOUNCER_SETTINGS.format(port=port, server_port=postgres.port))
     for file in folder.iterdir():
         file.chmod(0o644)
-    with subprocess.Popen([program, "settings"], cwd=folder, stderr=subprocess.PIPE, text=True, **account) as process:
+    with subprocess.Popen([*as_owner, program, "settings"], cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:
             log = ""
             while "process up" not in log:
