@@ -90,6 +90,8 @@ def test_unanswered_calls_of_concurrent_runs_count_against_the_cap(live):
 
 def interrupting(after_calls):
     """A tool that presses Ctrl-C once that many runs are inside it, and then waits."""
+    if os.name != "posix":
+        pytest.skip("sends a signal to a thread")
     inside = []
 
     @replayable(replay_class="idempotent")
@@ -102,10 +104,6 @@ def interrupting(after_calls):
     return refund_order
 
 
-signals_a_thread = pytest.mark.skipif(os.name != "posix", reason="sends a signal to a thread")
-
-
-@signals_a_thread
 def test_ctrl_c_stores_every_repeat_that_had_begun(shop):
     replay = shop.record()
     with pytest.raises(KeyboardInterrupt):
@@ -113,7 +111,6 @@ def test_ctrl_c_stores_every_repeat_that_had_begun(shop):
     assert len(replay.store.children(replay.trace_id)) == 3
 
 
-@signals_a_thread
 def test_ctrl_c_stops_a_rerun_inside_a_running_loop_as_in_a_notebook(shop, model):
     replay, loop = shop.record(), asyncio.new_event_loop()
 
