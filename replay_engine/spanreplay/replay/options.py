@@ -14,7 +14,7 @@ from spanreplay.recording import Mode, Recording
 from spanreplay.recording.price_list import Price, parse_prices
 from spanreplay.replay.check_results import CheckResult
 from spanreplay.replay.comparison import Ignore
-from spanreplay.replay.comparison.comparison import By, checked_by
+from spanreplay.replay.comparison.base import By, checked_by
 from spanreplay.replay.comparison.fields import expression_in
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.store import Store

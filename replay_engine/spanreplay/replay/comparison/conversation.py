@@ -13,17 +13,8 @@ from spanreplay.messages.jsontext import JsonObject
 from spanreplay.recording import ModelStep, Recording, ToolStep
 from spanreplay.recording.conversation import Conversation, TurnStep, has_stale_input, why_stale
 from spanreplay.recording.report import usage_json, usage_of
-from spanreplay.replay.comparison.comparison import (
-    AfterEdit,
-    By,
-    Comparison,
-    ComparisonBase,
-    Verdict,
-    after_first_edit,
-    checked_by,
-    compare,
-    effects_json,
-)
+from spanreplay.replay.comparison.base import AfterEdit, By, ComparisonBase, checked_by, effects_json
+from spanreplay.replay.comparison.comparison import Comparison, Verdict, after_first_edit, compare
 from spanreplay.replay.comparison.declarations import ToolDeclarations
 from spanreplay.replay.comparison.effects import Effect, EffectComparison, effects_of
 from spanreplay.replay.comparison.fields import Ignore
