@@ -9,11 +9,11 @@ from tests.receiver.samples import names
 pytestmark = pytest.mark.subprocess
 
 LOCKED_WORKER = """
-    import multiprocessing, sqlite3
+    import multiprocessing, signal, sqlite3
     from spanreplay.store.backends.database import Database
     Database.lock_timeout = 0.05
 
-    def work(unlock_at):
+    def work(unlock_at, killed):
         setup_tracing()
         tracer.start_span("first").end()
         lock = sqlite3.connect(os.environ["SPANREPLAY_STORE"], isolation_level=None)
@@ -23,12 +23,14 @@ LOCKED_WORKER = """
                 lock.rollback()
             tracer.start_span(str(number)).end()
         lock.rollback()
+        if killed:  # not by Pool.terminate, which first asks the worker to stop, and is sometimes obeyed in time
+            signal.raise_signal(signal.SIGTERM)
 
-    with multiprocessing.get_context("fork").Pool(1) as pool:  # leaving the block kills the worker
-        pool.map(work, [int(sys.argv[1])])
-        if sys.argv[2] == "joined":
-            pool.close()
-            pool.join()
+    unlock_at, killed = int(sys.argv[1]), sys.argv[2] == "killed"
+    worker = multiprocessing.get_context("fork").Process(target=work, args=(unlock_at, killed))
+    worker.start()
+    worker.join()
+    assert worker.exitcode == (-signal.SIGTERM if killed else 0)
 """
 
 
