@@ -16,7 +16,7 @@ from spanreplay.regression import rerun_callable
 from spanreplay.replay.options import OptionKeywords
 from tests.gateway.conftest import cheap_clients, only_this_tests_guards
 from tests.support.own_code import loop, own
-from tests.support.recordings import agent, fails
+from tests.support.recordings import agent, fails, says
 from tests.support.shop import HALF, POLICY, from_corpus
 from tests.support.staged import reply, staged, withholding
 from tests.support.stand_in import HANG, Answer
@@ -255,3 +255,12 @@ def test_a_dropped_tool_without_a_guard_is_not_handed_to_the_program(own, live):
 def test_the_status_of_a_recorded_error_is_never_read_from_its_text(status, served):
     replay = staged(agent(fails("timed out after 450 ms", status=status)))
     assert rerun_callable(replay.fork(), loop).raised.status_code == served
+
+
+@pytest.mark.parametrize(("last_reply", "output"), [("Refunded.", "[Refunded.]"), ("Declined.", "Declined.")])
+def test_a_group_ends_as_recorded_unless_its_last_agent_ends_otherwise(driver, live, last_reply, output):
+    (group,) = agent(name="desk", output="[Refunded.]")
+    group.beneath = [*agent(says("a refund"), name="triage"), *agent(says("Refunded."), input="a refund")]
+    live.answers, fork = [reply(last_reply)], staged([group]).fork_at(4)
+    result = rerun_callable(fork, lambda text: loop(loop(text))) if driver == "own code" else fork.rerun()
+    assert (result.steps[0].outcome, result.output) == ("answered", output)

@@ -216,7 +216,7 @@ class Agent:
         with traced(tracer, AgentStep(name=self.name, blueprint=blueprint, messages=messages, outcome="failed")) as run:
             try:
                 ending = await loop.run()
-                run.step = replace(run.step, outcome=ending.outcome, output=ending.output, error=ending.error)
+                run.step = ending.applied_to(run.step)
             except UsageError:
                 raise
             except SpanreplayError as error:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spanreplay.messages import Message, Request, ToolCall
-from spanreplay.recording import Blueprint, GuardrailSpec, GuardrailStep, ModelStep, ToolStep
+from spanreplay.recording import AgentStep, Blueprint, GuardrailSpec, GuardrailStep, ModelStep, Step, ToolStep
 from spanreplay.recording.blueprint import Stage
 from spanreplay.recording.steps import RunOutcome, last_input
 from spanreplay.recording.transitions import extended
+
+_Step = TypeVar("_Step", bound=Step)
 
 
 class Ending(Struct, frozen=True):
@@ -19,6 +22,13 @@ class Ending(Struct, frozen=True):
     output: str | None = None
     error: str | None = None
     blocked_by: str | None = None  # a guardrail's name
+
+    @classmethod
+    def of(cls, agent: AgentStep) -> Ending:
+        return cls(agent.outcome, agent.output, agent.error)
+
+    def applied_to(self, agent: _Step) -> _Step:
+        return replace(agent, outcome=self.outcome, output=self.output, error=self.error)
 
 
 class Backend(Protocol):

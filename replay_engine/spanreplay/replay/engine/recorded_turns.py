@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from spanreplay.agent.loop import Ending
 from spanreplay.recording import AgentStep, GuardrailSpec, GuardrailStep, ModelStep, ToolStep
 from spanreplay.recording.blueprint import Stage
 from spanreplay.recording.tree import Node
@@ -93,6 +94,13 @@ class RecordedAgent:
                 )
         return tuple(specs.values())
 
+    def ending_as_group(self, rerun: Node) -> Ending:
+        """An agent that only groups others ends as recorded, unless the last of them now ends otherwise."""
+        now, was = last_agent(rerun.children), last_agent(self.after)
+        if now and (was is None or Ending.of(now) != Ending.of(was)):
+            return Ending.of(now)
+        return Ending.of(self.step)
+
     def turn(self, number: int) -> RecordedTurn | None:
         return self.turns[number] if number < len(self.turns) else None
 
@@ -115,3 +123,7 @@ class RecordedAgent:
         unclaimed = {(verdict.name, verdict.stage): iter(texts[verdict.stage]) for verdict in self.verdicts}
         paired = ((verdict, next(unclaimed[verdict.name, verdict.stage], None)) for verdict in self.verdicts)
         return {(verdict.name, verdict.stage, text): verdict for verdict, text in paired if text is not None}
+
+
+def last_agent(nodes: list[Node]) -> AgentStep | None:
+    return next((node.step for node in reversed(nodes) if isinstance(node.step, AgentStep)), None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from spanreplay.agent.loop import Ending
-from spanreplay.recording import AgentStep, GuardrailStep, ModelStep, Step, ToolStep
+from spanreplay.recording import GuardrailStep, ModelStep, Step, ToolStep
 from spanreplay.recording.conversation import is_resumption
 from spanreplay.recording.tree import Node
 from spanreplay.replay.drivers.gateway.agents import ProgramAgent
@@ -39,8 +39,7 @@ class SessionCloser:
             self._copy_unseen_tools()
         for agent in reversed(self._session.agents.all):  # a group ends as what is beneath it did
             if node := agent.node or self._builder.counterparts.get(agent.recorded.index):
-                ending = self._ending(agent, node, halted=halted)
-                node.step = replace(node.step, outcome=ending.outcome, output=ending.output, error=ending.error)
+                node.step = self._ending(agent, node, halted=halted).applied_to(node.step)
         if not halted:
             self._check_exit(never_called)
         self._add_notices()
@@ -85,14 +84,14 @@ class SessionCloser:
     def _ending(self, agent: ProgramAgent, node: Node, *, halted: bool) -> Ending:
         cursor, last = agent.cursor, agent.last
         if last is None:
-            return _UNFINISHED if cursor.agent.turns else _group_ending(agent, node)
+            return _UNFINISHED if cursor.agent.turns else cursor.agent.ending_as_group(node)
         if last.source == "miss" or (halted and any(call.seen is None for call in agent.invocations)):
             return _UNFINISHED
         if any(call.node and call.step.waiting for call in agent.invocations):
             return Ending("paused")
         followed_to_the_end = not cursor.replies_differ and cursor.upcoming is None
         if followed_to_the_end and self._ends_as_recorded(agent, last, node):
-            return _ending_of(agent.recorded)
+            return Ending.of(agent.recorded)
         return _own_ending(agent, last)
 
     def _ends_as_recorded(self, agent: ProgramAgent, last: ModelStep, node: Node) -> bool:
@@ -165,17 +164,6 @@ class SessionCloser:
         findings.tools_served += sum(call.reported and not call.ran and call.step.source != "miss" for call in calls)
         findings.tools_run = sum(call.ran for call in calls)
         findings.untested_steps = self._untested | guardrails
-
-
-def _ending_of(agent: AgentStep) -> Ending:
-    return Ending(agent.outcome, agent.output, agent.error)
-
-
-def _group_ending(agent: ProgramAgent, node: Node) -> Ending:
-    """An agent step that only groups others ends as recorded, unless the last of them now ends otherwise."""
-    now = [_ending_of(child.step) for child in node.children if isinstance(child.step, AgentStep)]
-    was = [_ending_of(child.step) for child in agent.cursor.agent.after if isinstance(child.step, AgentStep)]
-    return now[-1] if now and now[-1:] != was[-1:] else _ending_of(agent.recorded)
 
 
 def _own_ending(agent: ProgramAgent, last: ModelStep) -> Ending:

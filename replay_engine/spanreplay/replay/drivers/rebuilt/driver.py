@@ -90,7 +90,10 @@ class RecordingPlayer:
             with self._agent_step(step, parent, stale=altered) as played:
                 played.handoff_from = handed_by
                 if not agent.has_loop:
-                    return step, await self._play_group(node, step, played, altered)
+                    await self.play(node.children, played, stale=altered)
+                    ending = agent.ending_as_group(played)
+                    played.step = ending.applied_to(played.step)
+                    return step, ending
                 backend = ReplayBackend(self, agent, played)
                 backend.cursor.altered = altered
                 blueprint = replace(step.blueprint, guardrails=agent.guardrails)
@@ -103,13 +106,6 @@ class RecordingPlayer:
                 return step, ending
             node, step = successor, successor.step
             altered = backend.cursor.altered
-
-    async def _play_group(self, node: Node, step: AgentStep, played: Node, stale: bool) -> Ending:
-        """An agent step that only groups others ends as recorded, unless the last of them now ends otherwise."""
-        inner = await self.play(node.children, played, stale=stale)
-        ending = inner.ending or Ending(step.outcome, step.output, step.error)
-        played.step = replace(played.step, outcome=ending.outcome, output=ending.output, error=ending.error)
-        return ending
 
     async def play_supplied(
         self, agent: Agent, messages: tuple[Message, ...], recorded: Node | None, parent: Node
@@ -136,7 +132,7 @@ class RecordingPlayer:
         if recorded.blocked and ending.blocked_by == recorded.verdicts[-1].name:
             ending = replace(ending, error=recorded.step.error)  # in the framework's own words
         await backend.finish()
-        played.step = replace(played.step, outcome=ending.outcome, output=ending.output, error=ending.error)
+        played.step = ending.applied_to(played.step)
         return ending, loop.conversation
 
     @contextmanager

@@ -15,7 +15,7 @@ from spanreplay.agent.tools import answered_call, failed_call
 from spanreplay.messages import Message, ToolCall
 from spanreplay.recording import AgentStep, Source, ToolStep
 from spanreplay.recording.tree import Node
-from spanreplay.replay.engine.recorded_turns import MISSED, RecordedCall
+from spanreplay.replay.engine.recorded_turns import MISSED, RecordedCall, last_agent
 from spanreplay.replay.engine.runner import Rerun
 from spanreplay.replay.engine.spelling import carried_up, spelled_as_recorded
 from spanreplay.replay.engine.tool_rules import (
@@ -109,7 +109,7 @@ async def _enter(player: StepPlayer, call: ToolCall, recorded: RecordedCall, nod
     """Rerun the agents inside the call, and carry their answer up as its result."""
     findings = player.rerun.findings
     changed, ending = await player.play(recorded.node.children, node)
-    was = next((c.step for c in reversed(recorded.node.children) if isinstance(c.step, AgentStep)), None)
+    was = last_agent(recorded.node.children)
     if was and not changed and recorded.step.result is None and was.output is not None:
         ending = Ending(was.outcome, was.output)  # the run broke off before the answer was passed up
     if ending is None or was is None:

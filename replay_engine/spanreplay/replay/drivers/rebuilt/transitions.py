@@ -90,4 +90,4 @@ class Transitions:
     @property
     def _recorded_ending(self) -> Ending:
         agent = self._agent.step
-        return Ending(agent.outcome, agent.output, agent.error)
+        return Ending.of(agent)
