@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgspec
-from msgspec.structs import replace
 
 from spanreplay.checks import Checks
 from spanreplay.checks.expectations import Expectations
@@ -25,8 +23,9 @@ from spanreplay.replay.comparison.phrases import shortened
 from spanreplay.replay.conversations.fork import AnyFork
 from spanreplay.replay.drivers.rebuilt.driver import REBUILT_AGENT
 from spanreplay.replay.engine.scheduler import Scheduler
+from spanreplay.replay.foreign_tools import own_tools, without_changes_to
 from spanreplay.replay.options import OptionKeywords, Options
-from spanreplay.replay.plan import NotChangedError, require_tools, tool_names
+from spanreplay.replay.plan import NotChangedError, require_tools
 from spanreplay.replay.replay import replay_of
 from spanreplay.store import Store
 
@@ -130,7 +129,7 @@ class Planner:
     def _without_foreign_tools(self, fork: AnyFork) -> tuple[AnyFork, OptionKeywords]:
         """Remove the changes to tools that this run lacks. Other runs may have them."""
         options, changes = self._options.copy(), fork.changes
-        known = tool_names(fork.subject.steps) | fork.code.keys()
+        known = own_tools(fork)
         self._tools_seen |= known
         if isinstance(checks := options.get("checks"), Checks):
             options["checks"] = checks.with_expectations(Expectations(), checks.expect.not_called)
@@ -139,15 +138,10 @@ class Planner:
             foreign |= changes.replaced_tools - known
             self._tools_named |= checks.expect.needed_tools if isinstance(checks, Checks) else set()
         self._tools_named |= foreign
-        fitted = replace(
-            changes,
-            stubs={name: text for name, text in changes.stubs.items() if name not in foreign},
-            overrides=changes.overrides - foreign,
-            dropped_tools=changes.dropped_tools - foreign,
-        )
-        if foreign and not fitted.described:
+        fitted = without_changes_to(fork, foreign)
+        if foreign and not fitted.changes.described:
             raise NotChangedError(f"The run has no tool {min(foreign)}.")
-        return dataclasses.replace(fork, changes=fitted), options
+        return fitted, options
 
 
 def _prompt_in_words(changes: Changes) -> str:

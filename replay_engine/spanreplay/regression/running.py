@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from msgspec import structs
-
 from spanreplay.cases.case import Case
 from spanreplay.cases.files import CaseFile
 from spanreplay.checks import Checks
@@ -24,8 +22,9 @@ from spanreplay.replay.drivers.choice import choose_driver
 from spanreplay.replay.engine.budget import Budget
 from spanreplay.replay.engine.runner import Driver
 from spanreplay.replay.engine.scheduler import Scheduler
+from spanreplay.replay.foreign_tools import own_tools, without_changes_to
 from spanreplay.replay.options import OptionKeywords, Options
-from spanreplay.replay.plan import NotChangedError, tool_names
+from spanreplay.replay.plan import NotChangedError
 from spanreplay.replay.repeat import require_repeatable
 from spanreplay.replay.replay import AnyReplay, replay_of
 
@@ -97,19 +96,14 @@ class CaseRunner:
 
     def _without_foreign_tools(self, fork: AnyFork, case: Case) -> tuple[AnyFork, OptionKeywords]:
         """Remove the changes to tools that only other cases have. A name that no case knows stays, and is refused."""
-        changes, options, steps = fork.changes, options_for(case, self._config.options, self._all_tools), case.run.steps
-        foreign = idle = self._all_tools - tool_names(steps) - fork.code.keys()
-        if not changes.for_the_model and (options.get("mode") or fork.mode or "recorded") == "recorded":
-            idle = self._all_tools - {step.name for step in steps if isinstance(step, ToolStep)}
-        changes = structs.replace(
-            changes,
-            stubs={name: text for name, text in changes.stubs.items() if name not in idle},
-            overrides=changes.overrides - idle,
-            dropped_tools=changes.dropped_tools - foreign,
-        )
+        options = options_for(case, self._config.options, self._all_tools)
+        foreign = self._all_tools - own_tools(fork)
         if not isinstance(allowed := options.get("allow_tools", ()), str):  # the plan refuses a lone text
             options["allow_tools"] = [name for name in allowed if name not in foreign]
-        return replace(fork, changes=changes), options
+        if not fork.changes.for_the_model and (options.get("mode") or fork.mode or "recorded") == "recorded":
+            # Recorded replies call no tool that was only offered.
+            foreign = self._all_tools - {step.name for step in case.run.steps if isinstance(step, ToolStep)}
+        return without_changes_to(fork, foreign), options
 
     def _add_cost(self, result: AnyResult) -> None:
         cost = result.spent
