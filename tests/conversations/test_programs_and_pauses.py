@@ -3,15 +3,28 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults
 
 from spanreplay.checks import Checks
 from spanreplay.guard import replayable
+from spanreplay.messages import Message, ToolDefinition
+from spanreplay.recording.transitions import extended, with_transitions
 from spanreplay.regression import rerun_callable, rerun_command
 from spanreplay.replay import Replay
-from tests.support.chats import CHAT, QUESTIONS, answer, from_the_file, given, store_approval
-from tests.support.recordings import PROMPT
-from tests.support.staged import reply
+from tests.support.chats import (
+    CHAT,
+    QUESTIONS,
+    TOOLS,
+    answer,
+    from_the_file,
+    given,
+    recorded_turns,
+    store_approval,
+    store_chat,
+)
+from tests.support.recordings import PROMPT, says
+from tests.support.staged import reply, run_with_tools
 
 ALL_TURNS = """
 from tests.support.chats import answer, given
@@ -19,6 +32,15 @@ history = []
 for turn in given("SPANREPLAY_RUN_FILE")["turns"]:
     history.append({"role": "user", "content": turn["input"]})
     answer(history)
+"""
+IMPROVES_ITS_DRAFTS = """
+from tests.support.chats import answer, given
+history = []
+for turn in given("SPANREPLAY_RUN_FILE")["turns"]:
+    history.append({"role": "user", "content": turn["input"]})
+    if "Rough" in (draft := answer(history)):
+        history.append({"role": "user", "content": f"Improve: {draft}"})
+        answer(history)
 """
 WAITING = {"langgraph": "pay_expense", "pydantic-ai": "pay_expense", "openai-agents": "refund_order"}
 
@@ -55,14 +77,54 @@ def test_a_part_of_the_prompt_can_be_ignored(chat):
     assert (rerun().verdict, rerun(ignore=[r"request:/a \w+ agent/"]).verdict) == ("diverged", "identical")
 
 
-@pytest.mark.subprocess
-def test_a_command_can_be_started_once_for_all_turns(chat, monkeypatch):
+@pytest.fixture
+def run_once(monkeypatch):
+    """Rerun a fork through a program that is started once for all turns."""
     monkeypatch.chdir(Path(__file__).parents[2])
+
+    def run(fork, program=ALL_TURNS):
+        return rerun_command(fork, [sys.executable, "-c", program], command_once=True)
+
+    return run
+
+
+@pytest.mark.subprocess
+def test_a_command_can_be_started_once_for_all_turns(chat, run_once):
     fork = Replay.load(CHAT).fork().modify_state("2.2", result="in December").with_tool_stub("book_return", "booked")
 
-    result = rerun_command(fork, [sys.executable, "-c", ALL_TURNS], command_once=True)
+    result = run_once(fork)
 
     assert [turn.output for turn in result.turns] == ["Hello, how can I help?", "It came in December.", "It is booked."]
+
+
+@pytest.mark.subprocess
+@pytest.mark.parametrize("questions", [QUESTIONS, ("Hello.", "Yes.", "Yes.")])
+def test_a_turn_that_needs_fewer_calls_than_recorded_does_not_swallow_the_next(live, run_once, questions):
+    store_chat(recorded_turns(questions=questions))
+    live.answers = [reply("I do not know."), reply("No.")]
+
+    result = run_once(Replay.load(CHAT).fork_at("2.1"))
+
+    assert [turn.output for turn in result.turns] == ["Hello, how can I help?", "I do not know.", "No."]
+
+
+@pytest.mark.subprocess
+@pytest.mark.parametrize(
+    ("replies", "outputs"),
+    [(["Good.", "Bye."], ["Good.", "Bye."]), (["Rough, not ok.", "Better.", "Bye."], ["Better.", "Bye."])],
+)
+def test_a_follow_up_of_the_programs_own_is_told_from_the_next_turn(live, run_once, replies, outputs):
+    tools = tuple(ToolDefinition(**tool) for tool in TOOLS)
+    draft = run_with_tools(tools, says("Rough."), says("Fine."), input="Write.")
+    root, first, second = draft.steps
+    second = replace(second, request=extended(second.request, Message.user("Improve: Rough.")))
+    draft = replace(draft, steps=with_transitions((root, first, second)))
+    store_chat([draft, run_with_tools(tools, says("Bye."), input="ok", after=draft)])
+    live.answers = [reply(text) for text in replies]
+
+    result = run_once(Replay.load(CHAT).fork_at("1.1"), IMPROVES_ITS_DRAFTS)
+
+    assert [turn.output for turn in result.turns] == outputs
 
 
 @pytest.mark.parametrize("framework", WAITING)

@@ -70,9 +70,12 @@ class Session:
         failed = (agent for agent in self.agents if agent.last and agent.last.response is None)
         return any(agent.cursor.upcoming or self.plan.live for agent in failed)
 
-    def expects(self, request: Request) -> bool:
-        """Whether it is the very request that one of the agents made next."""
-        return any(agent.cursor.upcoming and self._difference(agent, request) is None for agent in self.agents)
+    def expected_call(self, request: Request) -> ModelStep | None:
+        """Return an agent's next recorded call if this may be it. Messages are not compared once a reply differs."""
+        for agent in self.agents:
+            if agent.cursor.in_step and (turn := agent.cursor.upcoming) and self._difference(agent, request) is None:
+                return turn.step
+        return None
 
     async def ask(self, own: OwnRequest) -> ModelStep:
         """Answer one request of the program."""

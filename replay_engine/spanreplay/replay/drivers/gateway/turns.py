@@ -90,13 +90,16 @@ class ProgramTurns:
 
     def _opens_next_turn(self, request: Request) -> bool:
         session, turn, following = self.session, self.session.rerun.turn, self._following
-        if turn is None or following is None or not self._has_answered or session.expects(request):
+        if turn is None or following is None or not self._has_answered:
             return False
         if not request.messages or request.messages[-1].role == "tool":
             return False
         text = next(text for text in turn.inputs[turn.number :] if text is not None)
         first = [last_input(step.request.messages) for step in following.model_steps[:1]]
-        return any(each in last_input(request.messages) for each in (text, *first))
+        said, openings = last_input(request.messages), (text, *first)
+        if expected := session.expected_call(request):  # it takes more than a likeness to pass that call over
+            return said in openings and said != last_input(expected.request.messages)
+        return any(opening in said for opening in openings)
 
     def _start_next_turn(self) -> None:
         """End the turn while the program runs on, and begin the next."""
