@@ -102,7 +102,8 @@ class CaseRunner:
             options["allow_tools"] = [name for name in allowed if name not in foreign]
         if not fork.changes.for_the_model and (options.get("mode") or fork.mode or "recorded") == "recorded":
             # Recorded replies call no tool that was only offered.
-            foreign = self._all_tools - {step.name for step in case.run.steps if isinstance(step, ToolStep)}
+            called = {step.name for step in case.run.steps if isinstance(step, ToolStep)}
+            return without_changes_to(fork, self._all_tools - called), options
         return without_changes_to(fork, foreign), options
 
     def _add_cost(self, result: AnyResult) -> None:

@@ -97,7 +97,8 @@ class ProgramTurns:
         text = next(text for text in turn.inputs[turn.number :] if text is not None)
         first = [last_input(step.request.messages) for step in following.model_steps[:1]]
         said, openings = last_input(request.messages), (text, *first)
-        if expected := session.expected_call(request):  # it takes more than a likeness to pass that call over
+        if expected := session.expected_call(request):
+            # It may still belong to this turn, so only the next turn's exact message opens that turn.
             return said in openings and said != last_input(expected.request.messages)
         return any(opening in said for opening in openings)
 

@@ -89,5 +89,4 @@ class Transitions:
 
     @property
     def _recorded_ending(self) -> Ending:
-        agent = self._agent.step
-        return Ending.of(agent)
+        return Ending.of(self._agent.step)
